@@ -1,0 +1,131 @@
+"""Builds the locomotion sets by rolling out trained agents in Gymnasium's MuJoCo tasks."""
+
+import json
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+STEPS_PER_SOURCE = 150_000
+
+ENVS = {"hopper": "Hopper-v5", "halfcheetah": "HalfCheetah-v5", "walker2d": "Walker2d-v5"}
+
+# D4RL's returns of a random and of an expert policy, which score 0 and 100.
+REFERENCE_RETURNS = {
+    "hopper": (-20.272305, 3234.3),
+    "halfcheetah": (-280.178953, 12135.0),
+    "walker2d": (1.629008, 4592.3),
+}
+
+SETS = {
+    "hopper-medium": ("sac",),
+    "halfcheetah-medium": ("ppo",),
+    "walker2d-medium": ("trpo",),
+    "hopper-mixed": ("random", "sac", "cs285"),
+    "halfcheetah-mixed": ("random", "ppo", "tqc"),
+    "walker2d-mixed": ("random", "trpo", "tqc"),
+    "hopper-pair": ("sac", "cs285"),
+    "halfcheetah-pair": ("ppo", "tqc"),
+    "walker2d-pair": ("trpo", "tqc"),
+    "hopper-five": ("sac", "cs285", "trpo", "ppo", "tqc"),
+    "hopper-trip": ("cs285", "trip"),
+}
+
+Agent = Callable[[np.ndarray], np.ndarray]
+
+
+def task_of(name: str) -> str:
+    return name.split("-")[0]
+
+
+def normalised_score(name: str, episode_return: float) -> float:
+    low, high = REFERENCE_RETURNS[task_of(name)]
+    return 100 * (episode_return - low) / (high - low)
+
+
+def trained_agent(task: str, source: str, rng: np.random.Generator) -> Agent:
+    if "UNBRAID_DATA" not in os.environ:
+        raise SystemExit("Set UNBRAID_DATA to the folder that holds policies/ and files/.")
+    stem = Path(os.environ["UNBRAID_DATA"]) / "policies" / f"{task}_{source}"
+    layout = json.loads(stem.with_suffix(".json").read_text())
+    weights = dict(np.load(stem.with_suffix(".npz")))
+    activation = np.tanh if layout["activation"] == "tanh" else lambda x: np.maximum(x, 0)
+    last = layout["layers"] - 1
+
+    def act(observation: np.ndarray) -> np.ndarray:
+        hidden = observation
+        if layout["normalise"]:
+            hidden = (hidden - weights["obs_mean"]) / weights["obs_std"]
+            if layout["obs_clip"] is not None:
+                hidden = hidden.clip(-layout["obs_clip"], layout["obs_clip"])
+        hidden = hidden.astype(np.float32)
+        for layer in range(last):
+            hidden = activation(hidden @ weights[f"w{layer}"] + weights[f"b{layer}"])
+        mean = hidden @ weights[f"w{last}"] + weights[f"b{last}"]
+        if layout["log_std"] == "head":
+            log_std = (hidden @ weights["w_log_std"] + weights["b_log_std"]).clip(-20, 2)
+        else:
+            log_std = weights["log_std"]
+        action = mean + np.exp(log_std) * rng.standard_normal(mean.shape)
+        return np.tanh(action) if layout["squash"] == "tanh" else action.clip(-1, 1)
+
+    return act
+
+
+def make_agent(task: str, source: str, size: int, rng: np.random.Generator) -> Agent:
+    if source == "random":
+        return lambda _: rng.uniform(-1, 1, size)
+    if source == "trip":
+        return lambda _: (rng.normal(-0.8, 0.2, size)).clip(-1, 1)
+    return trained_agent(task, source, rng)
+
+
+def record_source(task: str, source: str, seed: int) -> dict[str, np.ndarray]:
+    """Whole episodes of one agent, until there are `STEPS_PER_SOURCE` steps."""
+    rng = np.random.default_rng([seed, zlib.crc32(f"{task}-{source}".encode())])
+    env = gym.make(ENVS[task])
+    agent = make_agent(task, source, env.action_space.shape[0], rng)
+    rows = []
+    while len(rows) < STEPS_PER_SOURCE:
+        observation, _ = env.reset(seed=int(rng.integers(2**31)))
+        ended = False
+        while not ended:
+            action = agent(observation).astype(np.float32)
+            following, reward, terminal, timeout, _ = env.step(action)
+            rows.append((observation, action, reward, terminal, timeout))
+            observation, ended = following, terminal or timeout
+    columns = ("observations", "actions", "rewards", "terminals", "timeouts")
+    types = (np.float32, np.float32, np.float32, bool, bool)
+    return {
+        column: np.array(values, dtype)
+        for column, dtype, values in zip(columns, types, zip(*rows, strict=True), strict=True)
+    }
+
+
+def cached_source(task: str, source: str, folder: Path, seed: int) -> dict[str, np.ndarray]:
+    path = folder / f"source-{task}-{source}.npz"
+    if not path.exists():
+        save(path, record_source(task, source, seed))
+    return dict(np.load(path))
+
+
+def save(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    partial = path.with_suffix(".partial.npz")
+    np.savez(partial, **arrays)
+    partial.replace(path)
+
+
+def build_set(name: str, cache: Path, seed: int) -> Path:
+    """The set's file, with each episode's source in `episode_label`; built when it is missing."""
+    folder = cache / f"data-{seed}"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}.npz"
+    if not path.exists():
+        parts = [cached_source(task_of(name), source, folder, seed) for source in SETS[name]]
+        arrays = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+        episodes = [int((part["terminals"] | part["timeouts"]).sum()) for part in parts]
+        save(path, {**arrays, "episode_label": np.repeat(np.arange(len(parts)), episodes)})
+    return path

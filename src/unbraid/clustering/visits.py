@@ -1,0 +1,68 @@
+"""Where episodes go, as evidence of their style."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbraid.data.trajectories import Trajectories
+
+FREQUENCIES = 128
+MOST_STEPS = 256
+BLOCK_ROWS = 2**14
+
+
+def random_frequencies(dimensions: int, rng: np.random.Generator) -> np.ndarray:
+    """For a Gaussian kernel of bandwidth √dimensions, the usual distance between standard rows."""
+    return rng.normal(0, dimensions**-0.5, (dimensions, FREQUENCIES)).astype(np.float32)
+
+
+def spread_rows(
+    data: Trajectories, episodes: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `most` rows of each episode, spread over its length; and how many each gave."""
+    lengths = data.lengths[episodes]
+    counts = np.minimum(lengths, most)
+    position = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    # An even stride could fall in step with a gait; the golden ratio's jitter cannot.
+    jitter = position * 0.6180339887 % 1
+    steps = ((position + jitter) * np.repeat(lengths / counts, counts)).astype(int)
+    return np.repeat(data.starts[episodes], counts) + steps, counts
+
+
+def embed(
+    data: Trajectories, episodes: np.ndarray, frequencies: np.ndarray, with_actions: bool = False
+) -> np.ndarray:
+    """Each episode's mean of random Fourier features: near each other if they go alike."""
+    parts = []
+    blocks = np.minimum(data.lengths[episodes], MOST_STEPS).cumsum() // BLOCK_ROWS
+    for block in np.split(episodes, np.flatnonzero(np.diff(blocks)) + 1):
+        rows, counts = spread_rows(data, block, MOST_STEPS)
+        steps = data.standard_observations(rows)
+        if with_actions:
+            steps = np.hstack([steps, data.action_space.as_vectors(data.encoded_actions(rows))])
+        phases = steps @ frequencies
+        sums = [np.add.reduceat(wave(phases), counts.cumsum() - counts) for wave in (np.cos, np.sin)]
+        parts.append(np.hstack(sums) / counts[:, None].astype(np.float32))
+    return np.concatenate(parts)
+
+
+def centres_of(embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weights` is [episode, style]. A style without episodes sits at the overall mean."""
+    totals = weights.T @ embeddings + 1e-6 * embeddings.mean(0)
+    return (totals / (weights.sum(0)[:, None] + 1e-6)).astype(np.float32)
+
+
+def closeness(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """`-log` of the squared distance to each centre.
+
+    Times w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance is fitted to
+    the episode. So it needs no scale, and an episode far from every centre favours none.
+    """
+    squares = (embeddings**2).sum(1)[:, None] - 2 * embeddings @ centres.T + (centres**2).sum(1)
+    return -np.log(np.maximum(squares, 0) + 1e-3)
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    frequencies: np.ndarray
+    centres: np.ndarray

@@ -1,0 +1,77 @@
+"""One network for all styles, with a low-rank adapter per style on each layer (LoRA)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
+
+
+class AdaptedLinear(eqx.Module):
+    """Style k computes `x @ (weight + down[:, k] @ up[k]) + bias + style_bias[k]`."""
+
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+    down: Float[Array, "inputs style rank"]
+    up: Float[Array, "style rank outputs"]
+    style_bias: Float[Array, "style outputs"]
+
+    def __call__(
+        self, rows: Float[Array, "row inputs"], style: Float[Array, "row style"]
+    ) -> Float[Array, "row outputs"]:
+        # Every adapter is applied and all but one are zeroed: two matrix products, no gather.
+        inputs, _, rank = self.down.shape
+        narrow = rows @ self.down.reshape(inputs, -1) * jnp.repeat(style, rank, axis=1)
+        per_style = jnp.concatenate([self.up.reshape(-1, len(self.bias)), self.style_bias])
+        return rows @ self.weight + self.bias + jnp.concatenate([narrow, style], 1) @ per_style
+
+
+class StyledMLP(eqx.Module):
+    layers: tuple[AdaptedLinear, ...]
+
+    @classmethod
+    def create(
+        cls, sizes: Sequence[int], styles: int, rank: int, rng: np.random.Generator
+    ) -> "StyledMLP":
+        """Styles start out equal. A single style needs no adapter, and gets none."""
+        rank = rank if styles > 1 else 0
+
+        def layer(inputs: int, outputs: int, gain: float) -> AdaptedLinear:
+            arrays = (
+                rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs)),
+                np.zeros(outputs),
+                rng.normal(0, 1 / np.sqrt(inputs), (inputs, styles, rank)),
+                np.zeros((styles, rank, outputs)),
+                np.zeros((styles, outputs)),
+            )
+            return AdaptedLinear(*(jax.device_put(array.astype(np.float32)) for array in arrays))
+
+        *hidden, last = pairwise(sizes)
+        return cls((*(layer(*shape, gain=1.0) for shape in hidden), layer(*last, gain=0.1)))
+
+    def __call__(
+        self, rows: Float[Array, "row inputs"], style: Float[Array, "row style"]
+    ) -> Float[Array, "row outputs"]:
+        """`style` is one-hot."""
+        for layer in self.layers[:-1]:
+            rows = jax.nn.relu(layer(rows, style))
+        return self.layers[-1](rows, style)
+
+    def folded(self, style: int) -> Layers:
+        """One style as a plain network: each layer's weight and bias, with the adapter added."""
+        return tuple(
+            (layer.weight + layer.down[:, style] @ layer.up[style], layer.bias + layer.style_bias[style])
+            for layer in jax.device_get(self.layers)
+        )
+
+
+def apply_layers(layers: Layers, rows: Float[Array, "row inputs"]) -> Float[Array, "row outputs"]:
+    for weight, bias in layers[:-1]:
+        rows = jax.nn.relu(rows @ weight + bias)
+    weight, bias = layers[-1]
+    return rows @ weight + bias

@@ -1,0 +1,41 @@
+"""The likelihood of actions: a censored Gaussian per range, a softmax per choice."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.stats import norm
+from jaxtyping import Array, Float
+
+from unbraid.data.spaces import ActionSpace
+from unbraid.policy.head import split_outputs
+
+
+def log_likelihood(
+    space: ActionSpace, outputs: Float[Array, "row output"], actions: Float[Array, "row column"]
+) -> Float[Array, " row"]:
+    """`actions` are encoded. A column that never varied counts for nothing."""
+    mean, log_deviation, logits = split_outputs(space, outputs, jnp)
+    total = jnp.zeros(len(actions))
+    if ranges := space.ranges:
+        low, high = np.stack([each.scaled([each.low, each.high]) for each in ranges.values()], 1)
+        values = actions[:, np.array(list(ranges))]
+        columns = censored_gaussian(values, mean, log_deviation, low, high)
+        total += jnp.where(low < high, columns, 0).sum(1)
+    for at, scores in zip(space.choices, logits, strict=True):
+        chosen = actions[:, at, None] == jnp.arange(scores.shape[1])
+        total += jnp.where(chosen, jax.nn.log_softmax(scores), 0).sum(1)
+    return total
+
+
+def censored_gaussian(
+    values: Array, mean: Array, log_deviation: Array, low: np.ndarray, high: np.ndarray
+) -> Array:
+    """Log-likelihood of a Gaussian draw that was clipped: a bound has the whole tail beyond it.
+
+    Controllers saturate, so many recorded actions sit exactly at a bound. A plain Gaussian
+    would pull its mean inside the bound and inflate its deviation to cover them.
+    """
+    distance = (values - mean) * jnp.exp(-log_deviation)
+    tail = norm.logcdf(jnp.where(values <= low, distance, -distance))
+    density = norm.logpdf(distance) - log_deviation
+    return jnp.where((values <= low) | (values >= high), tail, density)

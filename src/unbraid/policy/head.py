@@ -1,0 +1,46 @@
+"""From a network's outputs to encoded actions, in NumPy."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from unbraid.data.spaces import ActionSpace
+
+# In units of the column's deviation in the data. The floor keeps a scripted, noiseless
+# controller's likelihood finite.
+LOG_DEVIATION_RANGE = (-3.5, 1.5)
+
+
+def split_outputs(
+    space: ActionSpace, outputs: Any, xp: ModuleType = np
+) -> tuple[Any, Any, list[Any]]:
+    """Means, log deviations, and each choice's logits. `xp` is NumPy or `jax.numpy`."""
+    mean, spread, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
+    low, high = LOG_DEVIATION_RANGE
+    return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(spread / 2), logits
+
+
+def choose(
+    space: ActionSpace,
+    outputs: np.ndarray,
+    mask: np.ndarray | None,
+    rng: np.random.Generator | None,
+) -> np.ndarray:
+    """The likeliest encoded actions or, given `rng`, a draw. `mask` has a flag per logit."""
+    mean, log_deviation, logits = split_outputs(space, _masked(space, outputs, mask))
+    actions = np.empty((len(outputs), len(space.columns)), np.float32)
+    if rng is not None:
+        mean = mean + np.exp(log_deviation) * rng.standard_normal(mean.shape)
+        logits = [scores + rng.gumbel(size=scores.shape) for scores in logits]
+    actions[:, list(space.ranges)] = mean
+    for at, scores in zip(space.choices, logits, strict=True):
+        actions[:, at] = scores.argmax(1)
+    return actions
+
+
+def _masked(space: ActionSpace, outputs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    if mask is None:
+        return outputs
+    first_logit = 2 * len(space.ranges)
+    return np.hstack([outputs[:, :first_logit], np.where(mask, outputs[:, first_logit:], -np.inf)])

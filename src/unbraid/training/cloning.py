@@ -1,0 +1,68 @@
+"""Weighted cloning of several styles at once: EM's M-step, and the last stage of a learner."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.data.spaces import ActionSpace
+from unbraid.data.trajectories import Trajectories
+from unbraid.nn.adapters import StyledMLP
+from unbraid.nn.distributions import log_likelihood
+from unbraid.policy.policy import Policy
+from unbraid.training.loop import Tick
+from unbraid.training.optimiser import Trainee, annealed
+
+
+class CloningRows(NamedTuple):
+    observations: np.ndarray
+    actions: np.ndarray
+    style_weights: np.ndarray
+
+    @classmethod
+    def of(cls, data: Trajectories, posterior: np.ndarray) -> "CloningRows":
+        weights = data.per_step(posterior.astype(np.float32))
+        return cls(data.standard_observations(), data.encoded_actions(), weights)
+
+
+@dataclass(frozen=True)
+class CloneStep:
+    """Minimises `-Σ_k style_weights[k] · log π_k(action | observation)`."""
+
+    space: ActionSpace
+    learning_rate: float
+
+    def __call__(
+        self, state: Trainee[StyledMLP], batch: CloningRows, tick: Tick
+    ) -> tuple[Trainee[StyledMLP], Array]:
+        style = draw_styles(batch.style_weights, tick.key)
+
+        def loss(network: StyledMLP) -> Array:
+            outputs = network(jnp.asarray(batch.observations), style)
+            return -log_likelihood(self.space, outputs, jnp.asarray(batch.actions)).mean()
+
+        return state.descend(loss, annealed(self.learning_rate, tick.done))
+
+
+def draw_styles(weights: np.ndarray, key: Array) -> Array:
+    """One style per row, one-hot: the weighted sum in expectation, at one style's cost."""
+    marks = jnp.cumsum(weights, axis=1)
+    point = jax.random.uniform(key, (len(weights), 1)) * marks[:, -1:]
+    return jax.nn.one_hot((marks[:, :-1] <= point).sum(1), weights.shape[1])
+
+
+def new_network(
+    data: Trajectories, hidden: tuple[int, ...], styles: int, rank: int, rng: np.random.Generator
+) -> Trainee[StyledMLP]:
+    sizes = (data.observation_space.size, *hidden, sum(data.action_space.output_sizes))
+    return Trainee.of(StyledMLP.create(sizes, styles, rank, rng))
+
+
+def policies_of(network: StyledMLP, data: Trajectories) -> tuple[Policy, ...]:
+    return tuple(
+        Policy(data.observation_space, data.normaliser, network.folded(style), data.action_space)
+        for style in range(len(network.layers[0].style_bias))
+    )

@@ -1,0 +1,111 @@
+"""The one training loop. It knows stages, not algorithms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.errors import TrainingError
+from unbraid.training.monitor import Monitor
+
+State = TypeVar("State")
+
+CHUNK_STEPS = 250
+SWEEP_ROWS = 4096
+
+
+class Tick(NamedTuple):
+    key: Array
+    done: Array  # The share of the stage's steps that are over, for schedules.
+
+
+class Update(Protocol[State]):
+    """A pure gradient step. Equal updates share their compiled code, so it must be hashable."""
+
+    def __call__(self, state: State, batch: Any, tick: Tick) -> tuple[State, Array]: ...
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    steps: int
+    batch_size: int
+    seed: int
+
+
+def train(
+    stage: Stage,
+    update: Update[State],
+    state: State,
+    rows: Any,
+    draws: np.ndarray,
+    monitor: Monitor,
+    advance: Callable[[int], None] | None = None,
+) -> State:
+    """Runs a stage on batches of `rows`, a tree of arrays with a row per step.
+
+    A batch is the rows at uniformly drawn entries of `draws`, so a row's weight is how often it
+    stands there. Keys derive from the step number alone. `state` is consumed. A stage that is
+    part of a longer job reports to that job's bar through `advance`.
+    """
+    if advance is None:
+        with monitor.progress(stage.name, stage.steps) as own_bar:
+            return train(stage, update, state, rows, draws, monitor, own_bar)
+    rows, table = jax.device_put((rows, draws.astype(np.int32)))
+    for start in range(0, stage.steps, CHUNK_STEPS):
+        stop = min(start + CHUNK_STEPS, stage.steps)
+        span = np.array([start, stop, stage.steps, stage.seed], np.int32)
+        state, total = _chunk(update, stage.batch_size, state, rows, table, span)
+        loss = float(total) / (stop - start)
+        if not np.isfinite(loss):
+            raise TrainingError(
+                f"The loss of '{stage.name}' became {loss} between steps {start} and {stop}, so "
+                "training stopped. Lower the learning rate, or look for extreme values in the data."
+            )
+        monitor.record(stage.name, step=stop, loss=loss)
+        advance(stop - start)
+    return state
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+def _chunk(
+    update: Update[State], batch_size: int, state: State, rows: Any, draws: Array, span: Array
+) -> tuple[State, Array]:
+    start, stop, steps, seed = span
+    root = jax.random.key(seed)
+
+    def step(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        batch_key, update_key = jax.random.split(jax.random.fold_in(root, number))
+        picked = draws[jax.random.randint(batch_key, (batch_size,), 0, len(draws))]
+        batch = jax.tree.map(lambda column: column[picked], rows)
+        state, loss = update(carry[0], batch, Tick(update_key, (number + 0.5) / steps))
+        return state, carry[1] + loss
+
+    # Traced bounds, where a scan's length is fixed: a last, shorter chunk compiles nothing new.
+    return jax.lax.fori_loop(start, stop, step, (state, jnp.zeros(())))
+
+
+def sweep(function: Callable[..., Array], *columns: np.ndarray) -> np.ndarray:
+    """A compiled function of rows, over all of them in blocks of one size."""
+    count, results = len(columns[0]), []
+    for start in range(0, count, SWEEP_ROWS):
+        block = np.minimum(np.arange(start, start + SWEEP_ROWS), count - 1)
+        results.append(np.asarray(function(*(column[block] for column in columns))))
+    return np.concatenate(results)[:count]
+
+
+def draw_table(weights: np.ndarray) -> np.ndarray:
+    """Row numbers, each as often as its weight says, to within one (systematic resampling)."""
+    size = max(4 * len(weights), 2**16)
+    marks = np.cumsum(weights, dtype=float)
+    counts = np.diff(np.round(marks * (size / marks[-1])).astype(np.int64), prepend=0)
+    return np.repeat(np.arange(len(weights), dtype=np.int32), counts)
+
+
+def stage_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))

@@ -1,0 +1,37 @@
+"""Progress bars and the record of metrics."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+
+@dataclass
+class Monitor:
+    """Shows progress on `console`, if there is one, and keeps what becomes `metrics.jsonl`."""
+
+    console: Console | None = None
+    records: list[dict[str, Any]] = field(default_factory=list)
+
+    def record(self, stage: str, **values: Any) -> None:
+        self.records.append({"stage": stage, **values})
+
+    def note(self, text: str) -> None:
+        if self.console:
+            self.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    @contextmanager
+    def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Yields a function that takes the amount of work just done."""
+        if self.console is None:
+            yield lambda amount: None
+            return
+        columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
+        with Progress(
+            *columns, console=self.console, refresh_per_second=4, redirect_stdout=False
+        ) as bars:
+            task = bars.add_task(f"{title:<20}", total=total)
+            yield lambda amount: bars.advance(task, amount)
