@@ -1,9 +1,8 @@
 """Where episodes go, as evidence of their style."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from unbraid.clustering.sample import spread_rows, sums
 from unbraid.data.trajectories import Trajectories
 
 FREQUENCIES = 128
@@ -14,19 +13,6 @@ BLOCK_ROWS = 2**14
 def random_frequencies(dimensions: int, rng: np.random.Generator) -> np.ndarray:
     """For a Gaussian kernel of bandwidth √dimensions, the usual distance between standard rows."""
     return rng.normal(0, dimensions**-0.5, (dimensions, FREQUENCIES)).astype(np.float32)
-
-
-def spread_rows(
-    data: Trajectories, episodes: np.ndarray, most: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `most` rows of each episode, spread over its length; and how many each gave."""
-    lengths = data.lengths[episodes]
-    counts = np.minimum(lengths, most)
-    position = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-    # An even stride could fall in step with a gait; the golden ratio's jitter cannot.
-    jitter = position * 0.6180339887 % 1
-    steps = ((position + jitter) * np.repeat(lengths / counts, counts)).astype(int)
-    return np.repeat(data.starts[episodes], counts) + steps, counts
 
 
 def embed(
@@ -41,8 +27,8 @@ def embed(
         if with_actions:
             steps = np.hstack([steps, data.action_space.as_vectors(data.encoded_actions(rows))])
         phases = steps @ frequencies
-        sums = [np.add.reduceat(wave(phases), counts.cumsum() - counts) for wave in (np.cos, np.sin)]
-        parts.append(np.hstack(sums) / counts[:, None].astype(np.float32))
+        totals = [sums(wave(phases), counts) for wave in (np.cos, np.sin)]
+        parts.append(np.hstack(totals) / counts[:, None].astype(np.float32))
     return np.concatenate(parts)
 
 
@@ -62,7 +48,12 @@ def closeness(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(squares, 0) + 1e-3)
 
 
-@dataclass(frozen=True, eq=False)
-class Visits:
-    frequencies: np.ndarray
-    centres: np.ndarray
+def held_out_closeness(
+    embeddings: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """Closeness to centres that the episode's own fold had no part in."""
+    result = np.empty(weights.shape)
+    for fold in np.unique(folds):
+        held = folds == fold
+        result[held] = closeness(embeddings[held], centres_of(embeddings, weights * ~held[:, None]))
+    return result

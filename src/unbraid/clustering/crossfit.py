@@ -1,0 +1,87 @@
+"""Two networks, each fitted to half of the sampled episodes and asked only about the others."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from unbraid.clustering.evidence import bounded, row_log_likelihoods
+from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
+from unbraid.training.cloning import CloneStep, CloningRows, new_network
+from unbraid.training.loop import Stage, draw_table, stage_seed, train
+from unbraid.training.monitor import Monitor
+
+MOST_ROWS = 100_000
+OPENING_STEPS = 20
+HIDDEN = (64, 64)
+RANK = 9
+BATCH_SIZE = 256
+LEARNING_RATE = 5e-3
+EPOCHS = 2
+LEAST_STEPS = 150
+
+
+class CrossFit:
+    """`slots` adapters stay for good, used or not, so that every round reuses compiled code."""
+
+    def __init__(
+        self, sample: Sample, labels: np.ndarray, slots: int, rng: np.random.Generator
+    ) -> None:
+        self.sample, self.slots, self._rng = sample, slots, rng
+        data = sample.data
+        most = rows_within(sample.lengths, MOST_ROWS, 2 * OPENING_STEPS)
+        self.rows, self.counts = spread_rows(data, sample.episodes, most, OPENING_STEPS)
+        self.folds = deal_folds(labels, 2, rng)
+        self._networks = [new_network(data, HIDDEN, slots, RANK, rng) for _ in range(2)]
+
+    def fit(self, members: np.ndarray, effort: int = 1) -> None:
+        """Goes on training. `members` is [episode, slot]."""
+        data = self.sample.data
+        # Halfway to equal shares, so that a small cluster is not judged by an untrained adapter.
+        shares = members / np.sqrt(self.counts @ members + 1)
+        weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
+        rows = CloningRows(
+            data.standard_observations(self.rows), data.encoded_actions(self.rows), weights
+        )
+        steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, LEAST_STEPS)
+        update = CloneStep(data.action_space, LEARNING_RATE)
+        for fold, network in enumerate(self._networks):
+            draws = draw_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
+            stage = Stage("finding styles", steps, BATCH_SIZE, stage_seed(self._rng))
+            self._networks[fold] = train(stage, update, network, rows, draws, Monitor())
+
+    def log_likelihoods(
+        self, slots: np.ndarray, rows: np.ndarray, row_folds: np.ndarray
+    ) -> np.ndarray:
+        """[row, slot], each row by the network that did not see its episode."""
+        data = self.sample.data
+        result = np.empty((len(rows), len(slots)), np.float32)
+        for fold in np.unique(row_folds):
+            held, network = row_folds == fold, self._networks[fold].model
+            columns = data.standard_observations(rows[held]), data.encoded_actions(rows[held])
+            for at, slot in enumerate(slots):
+                layers = network.folded(slot)
+                result[held, at] = row_log_likelihoods(data.action_space, layers, *columns)
+        return result
+
+    def own_log_likelihoods(self, slots: np.ndarray) -> np.ndarray:
+        return self.log_likelihoods(slots, self.rows, np.repeat(self.folds, self.counts))
+
+    def per_step(self, values: np.ndarray) -> np.ndarray:
+        """Each episode's mean of [row, slot] values."""
+        return sums(values.astype(float), self.counts) / self.counts[:, None]
+
+
+def held_out_gain(
+    sample: Sample, labels: np.ndarray, slots: int, rng: np.random.Generator
+) -> float:
+    """Nats per step by which the mixture of styles beats one policy, on unseen episodes."""
+    used = np.unique(labels)
+    if len(used) == 1:
+        return 0.0
+    members = labels[:, None] == np.arange(slots)
+    members[:, -1] = True
+    networks = CrossFit(sample, labels, slots, rng)
+    networks.fit(members, effort=2)
+    per_step = networks.per_step(bounded(networks.own_log_likelihoods(np.append(used, slots - 1))))
+    ratios = (per_step[:, :-1] - per_step[:, -1:]) * sample.lengths[:, None]
+    priors = sample.weights @ members[:, used] / sample.weights.sum()
+    return float(sample.weights @ logsumexp(ratios, 1, priors) / sample.steps.sum())

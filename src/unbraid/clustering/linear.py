@@ -1,0 +1,101 @@
+"""Linear-Gaussian policies in closed form. One pass over the steps feeds any number of fits."""
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from unbraid.clustering.sample import Sample, rows_within, spread_rows
+
+MOST_ROWS = 500_000
+MOST_OBSERVATION_COLUMNS = 64
+MOST_ACTION_COLUMNS = 32
+LEAST_VARIANCE = 1e-3
+RIDGE = 1e-4
+
+
+class LinearPolicies:
+    """Holds each sampled episode's second moments of `[1, observation, action]`."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._data = data = sample.data
+        probe, _ = spread_rows(data, sample.episodes, rows_within(sample.lengths, 20_000, 2))
+        ranges = len(data.action_space.ranges)
+        observations, amounts, one_hots = self._parts(probe)
+        self._axes = (
+            _main_axes(observations, MOST_OBSERVATION_COLUMNS),
+            _main_axes(amounts, MOST_ACTION_COLUMNS),
+            _main_axes(one_hots, MOST_ACTION_COLUMNS),
+        )
+        self._inputs = 1 + self._axes[0].shape[1]
+        self._ranges = min(ranges, MOST_ACTION_COLUMNS)
+        rows, counts = spread_rows(data, sample.episodes, rows_within(sample.lengths, MOST_ROWS, 2))
+        tables = map(self._table, np.split(rows, counts.cumsum()[:-1]))
+        self._moments = np.stack([table.T @ table / len(table) for table in tables])
+        self._lengths, self._steps = sample.lengths, sample.steps
+        self._pooled = np.tensordot(self._steps / self._steps.sum(), self._moments, 1)
+        self._pooled_map, self._pooled_variance = self._regress(self._pooled)
+        self.tempering = self._independent_share(probe)
+
+    def held_out_log_likelihoods(self, members: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """[episode, style], each under policies fitted to the other folds' `members`."""
+        flat = self._moments.reshape(len(folds), -1)
+        weights = members * self._steps[:, None]
+        held_out = [folds == fold for fold in np.unique(folds)]
+        parts = [weights[held].T @ flat[held] for held in held_out]
+        # As many imagined steps of the pooled policy as there are inputs keep small fits sane.
+        whole = sum(parts) + self._inputs * self._pooled.ravel()
+        result = np.empty(members.shape)
+        for held, part in zip(held_out, parts, strict=True):
+            moments = (whole - part).reshape(-1, *self._pooled.shape)
+            residual_map, variance = self._regress(moments / moments[:, :1, :1])
+            # A one-hot's own variance would reward a cluster for never using an action.
+            variance[:, self._ranges :] = self._pooled_variance[self._ranges :]
+            form = residual_map / variance[:, None] @ residual_map.mT
+            squares = flat[held] @ form.reshape(len(form), -1).T
+            result[held] = -(squares + np.log(variance).sum(1)) / 2
+        return result * self._lengths[:, None]
+
+    def departures(self) -> np.ndarray:
+        """How each episode would pull the pooled policy: its whitened Fisher score per step."""
+        inputs = self._inputs
+        spreads, axes = np.linalg.eigh(self._pooled[:inputs, :inputs])
+        whitening = axes / np.sqrt(np.maximum(spreads, 0) + 1e-2)
+        residual_map = self._pooled_map / np.sqrt(self._pooled_variance)
+        scores = whitening.T @ self._moments[:, :inputs] @ residual_map
+        return scores.reshape(len(scores), -1)
+
+    def _regress(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The map from a row of the table to its residuals, and their variances."""
+        inputs = self._inputs
+        gram = moments[..., :inputs, :inputs] + RIDGE * np.eye(inputs)
+        slopes = np.linalg.solve(gram, moments[..., :inputs, inputs:])
+        outputs = slopes.shape[-1]
+        identity = np.broadcast_to(np.eye(outputs), (*slopes.shape[:-2], outputs, outputs))
+        residual_map = np.concatenate([-slopes, identity], axis=-2)
+        variance = (residual_map * (moments @ residual_map)).sum(-2)
+        return residual_map, np.maximum(variance, 0) + LEAST_VARIANCE
+
+    def _independent_share(self, rows: np.ndarray) -> float:
+        """Effective steps per step, `(1 - r) / (1 + r)`, from the residuals' lag-1 correlation."""
+        rows = rows[~np.isin(rows, self._data.starts)]
+        residual_map = self._pooled_map / np.sqrt(self._pooled_variance)
+        now, before = (self._table(at) @ residual_map for at in (rows, rows - 1))
+        correlation = 2 * (now * before).sum() / ((now**2).sum() + (before**2).sum() + 1e-9)
+        correlation = float(np.clip(correlation, 0, 0.99))
+        return (1 - correlation) / (1 + correlation)
+
+    def _parts(self, rows: np.ndarray) -> list[np.ndarray]:
+        space = self._data.action_space
+        actions = space.as_vectors(self._data.encoded_actions(rows))
+        return [self._data.standard_observations(rows), *np.hsplit(actions, [len(space.ranges)])]
+
+    def _table(self, rows: np.ndarray) -> np.ndarray:
+        narrowed = (part @ axes for part, axes in zip(self._parts(rows), self._axes, strict=True))
+        return np.hstack([np.ones((len(rows), 1)), *narrowed])
+
+
+def _main_axes(rows: np.ndarray, most: int) -> np.ndarray:
+    """A projection onto at most `most` columns; none where the rows are that narrow already."""
+    if rows.shape[1] <= most:
+        return np.eye(rows.shape[1], dtype=np.float32)
+    axes = randomized_svd(rows, most, random_state=0)[2].T
+    return np.pad(axes, ((0, 0), (0, most - axes.shape[1])))
