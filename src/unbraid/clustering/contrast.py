@@ -1,81 +1,126 @@
-"""Whether two clusters act differently in states that both visit."""
+"""Whether two clusters act differently in states that both visit. Thresholds: docs/methods.md."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from unbraid.clustering.crossfit import OPENING_STEPS, CrossFit
-from unbraid.clustering.evidence import bounded
 from unbraid.clustering.sample import positions, rows_within, spread_rows, sums
+from unbraid.clustering.weighing import bounded
 
 ROWS_PER_CLUSTER = 20_000
-SHARED_LOG_ODDS = 2.2
+LEAST_EPISODES = 60
+SHARED_LOG_ODDS = 2.2  # A state is shared unless one cluster is nine times as likely to be there.
 
 
-def contrast(networks, labels, pair, rng):
-    sample, data = networks.sample, networks.sample.data
-    parts = []
-    for label in pair:
-        members = rng.permutation(np.flatnonzero(labels == label))
-        enough = np.searchsorted(sample.lengths[members].cumsum(), ROWS_PER_CLUSTER)
-        members = members[: max(enough, 60)]
-        most = rows_within(sample.lengths[members], ROWS_PER_CLUSTER, 2 * OPENING_STEPS)
-        parts.append((members, *spread_rows(data, sample.episodes[members], most, OPENING_STEPS)))
-    members, rows, counts = (np.concatenate(each) for each in zip(*parts))
-    side = labels[members] == pair[1]
-    y, folds = np.repeat(side, counts), np.repeat(networks.folds[members], counts)
-    opening = positions(counts) < OPENING_STEPS
-    stride = np.maximum(sample.lengths[members] - OPENING_STEPS, 1) / np.maximum(counts - OPENING_STEPS, 1)
-    weights = np.where(opening, 1, np.repeat(stride, counts)) / np.where(y, side.sum(), (~side).sum())
-    states = data.standard_observations(rows)
-    actions = data.action_space.as_vectors(data.encoded_actions(rows))
-    ll = bounded(networks.log_likelihoods(np.array(pair), rows, folds))
-    ratio = ll[:, 1] - ll[:, 0]
-    s = logits(states, y, weights, folds)
-    shared = np.abs(s) < SHARED_LOG_ODDS
-    w = weights * expit(np.where(y, -s, s)) * shared
-    out = dict(n=(int((~side).sum()), int(side.sum())), sh=(shared[~y].mean(), shared[y].mean()))
-    out["open"] = roc_auc_score(side, sums(ratio * opening, counts))
-    first = positions(counts) == 0
-    out["start"] = roc_auc_score(side, s[first])
-    if min((shared & y).sum(), (shared & ~y).sum()) < 5:
-        return out
-    g = np.zeros(len(y))
-    w = w / np.where(y, w[y].sum(), w[~y].sum())
-    k = shared
-    base = logits(states[k], y[k], w[k], folds[k])
-    g[k] = logits(np.hstack([states, actions, ratio[:, None]])[k], y[k], w[k], folds[k]) - base
-    sign = np.where(y, 1, -1)
-    out["Ds"] = (w[k] * sign[k] * base).sum()
-    for name, v in (("g", g), ("n", ratio * shared)):
-        at = counts.cumsum() - counts
-        tot = sums(v, counts)
-        right, wrong = (np.maximum.reduceat(z * v * sign, at) for z in (1, -1))
-        out[name + "D"] = (w * sign * v).sum()
-        out[name + "auc"] = roc_auc_score(side, tot), roc_auc_score(side, sums(v**3, counts))
-        out[name + "tot"] = np.median(tot[side]) - np.median(tot[~side])
-        out[name + "peak"] = [np.mean([np.median(p[side]), np.median(p[~side])]) for p in (right, wrong)]
-    return out
+@dataclass(frozen=True)
+class Contrast:
+    """What the log-likelihood ratio of the two clusters' policies says in shared states alone."""
+
+    shared: float  # The smaller of the clusters' shares of steps in such states.
+    per_step: float  # Nats between the clusters' means, with their states made alike.
+    per_episode: float  # Nats between their median episodes.
+    auc: float
+    opening_auc: float
+    peak_auc: float  # Judging episodes by their most telling steps.
+    peak: float  # A median episode's strongest step for its own cluster,
+    false_peak: float  # and for the other.
+
+    @property
+    def throughout(self) -> bool:
+        """A difference in many steps. Luck can fake a small one, if it also moves the states."""
+        if self.auc < 0.9:
+            return False
+        if self.shared >= 0.9 and self.per_step >= 4 * (1 - self.shared):
+            return True
+        return self.per_episode >= 11 and (self.per_step >= 0.8 or self.opening_auc >= 0.9)
+
+    @property
+    def at_a_fork(self) -> bool:
+        """A few decisive steps, in an episode that otherwise favours neither cluster."""
+        return self.peak_auc >= 0.95 and self.peak >= max(2.5, 5 * self.false_peak)
 
 
-def logits(features, y, weights, folds):
-    result = np.zeros(len(y))
-    for fold in (0, 1):
-        held = folds == fold
-        if held.any() and len(np.unique(y[~held])) == 2:
-            model = HistGradientBoostingClassifier(max_iter=40, learning_rate=0.2, max_leaf_nodes=16, max_bins=63, min_samples_leaf=10, l2_regularization=1.0, early_stopping=False, random_state=0)
-            model.fit(features[~held], y[~held], weights[~held] / weights[~held].mean())
-            result[held] = model.decision_function(features[held])
-    return result
+def contrast(
+    networks: CrossFit, labels: np.ndarray, pair: tuple[int, int], rng: np.random.Generator
+) -> Contrast | None:
+    """None where most episodes of a cluster share no state with the other."""
+    sample = networks.sample
+    picks = [_pick(networks, np.flatnonzero(labels == label), rng) for label in pair]
+    members, rows, counts, weights = map(np.concatenate, zip(*picks, strict=True))
+    second = labels[members] == pair[1]
+    sides, folds = np.repeat(second, counts), np.repeat(networks.folds[members], counts)
+    odds = _log_odds(sample.data.standard_observations(rows), sides, weights, folds)
+    shared = np.abs(odds) < SHARED_LOG_ODDS
+    met = sums(shared, counts) > 0
+    if min(met[second].mean(), met[~second].mean()) < 0.5:
+        return None
+
+    ratios = np.zeros(len(rows))
+    likelihoods = bounded(networks.log_likelihoods(np.array(pair), rows[shared], folds[shared]))
+    ratios[shared] = likelihoods[:, 1] - likelihoods[:, 0]
+    own = np.where(sides, ratios, -ratios)
+    # Overlap weights (Li, Morgan and Zaslavsky, 2018) give both clusters the same states.
+    weights = weights * shared * expit(np.where(sides, -odds, odds))
+
+    def auc(values: np.ndarray) -> float:
+        return float(roc_auc_score(second[met], sums(values, counts)[met]))
+
+    def medians(per_episode: np.ndarray) -> float:
+        return float(sum(np.median(per_episode[met & side]) for side in (second, ~second)))
+
+    starts = counts.cumsum() - counts
+    return Contrast(
+        shared=float(min(shared[sides].mean(), shared[~sides].mean())),
+        per_step=float(sum(np.average(own[at], weights=weights[at]) for at in (sides, ~sides))),
+        per_episode=medians(sums(own, counts)),
+        auc=auc(ratios),
+        opening_auc=auc(ratios * (positions(counts) < OPENING_STEPS)),
+        peak_auc=auc(ratios**3),
+        peak=medians(np.maximum.reduceat(own, starts)) / 2,
+        false_peak=medians(np.maximum.reduceat(-own, starts)) / 2,
+    )
 
 
-def differ(c):
-    if os.environ.get("DBG"):
-        print("     ", " ".join(f"{k}={np.round(v, 2)}" for k, v in c.items()))
-    if "gD" not in c:
-        return True
-    return (c["gD"] > 0.4 and c["gauc"][0] > 0.9 and c["gtot"] > 5) or (c["gauc"][1] > .95 and c["gpeak"][0] > 2.5 and c["gpeak"][0] > 1.7 * c["gpeak"][1]) or (c["Ds"] < 0.1 * c["gD"] and c["gauc"][0] > .95)
+def _pick(
+    networks: CrossFit, members: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Some of a cluster's episodes, their rows, their counts, and each row's visits per episode."""
+    sample = networks.sample
+    members = rng.permutation(members)
+    enough = int(np.searchsorted(sample.lengths[members].cumsum(), ROWS_PER_CLUSTER))
+    members = members[: max(enough, LEAST_EPISODES)]
+    lengths = sample.lengths[members]
+    most = rows_within(lengths, ROWS_PER_CLUSTER, 2 * OPENING_STEPS)
+    rows, counts = spread_rows(sample.data, sample.episodes[members], most, OPENING_STEPS)
+    strides = np.maximum(lengths - OPENING_STEPS, 1) / np.maximum(counts - OPENING_STEPS, 1)
+    visits = np.where(positions(counts) < OPENING_STEPS, 1, np.repeat(strides, counts))
+    return members, rows, counts, visits / len(members)
+
+
+def _log_odds(
+    states: np.ndarray, sides: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """Of the second cluster given the state, from trees that did not see the row's episode."""
+    odds = np.zeros(len(sides))
+    for held in (folds == 0, folds == 1):
+        if held.any() and len(np.unique(sides[~held])) == 2:
+            trees = HistGradientBoostingClassifier(
+                max_iter=40,
+                learning_rate=0.2,
+                max_leaf_nodes=16,
+                max_bins=63,
+                min_samples_leaf=10,
+                l2_regularization=1.0,
+                early_stopping=False,
+                random_state=0,
+            )
+            # On a busy machine OpenMP's waiting threads made this a hundred times slower.
+            with threadpool_limits(1):
+                trees.fit(states[~held], sides[~held], weights[~held] / weights[~held].mean())
+                odds[held] = trees.decision_function(states[held])
+    return odds

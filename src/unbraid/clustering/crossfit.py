@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from unbraid.clustering.evidence import bounded, row_log_likelihoods
+from unbraid.clustering.likelihoods import row_log_likelihoods
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
+from unbraid.clustering.weighing import bounded
 from unbraid.training.cloning import CloneStep, CloningRows, new_network
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
@@ -16,7 +17,7 @@ RANK = 9
 BATCH_SIZE = 256
 LEARNING_RATE = 5e-3
 EPOCHS = 2
-LEAST_STEPS = 150
+LEAST_STEPS = 300
 
 
 class CrossFit:

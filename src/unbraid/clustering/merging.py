@@ -1,97 +1,134 @@
-"""From many clusters to the styles: merge every pair that is not distinct."""
+"""From many clusters to the styles: rounds of held-out EM, merging what is not distinct."""
 
-import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from itertools import combinations
 
 import numpy as np
 
-from unbraid.clustering.contrast import contrast, differ
+from unbraid.clustering.contrast import contrast
 from unbraid.clustering.crossfit import CrossFit
-from unbraid.clustering.evidence import Weighing, bounded
+from unbraid.clustering.gaps import gap, least_gap
 from unbraid.clustering.starts import Starts
 from unbraid.clustering.visits import held_out_closeness
+from unbraid.clustering.weighing import bounded
 from unbraid.training.monitor import Monitor
 
 LEAST_EPISODES = 3
+NEIGHBOURS = 3
+FORK_GAP = 0.6
 
 Pair = tuple[int, int]
 
 
-def gap(first: np.ndarray, second: np.ndarray) -> float:
-    """The space between two groups' facing deciles, over that between their medians."""
-    (low, low_edge), (high, high_edge) = np.quantile(first, [0.5, 0.9]), np.quantile(second, [0.5, 0.1])
-    return float((high_edge - low_edge) / (high - low)) if high > low else -np.inf
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Labels, and [episode, cluster] held-out log-likelihoods per step by two kinds of policy."""
 
+    labels: np.ndarray
+    steps: np.ndarray
+    network: np.ndarray
+    linear: np.ndarray
 
-def least_gap(episodes: int) -> float:
-    """Slices of one cloud leave about 0.2, and more by chance where a slice is small."""
-    return 0.27 + 0.6 / np.sqrt(episodes)
+    def loss(self, pair: Pair) -> float:
+        """Nats per step that the two clusters would lose under each other's policy."""
+        ratios = self.network[:, pair[1]] - self.network[:, pair[0]]
+        low, high = (np.median(ratios[self.labels == label]) for label in pair)
+        return float(high - low)
+
+    def gaps(self, pair: Pair) -> tuple[float, float]:
+        first, second = (self.labels == label for label in pair)
+        network, linear = (
+            gap(fit[:, pair[1]] - fit[:, pair[0]], self.steps, first, second)
+            for fit in (self.network, self.linear)
+        )
+        return network, linear
+
+    def sizes(self, pair: Pair) -> list[int]:
+        return [int((self.labels == label).sum()) for label in pair]
+
+    def touching(self, pair: Pair) -> bool:
+        return max(self.gaps(pair)) < least_gap(min(self.sizes(pair)))
 
 
 @dataclass
 class Merger:
     networks: CrossFit
     starts: Starts
-    embeddings: np.ndarray
-    weighing: Weighing
     rng: np.random.Generator
     monitor: Monitor
+    _distinct: set[Pair] = field(default_factory=set)
 
-    def run(self, labels: np.ndarray, wanted: int | None) -> np.ndarray:
-        self._distinct = {}
-        effort, settled = 2, False
-        while len(np.unique(labels)) > 1:
-            labels, fits = self._em_round(labels, effort)
-            effort = 1
-            spare = len(np.unique(labels)) - (wanted or 1)
-            merges = self._merges(labels, fits, spare, wanted is not None) if spare > 0 else []
+    def run(
+        self, labels: np.ndarray, wanted: int | None, advance: Callable[[int], None]
+    ) -> np.ndarray:
+        """Labels of `wanted` clusters at most or, if that is None, of the distinct ones."""
+        effort = 2
+        while (count := len(np.unique(labels))) > 1:
+            state = self._round(labels, effort)
+            spare = len(np.unique(state.labels)) - (wanted or 1)
+            merges = self._merges(state, forced=wanted is not None)[:spare] if spare > 0 else []
+            labels, effort = state.labels.copy(), 1
+            for pair in merges:
+                absorbed, kept = sorted(pair, key=lambda at: state.steps[state.labels == at].sum())
+                labels[labels == absorbed] = kept
+                self._distinct = {other for other in self._distinct if kept not in other}
+            advance(count - len(np.unique(labels)))
             if not merges:
                 break
-            for kept, absorbed in merges:
-                labels = np.where(labels == absorbed, kept, labels)
         return labels
 
-    def _em_round(self, labels, effort):
-        networks, sample = self.networks, self.networks.sample
-        members = labels[:, None] == np.arange(networks.slots)
+    def _round(self, labels: np.ndarray, effort: int) -> Round:
+        networks, sample, starts = self.networks, self.networks.sample, self.starts
+        members, used = labels[:, None] == np.arange(networks.slots), np.unique(labels)
         networks.fit(members, effort)
-        used = np.unique(labels)
         per_step = np.full(members.shape, -np.inf)
         per_step[:, used] = networks.per_step(bounded(networks.own_log_likelihoods(used)))
-        closeness = held_out_closeness(self.embeddings, members, networks.folds)
-        evidence = self.weighing.combined(per_step * sample.lengths[:, None], closeness)
-        labels = evidence.argmax(1)
-        sizes = np.bincount(labels, minlength=networks.slots)
-        evidence[:, sizes < min(LEAST_EPISODES, sizes.max())] = -np.inf
-        members = (labels := evidence.argmax(1))[:, None] == np.arange(networks.slots)
-        linear = self.starts._linear.held_out_log_likelihoods(members, np.arange(len(labels)) % 5)
-        return labels, (per_step, linear / sample.lengths[:, None])
+        closeness = held_out_closeness(starts.embeddings, members, networks.folds)
+        evidence = starts.weighing.combined(per_step * sample.lengths[:, None], closeness)
+        sizes = np.bincount(evidence.argmax(1), minlength=networks.slots)
+        labels = np.where(sizes < min(LEAST_EPISODES, sizes.max()), -np.inf, evidence).argmax(1)
+        members = labels[:, None] == np.arange(networks.slots)
+        linear = starts.linear.held_out_log_likelihoods(members, networks.folds)
+        return Round(labels, sample.steps, per_step, linear / sample.lengths[:, None])
 
-    def _merges(self, labels, fits, most, forced):
-        steps = self.networks.sample.steps
-        def loss(pair):
-            return sum(np.median(fits[0][labels == a, a] - fits[0][labels == a, b]) for a, b in (pair, pair[::-1]))
-        pairs = sorted(combinations(np.unique(labels), 2), key=loss)
-        def gaps(pair):
-            a, b = (labels == each for each in pair)
-            ratios = [fit[:, pair[1]] - fit[:, pair[0]] for fit in fits]
-            return [gap(r[a], r[b]) for r in ratios], least_gap(min(a.sum(), b.sum()))
-        def no_gap(pair):
-            g, least = gaps(pair)
-            return max(g) < least
-        def alike(pair):
-            if os.environ.get("DBG"):
-                t = self.monitor.truth[self.networks.sample.episodes]
-                tt = [np.bincount(t[labels == e]).argmax() for e in pair]
-                print("   ", "SAME" if tt[0] == tt[1] else "DIFF", tt, [int((labels == e).sum()) for e in pair], "gaps", np.round(gaps(pair)[0], 2), "loss %.2f" % loss(pair))
-            return not differ(contrast(self.networks, labels, pair, self.rng))
-        for test in (no_gap, alike):
-            merges, taken = [], set()
-            for pair in pairs:
-                if len(merges) < most and taken.isdisjoint(pair) and test(pair):
-                    merges.append(sorted(pair, key=lambda each: -steps[labels == each].sum()))
-                    taken.update(pair)
-            if merges:
-                return merges
-        return [pairs[0]] if forced else []
+    def _merges(self, state: Round, forced: bool) -> list[Pair]:
+        """Disjoint pairs, nearest first. The costly test waits until the cheap one finds none."""
+        pairs = sorted(combinations(np.unique(state.labels).tolist(), 2), key=state.loss)
+        return (
+            _disjoint(pairs, state.touching)
+            or _disjoint(_neighbours(pairs), lambda pair: not self._differ(state, pair))
+            or (pairs[:1] if forced else [])
+        )
+
+    def _differ(self, state: Round, pair: Pair) -> bool:
+        if pair in self._distinct:
+            return True
+        gaps, sizes = state.gaps(pair), state.sizes(pair)
+        found = contrast(self.networks, state.labels, pair, self.rng)
+        if found is None:
+            # No state shows both. They are one style if one simple rule explains them.
+            differ = gaps[1] >= least_gap(min(sizes))
+        else:
+            differ = found.throughout or (found.at_a_fork and max(gaps) >= FORK_GAP)
+        figures = asdict(found) if found else {}
+        self.monitor.record("comparing", episodes=sizes, gaps=gaps, **figures, distinct=differ)
+        if differ:
+            self._distinct.add(pair)
+        return differ
+
+
+def _disjoint(pairs: list[Pair], mergeable: Callable[[Pair], bool]) -> list[Pair]:
+    chosen, taken = [], set[int]()
+    for pair in pairs:
+        if taken.isdisjoint(pair) and mergeable(pair):
+            chosen.append(pair)
+            taken.update(pair)
+    return chosen
+
+
+def _neighbours(pairs: list[Pair]) -> list[Pair]:
+    """Of pairs in order of distance, those that are among either member's nearest."""
+    labels = {label for pair in pairs for label in pair}
+    near = {pair for at in labels for pair in [p for p in pairs if at in p][:NEIGHBOURS]}
+    return [pair for pair in pairs if pair in near]

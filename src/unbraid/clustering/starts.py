@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from unbraid.clustering.evidence import Weighing
 from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.sample import Sample, deal_folds
 from unbraid.clustering.visits import embed, held_out_closeness, random_frequencies
+from unbraid.clustering.weighing import Weighing
 
 FOLDS = 5
 MOST_ROUNDS = 15
@@ -24,8 +24,8 @@ class Starts:
         weighing: Weighing,
         rng: np.random.Generator,
     ) -> None:
-        self._sample, self._linear, self._embeddings = sample, linear, embeddings
-        self._weighing, self._rng = weighing, rng
+        self._sample, self.linear, self.embeddings = sample, linear, embeddings
+        self.weighing, self._rng = weighing, rng
         data = sample.data
         width = data.observation_space.size + sum(data.action_space.output_sizes[1:])
         joint = embed(data, sample.episodes, random_frequencies(width, rng), with_actions=True)
@@ -33,15 +33,17 @@ class Starts:
 
     def best(self, count: int, tries: int) -> np.ndarray:
         """Labels below `count`, from the try with the best held-out score. Some may be unused."""
+        if count == 1:
+            return np.zeros(len(self._sample), int)
         views = (self._views[number % len(self._views)] for number in range(tries))
         results = [self._refined(self._k_means(view, count), count) for view in views]
         return max(results, key=lambda result: result[0])[1]
 
-    def evidence(self, labels: np.ndarray, count: int, folds: np.ndarray) -> np.ndarray:
+    def _evidence(self, labels: np.ndarray, count: int, folds: np.ndarray) -> np.ndarray:
         members = labels[:, None] == np.arange(count)
-        closeness = held_out_closeness(self._embeddings, members, folds)
-        likelihoods = self._linear.held_out_log_likelihoods(members, folds)
-        return np.where(members.any(0), self._weighing.combined(likelihoods, closeness), -np.inf)
+        closeness = held_out_closeness(self.embeddings, members, folds)
+        likelihoods = self.linear.held_out_log_likelihoods(members, folds)
+        return np.where(members.any(0), self.weighing.combined(likelihoods, closeness), -np.inf)
 
     def _k_means(self, view: np.ndarray, count: int) -> np.ndarray:
         search = KMeans(count, n_init=3, random_state=int(self._rng.integers(2**31)))
@@ -53,7 +55,7 @@ class Starts:
     def _refined(self, labels: np.ndarray, count: int) -> tuple[float, np.ndarray]:
         folds = deal_folds(labels, FOLDS, self._rng)
         for _ in range(MOST_ROUNDS):
-            evidence = self.evidence(labels, count, folds)
+            evidence = self._evidence(labels, count, folds)
             labels, previous = evidence.argmax(1), labels
             if (labels == previous).all():
                 break

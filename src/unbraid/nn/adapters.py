@@ -65,7 +65,10 @@ class StyledMLP(eqx.Module):
     def folded(self, style: int) -> Layers:
         """One style as a plain network: each layer's weight and bias, with the adapter added."""
         return tuple(
-            (layer.weight + layer.down[:, style] @ layer.up[style], layer.bias + layer.style_bias[style])
+            (
+                layer.weight + layer.down[:, style] @ layer.up[style],
+                layer.bias + layer.style_bias[style],
+            )
             for layer in jax.device_get(self.layers)
         )
 

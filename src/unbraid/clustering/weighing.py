@@ -1,18 +1,9 @@
 """The E-step: from the likelihood of an episode's actions to a posterior over styles."""
 
-from functools import partial
-
-import jax
 import numpy as np
-from jaxtyping import Array
 from msgspec import Struct
-from scipy.special import softmax
 
 from unbraid.clustering.sample import sums
-from unbraid.data.spaces import ActionSpace
-from unbraid.nn.adapters import Layers, apply_layers
-from unbraid.nn.distributions import log_likelihood
-from unbraid.training.loop import sweep
 
 # A network is arbitrarily wrong in states that it never saw. One step may count this much.
 MOST_NATS_PER_STEP = 10.0
@@ -43,16 +34,4 @@ def bounded(log_likelihoods: np.ndarray) -> np.ndarray:
 
 def posterior_from(evidence: np.ndarray) -> np.ndarray:
     """Under equal priors, as in SORL: a rare style is not charged for being rare."""
-    return softmax(evidence, axis=1)
-
-
-def row_log_likelihoods(
-    space: ActionSpace, layers: Layers, observations: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
-    """Of encoded actions in standard observations, under one style's network."""
-    return sweep(partial(_block, space, jax.device_put(layers)), observations, actions)
-
-
-@partial(jax.jit, static_argnums=0)
-def _block(space: ActionSpace, layers: Layers, observations: Array, actions: Array) -> Array:
-    return log_likelihood(space, apply_layers(layers, observations), actions)
+    return np.exp(evidence - np.logaddexp.reduce(evidence, axis=1, keepdims=True))

@@ -1,0 +1,24 @@
+"""How likely a style's network finds recorded actions."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.data.spaces import ActionSpace
+from unbraid.nn.adapters import Layers, apply_layers
+from unbraid.nn.distributions import log_likelihood
+from unbraid.training.loop import sweep
+
+
+def row_log_likelihoods(
+    space: ActionSpace, layers: Layers, observations: np.ndarray, actions: np.ndarray
+) -> np.ndarray:
+    """Of encoded actions in standard observations, under one style's network."""
+    return sweep(partial(_block, space, jax.device_put(layers)), observations, actions)
+
+
+@partial(jax.jit, static_argnums=0)
+def _block(space: ActionSpace, layers: Layers, observations: Array, actions: Array) -> Array:
+    return log_likelihood(space, apply_layers(layers, observations), actions)
