@@ -1,30 +1,25 @@
 """Playing policies in a Gymnasium environment."""
 
+import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from msgspec import Struct
 from scipy.stats import t as student
 
 import unbraid.envs  # noqa: F401
 from unbraid.data.spaces import ActionSpace, ObservationSpace
 from unbraid.errors import InputError
-from unbraid.policy.policy import Policy
+from unbraid.evaluation.scores import Evaluation, Score
+from unbraid.policy.policy import Player, Policy
+from unbraid.training.monitor import Monitor
 
 # For environments that set no limit of their own, where a greedy policy can circle for ever.
 MOST_STEPS = 10_000
-
-
-class Score(Struct, frozen=True):
-    mean_return: float
-    interval: float | None  # Half the width of the mean's 95% interval.
-    mean_length: float
-    info: dict[str, float]  # Per episode: the total of each number, the last value of each flag.
 
 
 @contextmanager
@@ -32,6 +27,9 @@ def environment(
     env_id: str, observations: ObservationSpace, actions: ActionSpace
 ) -> Iterator[gymnasium.Env]:
     """The environment, once its spaces are known to fit the data's."""
+    if ":" in env_id and "" not in sys.path:
+        # The user's own module is often in the working folder. Last, so that it hides no library.
+        sys.path.append("")
     try:
         env = gymnasium.make(env_id)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
@@ -53,6 +51,18 @@ def environment(
         yield env
 
 
+def remembered_env(evaluations: Sequence[Evaluation]) -> str:
+    """The environment that a run was played in, unless making it would import what it names."""
+    if not evaluations:
+        raise InputError("This run was fitted without an environment. Name one with --env.")
+    if ":" in (env_id := evaluations[0].env):
+        raise InputError(
+            f"This run names the environment {env_id!r}, and a run folder never decides what is "
+            "imported. If you trust that module, pass the name as --env."
+        )
+    return env_id
+
+
 def _accepts(space: gymnasium.Space, actions: ActionSpace) -> bool:
     if space.shape is None or np.prod(space.shape) != len(actions.columns):
         return False
@@ -64,11 +74,34 @@ def _accepts(space: gymnasium.Space, actions: ActionSpace) -> bool:
     return all(space.contains(np.reshape(end, space.shape)) for end in ends)
 
 
-def score(policy: Policy, env: gymnasium.Env, episodes: int, sample: bool, seed: int) -> Score:
-    """Every policy that is scored with one seed meets the same starts."""
+def evaluate(
+    policies: Sequence[Policy],
+    env_id: str,
+    episodes: int,
+    sample: bool,
+    seed: int,
+    monitor: Monitor,
+) -> Evaluation:
+    """Every policy meets the same starts."""
     rng = np.random.default_rng(seed)
     starts = rng.integers(2**31, size=episodes).tolist()
-    player = policy.player(sample=sample, seed=rng)
+    with (
+        environment(env_id, policies[0].observation_space, policies[0].action_space) as env,
+        monitor.progress("playing", episodes * len(policies)) as advance,
+    ):
+        players = (policy.player(sample=sample, seed=rng) for policy in policies)
+        scores = [_score(style, each, env, starts, advance) for style, each in enumerate(players)]
+    return Evaluation(env_id, episodes, sample, seed, tuple(scores))
+
+
+def _score(
+    style: int,
+    player: Player,
+    env: gymnasium.Env,
+    starts: list[int],
+    advance: Callable[[int], None],
+) -> Score:
+    episodes = len(starts)
     returns, lengths = np.zeros(episodes), np.zeros(episodes)
     totals: dict[str, float] = defaultdict(float)
     for episode, start in enumerate(starts):
@@ -84,9 +117,10 @@ def score(policy: Policy, env: gymnasium.Env, episodes: int, sample: bool, seed:
             _tally(seen, info)
             ended = terminal or timeout
         for name, value in seen.items():
-            totals[name] += value / episodes
-    finite = {name: value for name, value in totals.items() if np.isfinite(value)}
-    return Score(float(returns.mean()), interval(returns), float(lengths.mean()), finite)
+            totals[name] += value
+        advance(1)
+    finite = {name: value / episodes for name, value in totals.items() if np.isfinite(value)}
+    return Score(style, float(returns.mean()), interval(returns), float(lengths.mean()), finite)
 
 
 def interval(values: np.ndarray) -> float | None:

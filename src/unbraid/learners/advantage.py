@@ -41,6 +41,10 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         assert self.value_steps is not None
+        rewards = data.step_rewards()
+        if np.ptp(rewards) == 0 and not (rewards[0] and data.terminated.any()):
+            monitor.note("Every step earns the same, so no action is better: styles are cloned.")
+            return np.ones(data.steps)
         valuation = Valuation(
             self.hidden, self.rank, self.batch_size, self.value_steps, self.discount, self.trace
         )

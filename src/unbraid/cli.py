@@ -1,0 +1,204 @@
+"""The command line. Commands import what they need, so that `--help` is quick."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from unbraid.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from unbraid.report.tables import Table
+    from unbraid.run import Run
+    from unbraid.training.monitor import Monitor
+
+app = typer.Typer(
+    help="Find the styles in logs of a game or robot, and train an improved policy for each.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in order.")]
+Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
+StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
+Method = Annotated[str | None, Option(help="The clusterer: em.")]
+Seed = Annotated[int | None, Option(help="0 by default.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]
+Config = Annotated[Path | None, Option(metavar="F.toml", help="A file of settings.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
+]
+ActionKind = Annotated[str | None, Option(help="continuous or discrete, in place of the guess.")]
+Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, or module:Id, to play in.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def demo(
+    out: Out = Path("runs/demo"),
+    seed: Annotated[int, Option(min=0)] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Do the whole job on a built-in game."""
+    from unbraid.demo import run_demo
+
+    run, agreement = run_demo(out, seed, overwrite, _monitor())
+    _show_run(run)
+    print(f"Agreement with the true players, which it was not told: ARI {agreement:.2f}.")
+
+
+@app.command()
+def generate(
+    name: Annotated[str, Argument(help="The dataset: grid.")],
+    out: Annotated[Path, Option(metavar="DATA", help="The .npz file to write.")],
+    episodes: Annotated[int | None, Option(min=1, max=100_000)] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Write a built-in dataset, with its true labels."""
+    from unbraid.envs.datasets import DATASETS, encode_dataset
+    from unbraid.settings import named
+    from unbraid.storage.folder import write_new_file
+
+    dataset = named("dataset", name, DATASETS)
+    count = episodes or dataset.episodes
+    write_new_file(out, lambda: encode_dataset(dataset.record(count, seed)))
+    print(f"Wrote {count:,} episodes to {out}")
+
+
+@app.command()
+def inspect(data: Data, action_kind: ActionKind = None, as_json: Json = False) -> None:
+    """Show what is read from the logs, and every guess that is made."""
+    from unbraid.data.readers import read
+    from unbraid.data.summary import summary, summary_lines
+
+    trajectories = read(data, action_kind=action_kind)
+    if as_json:
+        print(json.dumps(summary(trajectories), indent=2))
+    else:
+        print("\n".join(f"{name:<14}{value}" for name, value in summary_lines(trajectories)))
+
+
+@app.command()
+def cluster(
+    data: Data,
+    out: Out,
+    styles: StyleCount = None,
+    method: Method = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    config: Config = None,
+    assignments: Set = None,
+    action_kind: ActionKind = None,
+) -> None:
+    """Find the styles, and clone each."""
+    given = {"styles": styles, "method": method, "seed": seed}
+    _job(data, action_kind, out, overwrite, config, assignments, learns=False, **given)
+
+
+@app.command()
+def fit(
+    data: Data,
+    out: Out,
+    styles: StyleCount = None,
+    method: Method = None,
+    learner: Annotated[str | None, Option(help="advantage (the default) or bc.")] = None,
+    styles_from: Annotated[
+        Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same data.")
+    ] = None,
+    env: Env = None,
+    steps: Annotated[int | None, Option(help="Gradient steps for the policies.")] = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    config: Config = None,
+    assignments: Set = None,
+    action_kind: ActionKind = None,
+) -> None:
+    """Find the styles, and train an improved policy for each."""
+    from unbraid.run import load
+
+    if styles_from and styles is not None:
+        raise InputError("Give --styles or --styles-from, not both.")
+    chosen = load(styles_from).styles if styles_from else styles
+    given = {"method": method, "learner": learner, "env": env, "steps": steps, "seed": seed}
+    _job(
+        data, action_kind, out, overwrite, config, assignments, learns=True, styles=chosen, **given
+    )
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    env: Env = None,
+    episodes: Annotated[int, Option(min=1, max=1_000_000, help="For each policy.")] = 100,
+    sample: Annotated[bool, Option("--sample", help="Draw actions; greedy by default.")] = False,
+    seed: Annotated[int, Option(min=0)] = 0,
+    as_json: Json = False,
+) -> None:
+    """Play a run's policies in an environment: by default, the one that fit was given."""
+    from msgspec import to_builtins
+
+    from unbraid.evaluation import rollouts
+    from unbraid.report.tables import scores_table
+    from unbraid.run import load
+
+    loaded = load(run)
+    env = env or rollouts.remembered_env(loaded.manifest.evaluations)
+    played = rollouts.evaluate(loaded.policies, env, episodes, sample, seed, _monitor())
+    if as_json:
+        print(json.dumps({**to_builtins(played), "best": loaded.best}, indent=2))
+    else:
+        _show([scores_table(played, loaded.best)])
+
+
+def _job(
+    sources: list[Path],
+    action_kind: str | None,
+    out: Path,
+    overwrite: bool,
+    config: Path | None,
+    assignments: list[str] | None,
+    **given: Any,
+) -> None:
+    from unbraid.data.readers import read
+    from unbraid.settings import from_command_line
+
+    settings = from_command_line(config, assignments or ())
+    data = read(sources, action_kind=action_kind)
+
+    from unbraid.job import carry_out
+    from unbraid.plan import Plan
+
+    _show_run(carry_out(Plan.of(data, settings, **given), data, out, overwrite, _monitor()))
+
+
+def _monitor() -> "Monitor":
+    from rich.console import Console
+
+    from unbraid.training.monitor import Monitor
+
+    return Monitor(Console(stderr=True))
+
+
+def _show_run(run: "Run") -> None:
+    from unbraid.report.tables import tables_of
+
+    _show(tables_of(run))
+    print(f"\nSaved in {run.path}. Open report.html there to see the styles.")
+
+
+def _show(tables: Iterable["Table"]) -> None:
+    for table in tables:
+        print(f"\n{table.as_text()}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="unbraid")
+    except (InputError, TrainingError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

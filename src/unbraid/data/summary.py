@@ -1,0 +1,44 @@
+"""What was read, as `unbraid inspect` shows it."""
+
+from typing import Any
+
+from msgspec import to_builtins
+
+from unbraid.data.spaces import abridged
+from unbraid.data.trajectories import Trajectories
+
+
+def summary(data: Trajectories) -> dict[str, Any]:
+    return {
+        "sources": to_builtins(data.sources),
+        "episodes": data.episodes,
+        "steps": data.steps,
+        "terminated": int(data.terminated.sum()),
+        "truncated": int((~data.terminated).sum()),
+        "observation_space": to_builtins(data.observation_space),
+        "action_kind": data.action_kind,
+        "action_space": to_builtins(data.action_space),
+        "has_rewards": data.has_rewards,
+        "mean_return": None if data.returns is None else float(data.returns.mean()),
+        "metadata": list(data.metadata),
+        "notes": data.notes,
+    }
+
+
+def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
+    ended, returns = int(data.terminated.sum()), data.returns
+    return [
+        *(("source", f"{source.path} ({source.format})") for source in data.sources),
+        ("episodes", f"{data.episodes:,}: {ended:,} ended, {data.episodes - ended:,} cut short"),
+        ("steps", f"{data.steps:,}, from {data.lengths.min()} to {data.lengths.max()} an episode"),
+        ("observations", data.observation_space.describe()),
+        ("actions", data.action_space.describe()),
+        (
+            "returns",
+            "no rewards"
+            if returns is None
+            else f"mean {returns.mean():.6g}, from {returns.min():.6g} to {returns.max():.6g}",
+        ),
+        ("metadata", abridged(list(data.metadata)) or "none"),
+        *(("note", note) for note in data.notes),
+    ]

@@ -1,0 +1,35 @@
+"""The whole job on the built-in grid game."""
+
+from pathlib import Path
+
+from unbraid.data.readers import flat
+from unbraid.data.readers.archives import Archive
+from unbraid.data.trajectories import Source, Trajectories
+from unbraid.envs import GRID_SHOOTING
+from unbraid.envs.datasets import DATASETS, encode_dataset
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.job import carry_out
+from unbraid.plan import Plan
+from unbraid.run import Run
+from unbraid.training.monitor import Monitor
+
+DATA_FILE = "demo-grid.npz"
+PLAYED_EPISODES = 500
+
+
+def run_demo(out: Path, seed: int, overwrite: bool, monitor: Monitor) -> tuple[Run, float]:
+    """The run, and how well its styles agree with the players, which it was not told."""
+
+    grid = DATASETS["grid"]
+    arrays = grid.record(grid.episodes, seed)
+    data = Trajectories(
+        flat.read(Archive(list(arrays), arrays.__getitem__)),
+        action_kind="discrete",
+        sources=[Source(str(out.resolve() / DATA_FILE), flat.NAME)],
+    )
+    plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
+    rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))
+    run = carry_out(
+        plan, data, out, overwrite, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)}
+    )
+    return run, adjusted_rand_index(arrays["episode_label"], run.styles.labels, data.lengths)

@@ -1,0 +1,24 @@
+"""The built-in datasets, with their true labels."""
+
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbraid.envs.grid_players import record_grid
+
+
+@dataclass(frozen=True)
+class Dataset:
+    record: Callable[[int, int], dict[str, np.ndarray]]  # From a number of episodes and a seed.
+    episodes: int
+
+
+DATASETS = {"grid": Dataset(record_grid, 2000)}
+
+
+def encode_dataset(arrays: Mapping[str, np.ndarray]) -> bytes:
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays)
+    return content.getvalue()

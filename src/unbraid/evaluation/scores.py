@@ -1,0 +1,19 @@
+"""What playing the policies showed."""
+
+from msgspec import Struct
+
+
+class Score(Struct, frozen=True):
+    style: int
+    mean_return: float
+    interval: float | None  # Half the width of the mean's 95% interval.
+    mean_length: float
+    info: dict[str, float]  # Per episode: the total of each number, the last value of each flag.
+
+
+class Evaluation(Struct, frozen=True):
+    env: str
+    episodes: int
+    sample: bool
+    seed: int
+    styles: tuple[Score, ...]

@@ -1,0 +1,109 @@
+"""Carrying out a plan: cluster, learn, evaluate, and write the run."""
+
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs, to_builtins
+
+from unbraid.clustering.styles import Styles
+from unbraid.data.trajectories import Trajectories
+from unbraid.learners.best import best_style
+from unbraid.plan import Plan
+from unbraid.policy.policy import Policy
+from unbraid.report.page import report_html
+from unbraid.run import Run
+from unbraid.storage import manifest as manifests
+from unbraid.storage import weights
+from unbraid.storage.episodes import episodes_csv
+from unbraid.storage.folder import claim, write_files
+from unbraid.storage.manifest import Algorithm, DataRecord, Manifest, StyleRecord
+from unbraid.training.monitor import Monitor
+
+LIBRARIES = ("unbraid", "jax", "equinox", "optax", "numpy", "scikit-learn")
+
+
+def carry_out(
+    plan: Plan,
+    data: Trajectories,
+    out: Path | None,
+    overwrite: bool,
+    monitor: Monitor,
+    rollouts: Sequence[tuple[int, bool]] = ((20, False),),
+    extra_files: Mapping[str, bytes] | None = None,
+) -> Run:
+    """`rollouts` are the evaluations in `plan.env`: how many episodes, and whether to sample."""
+    if plan.env:
+        from unbraid.evaluation.rollouts import environment, evaluate
+
+        with environment(plan.env, data.observation_space, data.action_space):
+            pass
+    with claim(out, overwrite) if out else nullcontext():
+        for note in (*data.notes, *plan.notes):
+            monitor.note(note)
+        # A stream each, so that `cluster` and then `fit` on its styles equals one `fit`.
+        clustering_rng, learning_rng = np.random.default_rng(plan.seed).spawn(2)
+        styles = plan.styles
+        if not isinstance(styles, Styles):
+            styles = plan.method.find(data, styles, clustering_rng, monitor)
+        improved = plan.learner.learn(data, styles, learning_rng, monitor) if plan.learner else ()
+        run = Run(_manifest(plan, data, styles, improved), styles, improved, out)
+        try:
+            for episodes, sample in rollouts if plan.env else ():
+                played = evaluate(run.policies, str(plan.env), episodes, sample, plan.seed, monitor)
+                evaluations = (*run.manifest.evaluations, played)
+                run.manifest = structs.replace(run.manifest, evaluations=evaluations)
+        finally:
+            # An environment that fails must not cost the training.
+            if out:
+                write_files(out, {**(extra_files or {}), **_files(run, improved, data, monitor)})
+    return run
+
+
+def _manifest(
+    plan: Plan, data: Trajectories, styles: Styles, improved: Sequence[Policy]
+) -> Manifest:
+    def record(style: int) -> StyleRecord:
+        own = styles.labels == style
+        return StyleRecord(
+            episodes=int(own.sum()),
+            steps=int(data.lengths[own].sum()),
+            mean_return=None if data.returns is None else float(data.returns[own].mean()),
+            mean_confidence=float(styles.posterior[own, style].mean()),
+            clone=styles.clones[style].description(),
+            policy=improved[style].description() if improved else None,
+        )
+
+    return Manifest(
+        format=manifests.FORMAT,
+        format_version=manifests.FORMAT_VERSION,
+        libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+        seed=plan.seed,
+        data=DataRecord(data.sources, data.fingerprint, data.episodes, data.steps, (*data.notes,)),
+        observation_space=data.observation_space,
+        action_space=data.action_space,
+        method=Algorithm(styles.method, styles.settings),
+        weighing=styles.weighing,
+        held_out_gain=styles.held_out_gain,
+        learner=Algorithm(plan.learner.name, to_builtins(plan.learner)) if plan.learner else None,
+        styles=tuple(map(record, range(styles.count))),
+        best=best_style(data, styles),
+    )
+
+
+def _files(
+    run: Run, improved: Sequence[Policy], data: Trajectories, monitor: Monitor
+) -> dict[str, bytes]:
+    tensors = weights.encode_weights(run.styles, improved)
+    run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
+    return {
+        "episodes.csv": episodes_csv(data, run.styles),
+        "metrics.jsonl": "".join(f"{json.dumps(each)}\n" for each in monitor.records).encode(),
+        "report.html": report_html(run, data).encode(errors="replace"),
+        weights.NAME: tensors,
+        manifests.NAME: manifests.encode_manifest(run.manifest),
+    }

@@ -1,0 +1,78 @@
+"""The two jobs that Python users start."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from unbraid.clustering.styles import Styles
+from unbraid.data.readers import PathLike, read
+from unbraid.data.trajectories import Trajectories
+from unbraid.job import carry_out
+from unbraid.plan import Plan
+from unbraid.run import Run
+from unbraid.training.monitor import Monitor
+
+
+def cluster(
+    data: Trajectories | PathLike,
+    *,
+    styles: int | None = None,
+    method: str | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Styles:
+    """Finds the styles in `data`. The arguments are those of `fit`."""
+    data = _opened(data)
+    plan = Plan.of(data, settings, learns=False, styles=styles, method=method, seed=seed)
+    return carry_out(plan, data, _folder(out), overwrite, _monitor(progress)).styles
+
+
+def fit(
+    data: Trajectories | PathLike,
+    *,
+    out: PathLike | None = None,
+    styles: int | Styles | None = None,
+    method: str | None = None,
+    learner: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    env: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Finds the styles in `data`, and trains a policy for each.
+
+    Args:
+        out: the folder to write the run to. Without it nothing is written.
+        styles: their number, or what `cluster` found in the same data. By default it is found.
+        method: the clusterer, "em".
+        learner: "advantage" or "bc". The default is the first, or "bc" without rewards.
+        steps: gradient steps for the policies. By default they follow from the data's size.
+        seed: 0 by default. On one machine, the same seed gives the same run.
+        env: a Gymnasium id to play the finished policies in. It never affects them.
+        settings: any of docs/settings.md, such as `{"hidden": (128, 128), "em.rank": 4}`.
+        overwrite: replace a run that is in `out`.
+        progress: show bars and notes on standard error.
+    """
+    data = _opened(data)
+    given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
+    plan = Plan.of(data, settings, learns=True, seed=seed, env=env, **given)
+    return carry_out(plan, data, _folder(out), overwrite, _monitor(progress))
+
+
+def _opened(data: Trajectories | PathLike) -> Trajectories:
+    return data if isinstance(data, Trajectories) else read(data)
+
+
+def _folder(out: PathLike | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()
+
+
+def _monitor(progress: bool) -> Monitor:
+    return Monitor(Console(stderr=True) if progress else None)

@@ -1,0 +1,78 @@
+"""What a job will do, checked in full before any of it starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from unbraid.clustering.em import EM
+from unbraid.clustering.styles import Styles
+from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError
+from unbraid.learners.advantage import Advantage
+from unbraid.learners.bc import BC
+from unbraid.settings import build, checked, flattened, keys_of, named, require_known
+
+METHODS = {method.name: method for method in (EM,)}
+LEARNERS: dict[str, type[BC]] = {learner.name: learner for learner in (Advantage, BC)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    styles: int | Styles | None
+    method: EM
+    learner: BC | None
+    seed: int
+    env: str | None
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, data: Trajectories, settings: Mapping[str, Any] | None, learns: bool, **given: Any
+    ) -> "Plan":
+        """`given` are the arguments that may also stand in `settings`; None is not given."""
+        values = flattened(settings or {})
+        values |= {key: value for key, value in given.items() if value is not None}
+        method_kind = named("method", values.get("method", EM.name), METHODS)
+        default = Advantage if data.has_rewards or not learns else BC
+        learner_kind = named("learner", values.get("learner", default.name), LEARNERS)
+        prefix = f"{method_kind.name}."
+        known = ["styles", "method", "learner", "seed", "env"]
+        known += [*keys_of(learner_kind), *keys_of(method_kind, prefix)]
+        require_known(
+            values, known, f"the method {method_kind.name} or the learner {learner_kind.name}"
+        )
+        method, learner = build(method_kind, values, prefix), build(learner_kind, values)
+
+        notes = []
+        styles = values.get("styles")
+        if isinstance(styles, Styles):
+            if styles.fingerprint != data.fingerprint:
+                raise InputError(
+                    "Those styles were found in other data. Give the same files in the same "
+                    "order, or find this data's own styles."
+                )
+            if unused := [key for key in values if key.startswith(prefix)]:
+                notes.append(f"The styles are given, so these do nothing: {', '.join(unused)}.")
+        else:
+            styles = checked("The number of styles", styles, Annotated[int, Meta(ge=1)] | None)
+            method.check(data, styles)
+        if not learns:
+            if unused := [key for key in values if key in ("env", *keys_of(learner_kind))]:
+                notes.append(f"Only fit uses these settings: {', '.join(unused)}.")
+        elif not data.has_rewards:
+            if learner.needs_rewards:
+                raise InputError(
+                    f"The learner {learner.name} needs rewards, and the data has none. "
+                    "Add them, or use --learner bc."
+                )
+            notes.append("The data has no rewards, so each style is cloned and none is the best.")
+        return cls(
+            styles=styles,
+            method=method,
+            learner=learner.sized_for(data) if learns else None,
+            seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
+            env=checked("The environment", values.get("env"), str | None) if learns else None,
+            notes=tuple(notes),
+        )

@@ -1,0 +1,56 @@
+"""A finished run, and opening one from its folder. Needs neither JAX nor the data."""
+
+import os
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+
+from unbraid.clustering.styles import Styles
+from unbraid.errors import InputError, naming
+from unbraid.policy.policy import Policy
+from unbraid.storage.manifest import Manifest, read_manifest
+from unbraid.storage.weights import read_weights
+
+
+class Run:
+    """The styles of a log and their policies. Public: `policy`, `styles`, `best` and `path`."""
+
+    def __init__(
+        self, manifest: Manifest, styles: Styles, improved: Sequence[Policy], path: Path | None
+    ) -> None:
+        self.manifest = manifest
+        self.styles = styles
+        self.policies = tuple(improved or styles.clones)
+        self.path = path
+
+    @property
+    def best(self) -> int | None:
+        """The style that `policy("best")` plays, or None where the data had no rewards."""
+        return self.manifest.best
+
+    def policy(self, style: int | str) -> Policy:
+        """Style k's improved policy (its clone, if no learner ran), or the `"best"` one."""
+        if style == "best":
+            if self.best is None:
+                raise InputError(
+                    "There is no best policy, since the data had no rewards. Choose a style by "
+                    "its number, or fit again on data with rewards."
+                )
+            return self.policies[self.best]
+        if not isinstance(style, Integral) or not 0 <= int(style) < len(self.policies):
+            raise InputError(
+                f"There is no style {style!r}. Choose a number from 0 to "
+                f"{len(self.policies) - 1}, or 'best'."
+            )
+        return self.policies[int(style)]
+
+    def __repr__(self) -> str:
+        return f"Run({self.styles.count} styles, {self.path or 'not saved'})"
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """The run that `fit` or `cluster` wrote to a folder."""
+    folder = Path(path).expanduser()
+    with naming(folder):
+        manifest = read_manifest(folder)
+        return Run(manifest, *read_weights(folder, manifest), folder)

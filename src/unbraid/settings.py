@@ -1,0 +1,83 @@
+"""From the user's names and values to a checked clusterer and learner."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from unbraid.errors import InputError
+
+Settings = TypeVar("Settings", bound=Struct)
+Choice = TypeVar("Choice")
+
+
+def named(kind: str, name: object, choices: Mapping[str, Choice]) -> Choice:
+    if not isinstance(name, str) or name not in choices:
+        raise InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(choices)}.")
+    return choices[name]
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` as `kind`. Text is converted, and NumPy's numbers are taken as Python's."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} cannot be {value!r}: {error}.") from None
+
+
+def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
+    """From those of `values` that are fields of `kind`, once `prefix` is taken off."""
+    fields = {}
+    for field in msgspec.structs.fields(kind):
+        if (key := prefix + field.name) in values:
+            value = values[key]
+            if isinstance(field.default, tuple) and isinstance(value, str | int):
+                value = [part.strip() for part in str(value).strip("[]()").split(",") if part]
+            fields[field.name] = checked(f"The setting {key}", value, field.type)
+    return kind(**fields)
+
+
+def keys_of(kind: type[Struct], prefix: str = "") -> list[str]:
+    return [prefix + name for name in kind.__struct_fields__]
+
+
+def require_known(keys: Iterable[str], known: list[str], owners: str) -> None:
+    for key in keys:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Settings: {', '.join(known)}."
+            raise InputError(f"{key!r} is not a setting of {owners}. {hint}")
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"em": {"rank": 4}}` becomes `{"em.rank": 4}`."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def from_command_line(config: Path | None, assignments: Iterable[str]) -> dict[str, Any]:
+    """The file's values, overridden by each `KEY=VALUE`."""
+    values = {}
+    if config is not None:
+        try:
+            values = flattened(tomllib.loads(config.read_text("utf-8-sig")))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{config}: cannot be read as TOML in UTF-8 ({error}).") from None
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set needs KEY=VALUE, such as hidden=128,128, not {assignment!r}.")
+        values[key.strip()] = value.strip()
+    return values

@@ -1,0 +1,94 @@
+"""Claiming an output folder, and putting files into it whole or not at all."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from unbraid.errors import InputError
+from unbraid.storage.manifest import holds_run
+
+LOCK = ".unbraid.lock"
+PARTIAL = ".unbraid-partial"
+
+
+@contextmanager
+def claim(folder: Path, overwrite: bool) -> Iterator[None]:
+    """Keeps other runs out meanwhile. A folder that was made here goes again if it stays empty."""
+    with ExitStack() as undo:
+        try:
+            _require_free(folder, overwrite)
+            for path in (*reversed(folder.parents), folder):
+                if not path.exists():
+                    path.mkdir(exist_ok=True)
+                    undo.callback(_remove_if_empty, path)
+            undo.enter_context(FileLock(folder / LOCK, timeout=0))
+            undo.callback(_remove, folder / LOCK)
+            _require_free(folder, overwrite)
+        except Timeout:
+            raise InputError(
+                f"{folder} is in use: another run is writing there. Choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"{folder} cannot be written ({error}). Choose another --out."
+            ) from None
+        yield
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Nothing is replaced until all are on disk. They then appear in the order given."""
+    partials = {name: folder / f".{name}{PARTIAL}" for name in files}
+    try:
+        for name, content in files.items():
+            with partials[name].open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for name, partial in partials.items():
+            partial.replace(folder / name)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written ({error}).") from None
+    finally:
+        for partial in partials.values():
+            _remove(partial)
+
+
+def write_new_file(path: Path, content: Callable[[], bytes]) -> None:
+    """Asks for the content only once the path is known to be free."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists already. Remove it, or choose another --out.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error}). Choose another --out.") from None
+    write_files(path.parent, {path.name: content()})
+
+
+def _require_free(folder: Path, overwrite: bool) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, and a run needs a folder. Choose another --out.")
+    if holds_run(folder):
+        if not overwrite:
+            raise InputError(
+                f"{folder} is in use: it holds a run. Pass --overwrite, or choose another --out."
+            )
+    elif any(path.name != LOCK and path.suffix != PARTIAL for path in folder.iterdir()):
+        raise InputError(
+            f"{folder} is in use: it holds files that are not a run, which even --overwrite never "
+            "replaces. Choose a new or empty folder."
+        )
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _remove_if_empty(path: Path) -> None:
+    with suppress(OSError):
+        path.rmdir()

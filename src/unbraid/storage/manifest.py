@@ -1,0 +1,91 @@
+"""`manifest.json`: all of a run but its weights. The format is described in docs/runs.md."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from unbraid.clustering.weighing import Weighing
+from unbraid.data.spaces import ActionSpace, ObservationSpace
+from unbraid.data.trajectories import Source
+from unbraid.errors import InputError
+from unbraid.evaluation.scores import Evaluation
+from unbraid.policy.policy import PolicyDescription
+
+NAME = "manifest.json"
+FORMAT = "unbraid run"
+FORMAT_VERSION = 1
+
+
+class DataRecord(Struct, frozen=True):
+    sources: tuple[Source, ...]
+    fingerprint: str
+    episodes: int
+    steps: int
+    notes: tuple[str, ...]
+
+
+class StyleRecord(Struct, frozen=True):
+    """Figures of the style's own recorded episodes, and the layout of its policies."""
+
+    episodes: int
+    steps: int
+    mean_return: float | None
+    mean_confidence: float
+    clone: PolicyDescription
+    policy: PolicyDescription | None
+
+
+class Algorithm(Struct, frozen=True):
+    name: str
+    settings: dict[str, Any]
+
+
+class Header(Struct, frozen=True):
+    format: str
+    format_version: int
+
+
+class Manifest(Header, frozen=True):
+    libraries: dict[str, str]
+    seed: int
+    data: DataRecord
+    observation_space: ObservationSpace
+    action_space: ActionSpace
+    method: Algorithm
+    weighing: Weighing
+    held_out_gain: float
+    learner: Algorithm | None
+    styles: tuple[StyleRecord, ...]
+    best: int | None
+    evaluations: tuple[Evaluation, ...] = ()
+    weights_sha256: str = ""
+
+
+def holds_run(folder: Path) -> bool:
+    try:
+        return msgspec.json.decode((folder / NAME).read_bytes(), type=Header).format == FORMAT
+    except (OSError, ValueError, msgspec.DecodeError):
+        return False
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / NAME).is_file():
+        cause = f"it has no {NAME}" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"not a run: {cause}. Name the folder that was given as --out.")
+    try:
+        content = (folder / NAME).read_bytes()
+        version = msgspec.json.decode(content, type=Header).format_version
+        if version <= FORMAT_VERSION:
+            return msgspec.json.decode(content, type=Manifest)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise InputError(f"{NAME} is damaged ({error}). Copy the run again, or refit.") from None
+    raise InputError(
+        f"the run has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+        "Upgrade Unbraid."
+    )
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest), indent=2) + b"\n"

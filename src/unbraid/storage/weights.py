@@ -1,0 +1,65 @@
+"""`weights.safetensors`: the policies, and what gives an episode its style."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from unbraid.clustering.styles import Styles
+from unbraid.errors import InputError
+from unbraid.policy.policy import Policy, PolicyDescription
+from unbraid.storage.manifest import Manifest
+
+NAME = "weights.safetensors"
+
+
+def encode_weights(styles: Styles, policies: Sequence[Policy]) -> bytes:
+    tensors = {
+        "styles/posterior": styles.posterior,
+        "styles/frequencies": styles.frequencies,
+        "styles/centres": styles.centres,
+    }
+    for kind, group in (("clone", styles.clones), ("policy", policies)):
+        for style, policy in enumerate(group):
+            tensors |= {f"{kind}{style}/{name}": each for name, each in policy.tensors().items()}
+    # safetensors writes a transposed view's memory as if it were in order.
+    ordered = {name: np.ascontiguousarray(each) for name, each in tensors.items()}
+    return safetensors.numpy.save(ordered)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_weights(folder: Path, manifest: Manifest) -> tuple[Styles, tuple[Policy, ...]]:
+    try:
+        content = (folder / NAME).read_bytes()
+    except OSError as error:
+        raise InputError(f"{NAME} cannot be read ({error}). Copy the run again.") from None
+    if checksum(content) != manifest.weights_sha256:
+        raise InputError(f"{NAME} is damaged, or is another run's. Copy the run again, or refit.")
+    tensors = safetensors.numpy.load(content)
+
+    def restored(prefix: str, description: PolicyDescription) -> Policy:
+        own = {name.removeprefix(prefix): each for name, each in tensors.items()}
+        return Policy.restore(description, own, manifest.observation_space, manifest.action_space)
+
+    records = list(enumerate(manifest.styles))
+    try:
+        styles = Styles(
+            posterior=tensors["styles/posterior"],
+            held_out_gain=manifest.held_out_gain,
+            fingerprint=manifest.data.fingerprint,
+            method=manifest.method.name,
+            settings=manifest.method.settings,
+            clones=tuple(restored(f"clone{at}/", each.clone) for at, each in records),
+            weighing=manifest.weighing,
+            frequencies=tensors["styles/frequencies"],
+            centres=tensors["styles/centres"],
+        )
+        policies = [restored(f"policy{at}/", each.policy) for at, each in records if each.policy]
+    except KeyError as error:
+        raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None
+    return styles, tuple(policies)
