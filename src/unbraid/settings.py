@@ -58,7 +58,7 @@ def require_known(keys: Iterable[str], known: list[str], owners: str) -> None:
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"em": {"rank": 4}}` becomes `{"em.rank": 4}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             flat |= flattened(value, f"{prefix}{key}.")

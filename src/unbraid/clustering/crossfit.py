@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 from unbraid.clustering.likelihoods import row_log_likelihoods
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
 from unbraid.clustering.weighing import bounded
-from unbraid.training.cloning import CloneStep, CloningRows, new_network
+from unbraid.training.cloning import CloneStep, CloningRows, new_network, weight_decay
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
 
@@ -33,8 +33,8 @@ class CrossFit:
         self.folds = deal_folds(labels, 2, rng)
         self._networks = [new_network(data, HIDDEN, slots, RANK, rng) for _ in range(2)]
 
-    def fit(self, members: np.ndarray, effort: int = 1) -> None:
-        """Goes on training. `members` is [episode, slot]."""
+    def fit(self, fold: int, members: np.ndarray, effort: int) -> None:
+        """Goes on training the network that judges `fold`. `members` is [episode, slot]."""
         data = self.sample.data
         # Halfway to equal shares, so that a small cluster is not judged by an untrained adapter.
         shares = members / np.sqrt(self.counts @ members + 1)
@@ -43,11 +43,10 @@ class CrossFit:
             data.standard_observations(self.rows), data.encoded_actions(self.rows), weights
         )
         steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, LEAST_STEPS)
-        update = CloneStep(data.action_space, LEARNING_RATE)
-        for fold, network in enumerate(self._networks):
-            draws = draw_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
-            stage = Stage("finding styles", steps, BATCH_SIZE, stage_seed(self._rng))
-            self._networks[fold] = train(stage, update, network, rows, draws, Monitor())
+        update = CloneStep(data.action_space, LEARNING_RATE, weight_decay(data, len(self.rows)) * 2)
+        draws = draw_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
+        stage = Stage("finding styles", steps, BATCH_SIZE, stage_seed(self._rng))
+        self._networks[fold] = train(stage, update, self._networks[fold], rows, draws, Monitor())
 
     def log_likelihoods(
         self, slots: np.ndarray, rows: np.ndarray, row_folds: np.ndarray
@@ -63,12 +62,12 @@ class CrossFit:
                 result[held, at] = row_log_likelihoods(data.action_space, layers, *columns)
         return result
 
-    def own_log_likelihoods(self, slots: np.ndarray) -> np.ndarray:
-        return self.log_likelihoods(slots, self.rows, np.repeat(self.folds, self.counts))
-
-    def per_step(self, values: np.ndarray) -> np.ndarray:
-        """Each episode's mean of [row, slot] values."""
-        return sums(values.astype(float), self.counts) / self.counts[:, None]
+    def per_step(self, fold: int, slots: np.ndarray) -> np.ndarray:
+        """[episode of the fold, slot]: the mean log-likelihood of its steps."""
+        held = self.folds == fold
+        rows = self.rows[np.repeat(held, self.counts)]
+        likelihoods = bounded(self.log_likelihoods(slots, rows, np.full(len(rows), fold)))
+        return sums(likelihoods.astype(float), self.counts[held]) / self.counts[held, None]
 
 
 def held_out_gain(
@@ -81,8 +80,10 @@ def held_out_gain(
     members = labels[:, None] == np.arange(slots)
     members[:, -1] = True
     networks = CrossFit(sample, labels, slots, rng)
-    networks.fit(members, effort=2)
-    per_step = networks.per_step(bounded(networks.own_log_likelihoods(np.append(used, slots - 1))))
+    per_step = np.empty((len(labels), len(used) + 1))
+    for fold in (0, 1):
+        networks.fit(fold, members, effort=2)
+        per_step[networks.folds == fold] = networks.per_step(fold, np.append(used, slots - 1))
     ratios = (per_step[:, :-1] - per_step[:, -1:]) * sample.lengths[:, None]
     priors = sample.weights @ members[:, used] / sample.weights.sum()
     return float(sample.weights @ logsumexp(ratios, 1, priors) / sample.steps.sum())

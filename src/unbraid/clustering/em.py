@@ -18,7 +18,7 @@ from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of
+from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of, weight_decay
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.options import Count, Hidden, Rank
@@ -101,7 +101,7 @@ class EM(Struct, frozen=True, forbid_unknown_fields=True):
         count = posterior.shape[1]
         steps = int(np.clip(8 * data.steps // BATCH_SIZE, 250, 750))
         network = new_network(data, self.hidden, count, self.rank, rng)
-        update = CloneStep(data.action_space, LEARNING_RATE)
+        update = CloneStep(data.action_space, LEARNING_RATE, weight_decay(data, data.steps))
         with monitor.progress("fitting styles", self.rounds * steps) as advance:
             for _ in range(self.rounds):
                 # Halfway to equal shares, so that a rare style is learned too.

@@ -18,4 +18,4 @@ def gap(ratios: np.ndarray, steps: np.ndarray, first: np.ndarray, second: np.nda
 
 def least_gap(episodes: int) -> float:
     """Slices of one cloud leave about 0.2, and more by chance where a slice has few episodes."""
-    return 0.27 + 0.6 / episodes**0.5
+    return 0.22 + 1 / episodes**0.5

@@ -11,12 +11,15 @@ from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.gaps import gap, least_gap
 from unbraid.clustering.starts import Starts
 from unbraid.clustering.visits import held_out_closeness
-from unbraid.clustering.weighing import bounded
 from unbraid.training.monitor import Monitor
 
 LEAST_EPISODES = 3
 NEIGHBOURS = 3
 FORK_GAP = 0.6
+# The last merges decide the count, so their clusters get time to settle first.
+FEW_CLUSTERS = 4
+SETTLING_ROUNDS = 3
+SETTLED_SHARE = 0.005
 
 Pair = tuple[int, int]
 
@@ -66,6 +69,11 @@ class Merger:
         effort = 2
         while (count := len(np.unique(labels))) > 1:
             state = self._round(labels, effort)
+            for _ in range(SETTLING_ROUNDS if count <= FEW_CLUSTERS else 0):
+                if state.steps @ (state.labels != labels) < SETTLED_SHARE * state.steps.sum():
+                    break
+                labels = state.labels
+                state = self._round(labels, 1)
             spare = len(np.unique(state.labels)) - (wanted or 1)
             merges = self._merges(state, forced=wanted is not None)[:spare] if spare > 0 else []
             labels, effort = state.labels.copy(), 1
@@ -80,15 +88,24 @@ class Merger:
 
     def _round(self, labels: np.ndarray, effort: int) -> Round:
         networks, sample, starts = self.networks, self.networks.sample, self.starts
-        members, used = labels[:, None] == np.arange(networks.slots), np.unique(labels)
-        networks.fit(members, effort)
-        per_step = np.full(members.shape, -np.inf)
-        per_step[:, used] = networks.per_step(bounded(networks.own_log_likelihoods(used)))
-        closeness = held_out_closeness(starts.embeddings, members, networks.folds)
-        evidence = starts.weighing.combined(per_step * sample.lengths[:, None], closeness)
-        sizes = np.bincount(evidence.argmax(1), minlength=networks.slots)
-        labels = np.where(sizes < min(LEAST_EPISODES, sizes.max()), -np.inf, evidence).argmax(1)
-        members = labels[:, None] == np.arange(networks.slots)
+        labels, slots = labels.copy(), np.arange(networks.slots)
+        per_step, evidence = np.full((2, len(labels), len(slots)), -np.inf)
+        used = np.unique(labels)
+        # One fold after the other: at once, they could swap two clusters' meanings for ever.
+        for fold in (0, 1):
+            members, held = labels[:, None] == slots, networks.folds == fold
+            networks.fit(fold, members, effort)
+            per_step[np.ix_(held, used)] = networks.per_step(fold, used)
+            closeness = held_out_closeness(starts.embeddings, members, networks.folds)[held]
+            totals = per_step[held] * sample.lengths[held, None]
+            evidence[held] = starts.weighing.combined(totals, closeness)
+            labels[held] = evidence[held].argmax(1)
+        # A cluster must hold up in both folds, or nothing but its own members speaks for it.
+        sizes = np.stack([(labels[networks.folds == at, None] == slots).sum(0) for at in (0, 1)])
+        viable = (sizes.sum(0) >= LEAST_EPISODES) & (sizes.min(0) >= sizes.sum(0) / 10)
+        viable[sizes.sum(0).argmax()] = True
+        labels = np.where(viable, evidence, -np.inf).argmax(1)
+        members = labels[:, None] == slots
         linear = starts.linear.held_out_log_likelihoods(members, networks.folds)
         return Round(labels, sample.steps, per_step, linear / sample.lengths[:, None])
 

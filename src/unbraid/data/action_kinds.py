@@ -18,7 +18,7 @@ def action_space_of(log: Log, override: str | None) -> tuple[ActionSpace, list[s
     table = log.actions.reshape(len(log.actions), -1)
     fractional = (table != np.round(table)).any(1) if table.dtype.kind == "f" else np.zeros(1, bool)
     kind = override or log.declared_kind
-    notes = []
+    notes: list[str] = []
     if kind == "continuous" or (kind is None and fractional.any()):
         return ActionSpace.of(log.actions, discrete=False), notes
     if fractional.any():

@@ -6,7 +6,7 @@ import io
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 from sklearn.utils.extmath import randomized_svd
 
@@ -18,8 +18,8 @@ MOST_BARS = 16
 GREY = "#b8bcc2"
 
 
-def colour_of(style: int) -> tuple[float, ...]:
-    return colormaps["tab10"](style % 10)
+def colour_of(style: int) -> str:
+    return to_hex(colormaps["tab10"](style % 10))
 
 
 def style_pictures(data: Trajectories, labels: np.ndarray, styles: int, grid: bool) -> list[str]:
@@ -37,9 +37,8 @@ def style_pictures(data: Trajectories, labels: np.ndarray, styles: int, grid: bo
         if grid:
             _grid_cells(where, data.raw_observations(own), colour)
         else:
-            _states(
-                where, *(data.standard_observations(at) @ axes for at in (everyone, own)), colour
-            )
+            pooled, states = (data.standard_observations(at) @ axes for at in (everyone, own))
+            _states(where, pooled, states, colour)
         _actions(what, data, everyone, own, colour, grid)
         _outcomes(earned, data, members, colour)
         pictures.append(_data_url(figure))
@@ -59,20 +58,21 @@ def _plane(states: np.ndarray) -> np.ndarray:
     return randomized_svd(states, 2, random_state=0)[2].T
 
 
-def _states(axes: Axes, everyone: np.ndarray, own: np.ndarray, colour: tuple[float, ...]) -> None:
-    axes.scatter(*everyone[:4000].T, s=3, color=GREY, linewidths=0)
-    axes.scatter(*own[:3000].T, s=3, color=colour, linewidths=0, alpha=0.6)
+def _states(axes: Axes, everyone: np.ndarray, own: np.ndarray, colour: str) -> None:
+    axes.scatter(everyone[:4000, 0], everyone[:4000, 1], s=3, color=GREY, linewidths=0)
+    axes.scatter(own[:3000, 0], own[:3000, 1], s=3, color=colour, linewidths=0, alpha=0.6)
     axes.set(title="Where it goes", xlabel="states, on their two main axes", xticks=[], yticks=[])
 
 
-def _grid_cells(axes: Axes, observations: np.ndarray, colour: tuple[float, ...]) -> None:
+def _grid_cells(axes: Axes, observations: np.ndarray, colour: str) -> None:
     from unbraid.envs.grid import SIZE, STAR_CELLS, cells_of
 
     x, y = cells_of(observations)[:, 0].T
     visits = np.bincount(y * SIZE + x, minlength=SIZE**2).reshape(SIZE, SIZE)
     shades = LinearSegmentedColormap.from_list("", ["white", colour])
     axes.imshow(visits**0.7, origin="lower", cmap=shades, vmin=0)
-    axes.scatter(*np.transpose(STAR_CELLS), marker="*", s=150, color="gold", edgecolors="black")
+    star_x, star_y = np.transpose(STAR_CELLS)
+    axes.scatter(star_x, star_y, marker="*", s=150, color="gold", edgecolors="black")
     axes.set(title="Where it goes", xlabel="x (stars appear at ★)", ylabel="y")
 
 
@@ -81,7 +81,7 @@ def _actions(
     data: Trajectories,
     everyone: np.ndarray,
     own: np.ndarray,
-    colour: tuple[float, ...],
+    colour: str,
     grid: bool,
 ) -> None:
     space = data.action_space
@@ -110,7 +110,7 @@ def _actions(
 
 
 def _outcomes(
-    axes: Axes, data: Trajectories, members: np.ndarray, colour: tuple[float, ...]
+    axes: Axes, data: Trajectories, members: np.ndarray, colour: str
 ) -> None:
     values = data.lengths if data.returns is None else data.returns
     edges = np.histogram_bin_edges(values.astype(np.float32).astype(float), 24)

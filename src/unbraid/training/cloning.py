@@ -34,6 +34,7 @@ class CloneStep:
 
     space: ActionSpace
     learning_rate: float
+    decay: float = 0.0
 
     def __call__(
         self, state: Trainee[StyledMLP], batch: CloningRows, tick: Tick
@@ -44,7 +45,7 @@ class CloneStep:
             outputs = network(jnp.asarray(batch.observations), style)
             return -log_likelihood(self.space, outputs, jnp.asarray(batch.actions)).mean()
 
-        return state.descend(loss, annealed(self.learning_rate, tick.done))
+        return state.descend(loss, annealed(self.learning_rate, tick.done), self.decay)
 
 
 def draw_styles(weights: np.ndarray, key: Array) -> Array:
@@ -52,6 +53,11 @@ def draw_styles(weights: np.ndarray, key: Array) -> Array:
     marks = jnp.cumsum(weights, axis=1)
     point = jax.random.uniform(key, (len(weights), 1)) * marks[:, -1:]
     return jax.nn.one_hot((marks[:, :-1] <= point).sum(1), weights.shape[1])
+
+
+def weight_decay(data: Trajectories, rows: int) -> float:
+    """Strong where few rows must settle many inputs, and next to none on a large log."""
+    return min(200 * data.observation_space.size / rows, 3.0)
 
 
 def new_network(

@@ -24,12 +24,12 @@ class Trainee(eqx.Module, Generic[Model]):
         return cls(model, jax.jit(_DIRECTION.init)(model))
 
     def descend(
-        self, loss: Callable[[Model], Array], learning_rate: Array
+        self, loss: Callable[[Model], Array], learning_rate: Array, decay: float = 0.0
     ) -> tuple["Trainee[Model]", Array]:
-        """One step of Adam, and the loss before it."""
+        """One step of AdamW, and the loss before it."""
         value, gradient = jax.value_and_grad(loss)(self.model)
         direction, moments = _DIRECTION.update(gradient, self.moments)
-        model = jax.tree.map(lambda old, step: old - learning_rate * step, self.model, direction)
+        model = jax.tree.map(lambda old, step: old - learning_rate * (step + decay * old), self.model, direction)
         return Trainee(model, moments), value
 
 
