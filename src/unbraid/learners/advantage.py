@@ -14,6 +14,10 @@ from unbraid.training.options import Positive, Steps
 
 VALUE_EPOCHS = 4
 VALUE_STEP_RANGE = (800, 6000)
+# A weight nudges an amount, but overturns a choice once it passes the odds of the style's habit.
+# At 20, a style adopts whatever paid when it was pressed by accident, and the styles converge.
+MAX_WEIGHT_OF_AMOUNTS = 20.0
+MAX_WEIGHT_OF_CHOICES = 4.0
 
 
 class Advantage(BC, frozen=True, forbid_unknown_fields=True):
@@ -28,19 +32,24 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
 
     advantage: Literal["shared", "per-style"] = "shared"
     temperature: Positive = 1.0
-    max_weight: Annotated[float, Meta(ge=1, le=1e6)] = 20.0
+    max_weight: Annotated[float, Meta(ge=1, le=1e6)] | None = None
     discount: Annotated[float, Meta(ge=0, lt=1)] = 0.99
     trace: Annotated[float, Meta(ge=0, le=1)] = 0.9
     value_steps: Steps | None = None
 
     def sized_for(self, data: Trajectories) -> Self:
         steps = int(np.clip(VALUE_EPOCHS * data.steps // self.batch_size, *VALUE_STEP_RANGE))
-        return structs.replace(super().sized_for(data), value_steps=self.value_steps or steps)
+        most = MAX_WEIGHT_OF_CHOICES if data.action_space.choices else MAX_WEIGHT_OF_AMOUNTS
+        return structs.replace(
+            super().sized_for(data),
+            value_steps=self.value_steps or steps,
+            max_weight=self.max_weight or most,
+        )
 
     def step_weights(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        assert self.value_steps is not None
+        assert self.value_steps and self.max_weight
         rewards = data.step_rewards()
         if np.ptp(rewards) == 0 and not (rewards[0] and data.terminated.any()):
             monitor.note("Every step earns the same, so no action is better: styles are cloned.")

@@ -9,7 +9,7 @@ from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.best import best_style
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of
+from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of, weight_decay
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.options import BatchSize, Hidden, Positive, Rank, Steps
@@ -53,5 +53,5 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
         draws = draw_table(weights * rows.style_weights.sum(1))
         network = new_network(data, self.hidden, styles.count, self.rank, rng)
         stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        update = CloneStep(data.action_space, self.learning_rate)
+        update = CloneStep(data.action_space, self.learning_rate, weight_decay(data, data.steps))
         return policies_of(train(stage, update, network, rows, draws, monitor).model, data)

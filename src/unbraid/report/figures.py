@@ -109,9 +109,7 @@ def _actions(
     axes.set(title="What it does", xlabel=label)
 
 
-def _outcomes(
-    axes: Axes, data: Trajectories, members: np.ndarray, colour: str
-) -> None:
+def _outcomes(axes: Axes, data: Trajectories, members: np.ndarray, colour: str) -> None:
     values = data.lengths if data.returns is None else data.returns
     edges = np.histogram_bin_edges(values.astype(np.float32).astype(float), 24)
     for chosen, shade in ((values, GREY), (values[members], colour)):

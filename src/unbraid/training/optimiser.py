@@ -29,7 +29,9 @@ class Trainee(eqx.Module, Generic[Model]):
         """One step of AdamW, and the loss before it."""
         value, gradient = jax.value_and_grad(loss)(self.model)
         direction, moments = _DIRECTION.update(gradient, self.moments)
-        model = jax.tree.map(lambda old, step: old - learning_rate * (step + decay * old), self.model, direction)
+        model = jax.tree.map(
+            lambda old, step: old - learning_rate * (step + decay * old), self.model, direction
+        )
         return Trainee(model, moments), value
 
 

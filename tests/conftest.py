@@ -1,0 +1,56 @@
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from unbraid.cli import main
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process, so that compiled code is reused."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["unbraid", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_files():
+    folder = Path(os.environ.get("UNBRAID_DATA", "/no-such-folder")) / "files"
+    if not folder.is_dir():
+        pytest.skip("UNBRAID_DATA does not name the folder of outside data")
+    return folder
+
+
+@pytest.fixture
+def arrays():
+    """Six episodes of ten steps, shaped for Pendulum-v1. The first three really end."""
+    rng = np.random.default_rng(0)
+    last = np.arange(60) % 10 == 9
+    return {
+        "observations": rng.normal(size=(60, 3)).astype(np.float32),
+        "actions": rng.uniform(-2, 2, (60, 1)).astype(np.float32),
+        "rewards": rng.normal(size=60).astype(np.float32),
+        "terminals": last & (np.arange(60) < 30),
+        "timeouts": last & (np.arange(60) >= 30),
+    }

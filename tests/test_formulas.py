@@ -1,0 +1,120 @@
+"""Each expected value was worked by hand from the formula."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
+
+from unbraid.clustering.gaps import gap
+from unbraid.clustering.weighing import Weighing, posterior_from
+from unbraid.data.spaces import ActionSpace, Choice, Range
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.rollouts import interval
+from unbraid.learners.advantage import advantage_weights
+from unbraid.learners.values import advantages_from, discounted_sums
+from unbraid.nn.adapters import StyledMLP, apply_layers
+from unbraid.nn.distributions import censored_gaussian, log_likelihood
+from unbraid.training.loop import draw_table
+
+TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
+NO_VISITS = np.zeros((1, 2))
+
+
+def posterior(weighing, closeness=NO_VISITS):
+    return posterior_from(weighing.evidence(TWO_STEPS, np.array([2]), closeness))[0]
+
+
+def test_the_exact_posterior_multiplies_probabilities():
+    np.testing.assert_allclose(posterior(Weighing("exact", 1, 0)), [0.5, 0.5])
+
+
+def test_the_papers_posterior_adds_them():
+    np.testing.assert_allclose(posterior(Weighing("paper", 1, 0)), [1 / 1.6, 0.6 / 1.6])
+
+
+def test_tempering_takes_a_root_of_the_odds_and_visits_multiply_them():
+    evidence = Weighing("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
+    np.testing.assert_allclose(posterior_from(evidence), [[0.25, 0.75]])
+
+
+def test_a_long_episode_does_not_underflow():
+    likelihoods = np.tile([[-50.0, -50.001]], (100_000, 1))
+    evidence = Weighing("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_VISITS)
+    assert np.log(posterior_from(evidence)[0, 1]) == pytest.approx(-100)
+
+
+def test_discounted_sums_stop_at_each_episodes_end():
+    sums = discounted_sums(np.array([1.0, 2, 4, 8, 16]), np.array([3, 2]), 0.5)
+    np.testing.assert_allclose(sums, [3, 4, 4, 16, 16])
+
+
+def test_advantages_bootstrap_from_a_time_out_and_never_from_the_next_episode():
+    # The errors r + v'/2 - v are 1 + 2 - 2, 2 + 0 - 4, and 3 + 5 - 6.
+    advantages = advantages_from(
+        rewards=np.array([1.0, 2, 3]),
+        values=np.array([2.0, 4, 6]),
+        final_values=np.array([0.0, 10]),
+        lengths=np.array([2, 1]),
+        discount=0.5,
+        trace=0.5,
+    )
+    np.testing.assert_allclose(advantages, [0.5, -2, 2])
+
+
+def test_advantage_weights_are_capped():
+    weights = advantage_weights(np.array([0, 2 * math.log(3), 1e9]), 2, 20)
+    np.testing.assert_allclose(weights, [1, 3, 20])
+
+
+def test_a_bound_has_the_whole_tail_beyond_it():
+    values = jnp.array([0.0, 1.0, -1.0])
+    found = censored_gaussian(values, jnp.ones(3), jnp.log(2.0), np.array(-1), np.array(1))
+    inside = math.exp(-1 / 8) / (2 * math.sqrt(2 * math.pi))
+    np.testing.assert_allclose(np.exp(found), [inside, 0.5, 0.158655], rtol=1e-5)
+
+
+def test_the_parts_of_an_action_add_up_and_a_constant_one_counts_for_nothing():
+    space = ActionSpace((3,), (Choice("a", (0, 1)), Range("b", 5, 5, 5, 1), Choice("c", (2, 7))))
+    outputs = jnp.array([[9.0, 9.0, 0, math.log(3), 0, 0]])
+    found = log_likelihood(space, outputs, jnp.array([[1.0, 0, 0]]))
+    assert float(found[0]) == pytest.approx(math.log(3 / 4 * 1 / 2))
+
+
+def test_a_folded_style_computes_what_the_adapted_network_does():
+    rng = np.random.default_rng(0)
+    blank = StyledMLP.create((3, 5, 2), 4, 2, rng)
+    network = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape)), blank)
+    rows = jnp.asarray(rng.normal(size=(4, 3)))
+    folded = [apply_layers(network.folded(style), rows)[style] for style in range(4)]
+    np.testing.assert_allclose(network(rows, jnp.eye(4)), folded, rtol=1e-4, atol=1e-4)
+
+
+def test_the_gap_is_the_space_between_facing_deciles_over_that_between_medians():
+    ratios = np.concatenate([np.arange(11.0), 20 + np.arange(11.0)])
+    first = np.arange(22) < 11
+    assert gap(ratios, np.ones(22), first, ~first) == pytest.approx((21 - 9) / (25 - 5))
+
+
+def test_the_interval_is_students():
+    assert interval(np.array([1.0, 3.0])) == pytest.approx(12.7062, abs=1e-4)
+    assert interval(np.array([1.0])) is None
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 3)] * 2, st.integers(1, 5)), min_size=2, max_size=20))
+def test_weighted_agreement_is_agreement_over_steps(episodes):
+    first, second, steps = np.array(episodes).T
+    expected = adjusted_rand_score(np.repeat(first, steps), np.repeat(second, steps))
+    assert adjusted_rand_index(first, second, steps) == pytest.approx(expected)
+
+
+@given(st.lists(st.floats(0, 100), min_size=1, max_size=30).filter(lambda each: sum(each) > 1e-3))
+def test_rows_are_drawn_as_often_as_their_weights_say(weights):
+    table, weights = draw_table(np.array(weights)), np.array(weights)
+    counts = np.bincount(table, minlength=len(weights))
+    np.testing.assert_allclose(counts, weights / weights.sum() * len(table), atol=1.01)
+    assert not counts[weights == 0].any()

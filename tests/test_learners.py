@@ -1,0 +1,98 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import synthetic
+
+import unbraid
+from unbraid.learners.best import best_style
+from unbraid.learners.values import Valuation
+from unbraid.training.monitor import Monitor
+
+SMALL = {"hidden": (32, 32)}
+
+
+def fitted(data, styles=1, settings=(), **options):
+    settings = SMALL | dict(settings)
+    return unbraid.fit(data, styles=styles, settings=settings, progress=False, **options)
+
+
+def delayed_choice(rng):
+    """Id 7 at the first step is rare, and pays two steps later. The state remembers it."""
+    first = np.where(rng.random(600) < 0.35, 7, -2)
+    actions = np.stack([first, np.full(600, -2), np.full(600, -2)], 1)
+    time = np.tile(np.arange(3.0), (600, 1))
+    took = (first == 7)[:, None]
+    rewards = 1.0 * (took & (time == 2))
+    return synthetic.as_data(np.stack([time, took & (time > 0)], 2), actions, rewards, True)
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings", "choice"),
+    [("bc", {}, -2), ("advantage", {}, 7), ("advantage", {"advantage": "per-style"}, 7)],
+)
+def test_cloning_follows_the_habit_and_the_advantage_follows_the_reward(learner, settings, choice):
+    run = fitted(delayed_choice(np.random.default_rng(0)), learner=learner, settings=settings)
+    assert run.policy("best").act([0, 0]) == choice
+
+
+def test_a_continuous_policy_moves_towards_the_reward_in_the_users_units():
+    rng = np.random.default_rng(0)
+    actions = rng.uniform(0, 100, (3000, 1, 1))
+    data = synthetic.as_data(rng.normal(size=(3000, 1, 2)), actions, actions[..., 0], True)
+    states = rng.normal(size=(50, 2))
+    assert fitted(data, learner="bc").policy(0).act(states).mean() == pytest.approx(50, abs=5)
+    assert 65 < fitted(data).policy(0).act(states).mean() < 100
+
+
+def test_each_style_keeps_its_own_way_and_the_best_is_the_best_paid():
+    rng = np.random.default_rng(0)
+    signs = np.repeat([1, -1], [30, 20])[:, None]
+    states = rng.normal(size=(50, 40, 1))
+    actions = signs[..., None] * states + rng.normal(0, 0.1, states.shape)
+    run = fitted(synthetic.as_data(states, actions, rng.normal(-signs, 1, (50, 40))), styles=2)
+    assert [run.policy(style).act([1.0])[0] for style in (0, 1)] == pytest.approx([1, -1], abs=0.2)
+    assert run.best == 1
+    assert run.policy("best") is run.policy(1)
+
+
+def test_a_saturated_action_is_learned_at_its_bound():
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(40, 50, 1))
+    actions = (3 * states + rng.normal(0, 0.5, states.shape)).clip(-1, 1)
+    policy = fitted(synthetic.as_data(states, actions)).policy(0)
+    assert policy.act([[1.0], [-1.0]]).ravel().tolist() == [1, -1]
+
+
+def test_sampling_follows_the_logs_frequencies_and_a_mask_overrules_them():
+    policy = fitted(delayed_choice(np.random.default_rng(0)), learner="bc").policy(0)
+    starts = np.zeros((4000, 2))
+    draws = policy.act(starts, sample=True, seed=1)
+    assert (draws == 7).mean() == pytest.approx(0.35, abs=0.07)
+    assert np.array_equal(draws, policy.act(starts, sample=True, seed=1))
+    assert set(policy.act(starts, mask=[False, True], sample=True)) == {7}
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_an_end_is_worth_nothing_and_a_time_out_goes_on(terminal):
+    # Each step pays 1 in the one state. After a true end the last step falls short of the others.
+    data = synthetic.as_data(np.zeros((200, 2, 1)), np.zeros((200, 2)), np.ones((200, 2)), terminal)
+    advantages = Valuation((32, 32), 1, 256, 800, 0.5, 1.0).advantages(
+        data, np.ones((200, 1)), np.random.default_rng(0), Monitor()
+    )
+    np.testing.assert_allclose(advantages[:2], [0.25, -0.25] if terminal else [0, 0], atol=0.02)
+
+
+def test_one_lucky_episode_is_not_the_best_style():
+    data = SimpleNamespace(returns=np.array([0.0, 20] * 20 + [12]))
+    assert best_style(data, SimpleNamespace(labels=np.array([0] * 40 + [1]))) == 0
+
+
+def test_without_rewards_styles_are_cloned_and_best_is_refused():
+    data, _ = synthetic.fork(episodes=8)
+    run = fitted(data)
+    assert run.policy(0).act([0.2, 0.0]) == pytest.approx([1, 0], abs=0.2)
+    with pytest.raises(unbraid.InputError, match="no rewards"):
+        run.policy("best")
+    with pytest.raises(unbraid.InputError, match="needs rewards"):
+        fitted(data, learner="advantage")

@@ -1,0 +1,35 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from unbraid import TrainingError
+from unbraid.training.loop import SWEEP_ROWS, Stage, sweep, train
+from unbraid.training.monitor import Monitor
+
+
+def add_batch(state, batch, tick):
+    return state + batch.sum(), batch.mean()
+
+
+def total(rows, draws, steps, seed=0):
+    stage = Stage("adding", steps, 4, seed)
+    return float(train(stage, add_batch, jnp.zeros(()), rows, draws, Monitor()))
+
+
+def test_a_stage_takes_exactly_its_steps_on_the_rows_that_it_may_draw():
+    assert total(np.array([7.0, 1.0]), np.array([1]), 301) == 301 * 4
+
+
+def test_the_seed_decides_the_batches():
+    rows, draws = np.arange(100.0), np.arange(100)
+    assert total(rows, draws, 20) == total(rows, draws, 20) != total(rows, draws, 20, seed=1)
+
+
+def test_a_loss_that_is_not_finite_stops_training_at_once():
+    with pytest.raises(TrainingError, match="'adding' became inf between steps 0 and 250"):
+        total(np.array([np.inf]), np.array([0]), 10**6)
+
+
+def test_a_sweep_covers_a_last_partial_block():
+    rows = np.arange(SWEEP_ROWS + 3)
+    assert np.array_equal(sweep(lambda block: 2 * block, rows), 2 * rows)
