@@ -12,7 +12,7 @@ from unbraid.learners.values import Valuation
 from unbraid.training.monitor import Monitor
 from unbraid.training.options import Positive, Steps
 
-VALUE_EPOCHS = 4
+VALUE_EPOCHS = 10
 VALUE_STEP_RANGE = (800, 6000)
 # A weight nudges an amount, but overturns a choice once it passes the odds of the style's habit.
 # At 20, a style adopts whatever paid when it was pressed by accident, and the styles converge.
@@ -33,7 +33,7 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
     advantage: Literal["shared", "per-style"] = "shared"
     temperature: Positive = 1.0
     max_weight: Annotated[float, Meta(ge=1, le=1e6)] | None = None
-    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.99
+    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.995
     trace: Annotated[float, Meta(ge=0, le=1)] = 0.9
     value_steps: Steps | None = None
 

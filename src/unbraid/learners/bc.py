@@ -25,7 +25,7 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
     needs_rewards: ClassVar[bool] = False
 
     steps: Steps | None = None
-    hidden: Hidden = (256, 256)
+    hidden: Hidden = (192, 192, 192)
     batch_size: BatchSize = 256
     learning_rate: Positive = 2e-3
     rank: Rank = 9
@@ -53,5 +53,6 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
         draws = draw_table(weights * rows.style_weights.sum(1))
         network = new_network(data, self.hidden, styles.count, self.rank, rng)
         stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        update = CloneStep(data.action_space, self.learning_rate, weight_decay(data, data.steps))
+        decay = weight_decay(data, data.steps)
+        update = CloneStep(data.action_space, self.learning_rate, decay, balanced=True)
         return policies_of(train(stage, update, network, rows, draws, monitor).model, data)

@@ -11,15 +11,25 @@ from unbraid.policy.head import split_outputs
 
 
 def log_likelihood(
-    space: ActionSpace, outputs: Float[Array, "row output"], actions: Float[Array, "row column"]
+    space: ActionSpace,
+    outputs: Float[Array, "row output"],
+    actions: Float[Array, "row column"],
+    balanced: bool = False,
 ) -> Float[Array, " row"]:
-    """`actions` are encoded. A column that never varied counts for nothing."""
+    """`actions` are encoded. A column that never varied counts for nothing.
+
+    `balanced` makes it a training objective, with each Gaussian weighted by its deviation (β-NLL
+    at β = ½, Seitzer et al., 2022). A plain likelihood lets the network give up on hard, rare
+    states by widening its deviation there, and those are the states in which a robot falls.
+    """
     mean, log_deviation, logits = split_outputs(space, outputs, jnp)
     total = jnp.zeros(len(actions))
     if ranges := space.ranges:
         low, high = np.stack([each.scaled([each.low, each.high]) for each in ranges.values()], 1)
         values = actions[:, np.array(list(ranges))]
         columns = censored_gaussian(values, mean, log_deviation, low, high)
+        if balanced:
+            columns *= jax.lax.stop_gradient(jnp.exp(log_deviation))
         total += jnp.where(low < high, columns, 0).sum(1)
     for at, scores in zip(space.choices, logits, strict=True):
         chosen = actions[:, at, None] == jnp.arange(scores.shape[1])

@@ -35,6 +35,7 @@ class CloneStep:
     space: ActionSpace
     learning_rate: float
     decay: float = 0.0
+    balanced: bool = False
 
     def __call__(
         self, state: Trainee[StyledMLP], batch: CloningRows, tick: Tick
@@ -43,7 +44,8 @@ class CloneStep:
 
         def loss(network: StyledMLP) -> Array:
             outputs = network(jnp.asarray(batch.observations), style)
-            return -log_likelihood(self.space, outputs, jnp.asarray(batch.actions)).mean()
+            actions = jnp.asarray(batch.actions)
+            return -log_likelihood(self.space, outputs, actions, self.balanced).mean()
 
         return state.descend(loss, annealed(self.learning_rate, tick.done), self.decay)
 
