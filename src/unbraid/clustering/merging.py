@@ -20,6 +20,10 @@ FORK_GAP = 0.6
 FEW_CLUSTERS = 4
 SETTLING_ROUNDS = 3
 SETTLED_SHARE = 0.005
+# A network memorises a cluster of so few rows, and then rejects its held-out members. They stay
+# where the linear policies, which cannot memorise, prefer them by this many nats a step.
+FEW_ROWS = 2000
+CLEAR_PREFERENCE = 1.0
 
 Pair = tuple[int, int]
 
@@ -90,7 +94,7 @@ class Merger:
         networks, sample, starts = self.networks, self.networks.sample, self.starts
         labels, slots = labels.copy(), np.arange(networks.slots)
         per_step, evidence = np.full((2, len(labels), len(slots)), -np.inf)
-        used = np.unique(labels)
+        used, anchored = np.unique(labels), self._anchored(labels)
         # One fold after the other: at once, they could swap two clusters' meanings for ever.
         for fold in (0, 1):
             members, held = labels[:, None] == slots, networks.folds == fold
@@ -99,6 +103,7 @@ class Merger:
             closeness = held_out_closeness(starts.embeddings, members, networks.folds)[held]
             totals = per_step[held] * sample.lengths[held, None]
             evidence[held] = starts.weighing.combined(totals, closeness)
+            evidence[held & anchored, labels[held & anchored]] = np.inf
             labels[held] = evidence[held].argmax(1)
         # A cluster must hold up in both folds, or nothing but its own members speaks for it.
         sizes = np.stack([(labels[networks.folds == at, None] == slots).sum(0) for at in (0, 1)])
@@ -108,6 +113,14 @@ class Merger:
         members = labels[:, None] == slots
         linear = starts.linear.held_out_log_likelihoods(members, networks.folds)
         return Round(labels, sample.steps, per_step, linear / sample.lengths[:, None])
+
+    def _anchored(self, labels: np.ndarray) -> np.ndarray:
+        networks = self.networks
+        members = labels[:, None] == np.arange(networks.slots)
+        fits = self.starts.linear.held_out_log_likelihoods(members, networks.folds)
+        lead = fits[members] - np.where(members | ~members.any(0), -np.inf, fits).max(1)
+        small = np.bincount(labels, networks.counts)[labels] < FEW_ROWS
+        return small & (lead >= CLEAR_PREFERENCE * networks.sample.lengths)
 
     def _merges(self, state: Round, forced: bool) -> list[Pair]:
         """Disjoint pairs, nearest first. The costly test waits until the cheap one finds none."""

@@ -46,7 +46,9 @@ class Starts:
         return np.where(members.any(0), self.weighing.combined(likelihoods, closeness), -np.inf)
 
     def _k_means(self, view: np.ndarray, count: int) -> np.ndarray:
-        search = KMeans(count, n_init=3, random_state=int(self._rng.integers(2**31)))
+        # Many small clusters have many local optima, and few episodes make a restart cheap.
+        restarts = int(np.clip(3000 // len(view), 3, 30))
+        search = KMeans(count, n_init=restarts, random_state=int(self._rng.integers(2**31)))
         with warnings.catch_warnings():
             # Identical episodes give fewer clusters than were asked for, which callers allow for.
             warnings.simplefilter("ignore", ConvergenceWarning)

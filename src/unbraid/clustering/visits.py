@@ -5,7 +5,7 @@ import numpy as np
 from unbraid.clustering.sample import spread_rows, sums
 from unbraid.data.trajectories import Trajectories
 
-FREQUENCIES = 128
+FREQUENCIES = 256
 MOST_STEPS = 256
 BLOCK_ROWS = 2**14
 
