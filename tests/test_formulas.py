@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from unbraid.clustering.gaps import gap
 from unbraid.clustering.weighing import Weighing, posterior_from
-from unbraid.data.spaces import ActionSpace, Choice, Range
+from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.rollouts import interval
 from unbraid.learners.advantage import advantage_weights

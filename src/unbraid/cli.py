@@ -1,5 +1,6 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from typer import Argument, Option
 from unbraid.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
+    from unbraid.data.trajectories import Trajectories
     from unbraid.report.tables import Table
     from unbraid.run import Run
     from unbraid.training.monitor import Monitor
@@ -33,7 +35,39 @@ Config = Annotated[Path | None, Option(metavar="F.toml", help="A file of setting
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
 ]
-ActionKind = Annotated[str | None, Option(help="continuous or discrete, in place of the guess.")]
+READING = "Reading the logs"
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="NAME=ROLE",
+        rich_help_panel=READING,
+        help="A column's role; * matches any text; may be repeated. Roles: episode, step, "
+        "observation, category, action, discrete-action, continuous-action, mask, reward, "
+        "terminal, timeout, done, metadata, ignore.",
+    ),
+]
+ActionKind = Annotated[
+    str | None,
+    Option(rich_help_panel=READING, help="continuous, discrete, multi-discrete or hybrid."),
+]
+EpisodeLength = Annotated[
+    int | None, Option(rich_help_panel=READING, help="Cut recordings into pieces this long.")
+]
+History = Annotated[
+    int | None, Option(rich_help_panel=READING, help="Policies see this many last observations.")
+]
+Scores = Annotated[
+    Path | None,
+    Option(metavar="F.csv", rich_help_panel=READING, help="A table of episode_id and score."),
+]
+MissingAction = Annotated[
+    str | None,
+    Option(metavar="ID", rich_help_panel=READING, help="What marks an unrecorded action."),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", rich_help_panel=READING, help="A table's decimal mark.")
+]
 Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, or module:Id, to play in.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -71,16 +105,27 @@ def generate(
 
 
 @app.command()
-def inspect(data: Data, action_kind: ActionKind = None, as_json: Json = False) -> None:
+def inspect(
+    data: Data,
+    as_json: Json = False,
+    columns: Columns = None,
+    action_kind: ActionKind = None,
+    episode_length: EpisodeLength = None,
+    history: History = None,
+    scores: Scores = None,
+    missing_action: MissingAction = None,
+    decimal: Decimal = None,
+) -> None:
     """Show what is read from the logs, and every guess that is made."""
-    from unbraid.data.readers import read
     from unbraid.data.summary import summary, summary_lines
 
-    trajectories = read(data, action_kind=action_kind)
+    trajectories = _read(
+        data, columns, action_kind, episode_length, history, scores, missing_action, decimal
+    )
     if as_json:
         print(json.dumps(summary(trajectories), indent=2))
     else:
-        print("\n".join(f"{name:<14}{value}" for name, value in summary_lines(trajectories)))
+        print("\n".join(f"{name:<15} {value}" for name, value in summary_lines(trajectories)))
 
 
 @app.command()
@@ -93,11 +138,20 @@ def cluster(
     overwrite: Overwrite = False,
     config: Config = None,
     assignments: Set = None,
+    columns: Columns = None,
     action_kind: ActionKind = None,
+    episode_length: EpisodeLength = None,
+    history: History = None,
+    scores: Scores = None,
+    missing_action: MissingAction = None,
+    decimal: Decimal = None,
 ) -> None:
     """Find the styles, and clone each."""
     given = {"styles": styles, "method": method, "seed": seed}
-    _job(data, action_kind, out, overwrite, config, assignments, learns=False, **given)
+    logs = _read(
+        data, columns, action_kind, episode_length, history, scores, missing_action, decimal
+    )
+    _job(logs, out, overwrite, config, assignments, learns=False, **given)
 
 
 @app.command()
@@ -116,7 +170,13 @@ def fit(
     overwrite: Overwrite = False,
     config: Config = None,
     assignments: Set = None,
+    columns: Columns = None,
     action_kind: ActionKind = None,
+    episode_length: EpisodeLength = None,
+    history: History = None,
+    scores: Scores = None,
+    missing_action: MissingAction = None,
+    decimal: Decimal = None,
 ) -> None:
     """Find the styles, and train an improved policy for each."""
     from unbraid.run import load
@@ -125,9 +185,10 @@ def fit(
         raise InputError("Give --styles or --styles-from, not both.")
     chosen = load(styles_from).styles if styles_from else styles
     given = {"method": method, "learner": learner, "env": env, "steps": steps, "seed": seed}
-    _job(
-        data, action_kind, out, overwrite, config, assignments, learns=True, styles=chosen, **given
+    logs = _read(
+        data, columns, action_kind, episode_length, history, scores, missing_action, decimal
     )
+    _job(logs, out, overwrite, config, assignments, learns=True, styles=chosen, **given)
 
 
 @app.command()
@@ -143,11 +204,12 @@ def evaluate(
     from msgspec import to_builtins
 
     from unbraid.evaluation import rollouts
+    from unbraid.evaluation.environments import remembered_env
     from unbraid.report.tables import scores_table
     from unbraid.run import load
 
     loaded = load(run)
-    env = env or rollouts.remembered_env(loaded.manifest.evaluations)
+    env = env or remembered_env(loaded.manifest.evaluations)
     played = rollouts.evaluate(loaded.policies, env, episodes, sample, seed, _monitor())
     if as_json:
         print(json.dumps({**to_builtins(played), "best": loaded.best}, indent=2))
@@ -155,24 +217,32 @@ def evaluate(
         _show([scores_table(played, loaded.best)])
 
 
+def _read(sources: list[Path], columns: list[str] | None, *others: Any) -> "Trajectories":
+    from unbraid.data.readers import read
+
+    roles = {}
+    for assignment in columns or ():
+        name, equals, role = assignment.rpartition("=")
+        if not equals:
+            raise InputError(f"--column needs NAME=ROLE, such as key=action, not {assignment!r}.")
+        roles[name] = role.strip().lower()
+    keys = ("action_kind", "episode_length", "history", "scores", "missing_action", "decimal")
+    return read(sources, columns=roles, **dict(zip(keys, others, strict=True)))
+
+
 def _job(
-    sources: list[Path],
-    action_kind: str | None,
+    data: "Trajectories",
     out: Path,
     overwrite: bool,
     config: Path | None,
     assignments: list[str] | None,
     **given: Any,
 ) -> None:
-    from unbraid.data.readers import read
+    from unbraid.job import carry_out
+    from unbraid.plan import Plan
     from unbraid.settings import from_command_line
 
     settings = from_command_line(config, assignments or ())
-    data = read(sources, action_kind=action_kind)
-
-    from unbraid.job import carry_out
-    from unbraid.plan import Plan
-
     _show_run(carry_out(Plan.of(data, settings, **given), data, out, overwrite, _monitor()))
 
 
@@ -197,6 +267,9 @@ def _show(tables: Iterable["Table"]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A log's own names may be in any script, and a terminal's encoding may not.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="unbraid")
     except (InputError, TrainingError) as error:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from unbraid.data.options import ReadOptions
+from unbraid.data.preparing import prepared
 from unbraid.data.readers import flat
 from unbraid.data.readers.archives import Archive
 from unbraid.data.trajectories import Source, Trajectories
@@ -19,13 +21,13 @@ PLAYED_EPISODES = 500
 
 def run_demo(out: Path, seed: int, overwrite: bool, monitor: Monitor) -> tuple[Run, float]:
     """The run, and how well its styles agree with the players, which it was not told."""
-
     grid = DATASETS["grid"]
     arrays = grid.record(grid.episodes, seed)
+    options = ReadOptions(action_kind="discrete")
     data = Trajectories(
-        flat.read(Archive(list(arrays), arrays.__getitem__)),
-        action_kind="discrete",
-        sources=[Source(str(out.resolve() / DATA_FILE), flat.NAME)],
+        prepared(flat.read(Archive(arrays)), options),
+        options,
+        [Source(str(out.resolve() / DATA_FILE), flat.NAME)],
     )
     plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
     rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))

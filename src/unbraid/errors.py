@@ -1,6 +1,6 @@
-"""The two failures that a user is told about without a traceback."""
+"""The two failures that a user is told about without a traceback, and help to word them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -19,3 +19,20 @@ def naming(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Damage surfaces from h5py, PyArrow, zipfile and NumPy as almost any type of exception."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).strip()[:300] or type(error).__name__
+        raise InputError(f"{what} cannot be read ({cause}). Export or copy it again.") from None
+
+
+def abridged(items: Sequence[object], separator: str = ", ", most: int = 12) -> str:
+    shown = separator.join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"

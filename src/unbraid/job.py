@@ -12,6 +12,7 @@ from msgspec import structs, to_builtins
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError
 from unbraid.learners.best import best_style
 from unbraid.plan import Plan
 from unbraid.policy.policy import Policy
@@ -38,10 +39,10 @@ def carry_out(
 ) -> Run:
     """`rollouts` are the evaluations in `plan.env`: how many episodes, and whether to sample."""
     if plan.env:
-        from unbraid.evaluation.rollouts import environment, evaluate
+        from unbraid.evaluation.environments import try_out
+        from unbraid.evaluation.rollouts import evaluate
 
-        with environment(plan.env, data.observation_space, data.action_space):
-            pass
+        try_out(plan.env, data.observation_space, data.action_space)
     with claim(out, overwrite) if out else nullcontext():
         for note in (*data.notes, *plan.notes):
             monitor.note(note)
@@ -57,6 +58,9 @@ def carry_out(
                 played = evaluate(run.policies, str(plan.env), episodes, sample, plan.seed, monitor)
                 evaluations = (*run.manifest.evaluations, played)
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
+        except InputError as error:
+            saved = f" The run is saved in {out}; use unbraid evaluate." if out else ""
+            raise InputError(f"{error}{saved}") from None
         finally:
             # An environment that fails must not cost the training.
             if out:
@@ -83,7 +87,15 @@ def _manifest(
         format_version=manifests.FORMAT_VERSION,
         libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
         seed=plan.seed,
-        data=DataRecord(data.sources, data.fingerprint, data.episodes, data.steps, (*data.notes,)),
+        data=DataRecord(
+            data.sources,
+            data.fingerprint,
+            data.episodes,
+            data.steps,
+            (*data.notes,),
+            data.options,
+            data.roles,
+        ),
         observation_space=data.observation_space,
         action_space=data.action_space,
         method=Algorithm(styles.method, styles.settings),

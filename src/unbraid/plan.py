@@ -8,11 +8,12 @@ from msgspec import Meta
 
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
+from unbraid.data.options import checked
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.bc import BC
-from unbraid.settings import build, checked, flattened, keys_of, named, require_known
+from unbraid.settings import build, flattened, keys_of, named, require_known
 
 METHODS = {method.name: method for method in (EM,)}
 LEARNERS: dict[str, type[BC]] = {learner.name: learner for learner in (Advantage, BC)}
@@ -33,6 +34,8 @@ class Plan:
     ) -> "Plan":
         """`given` are the arguments that may also stand in `settings`; None is not given."""
         values = flattened(settings or {})
+        if isinstance(given.get("styles"), Styles) and "styles" in values:
+            raise InputError("The styles are given, so the setting styles cannot be. Remove one.")
         values |= {key: value for key, value in given.items() if value is not None}
         method_kind = named("method", values.get("method", EM.name), METHODS)
         default = Advantage if data.has_rewards or not learns else BC
@@ -48,10 +51,11 @@ class Plan:
         notes = []
         styles = values.get("styles")
         if isinstance(styles, Styles):
-            if styles.fingerprint != data.fingerprint:
+            same_spaces = styles.clones[0].action_space == data.action_space
+            if styles.fingerprint != data.fingerprint or not same_spaces:
                 raise InputError(
                     "Those styles were found in other data. Give the same files in the same "
-                    "order, or find this data's own styles."
+                    "order, read with the same options, or find this data's own styles."
                 )
             if unused := [key for key in values if key.startswith(prefix)]:
                 notes.append(f"The styles are given, so these do nothing: {', '.join(unused)}.")
@@ -65,9 +69,12 @@ class Plan:
             if learner.needs_rewards:
                 raise InputError(
                     f"The learner {learner.name} needs rewards, and the data has none. "
-                    "Add them, or use --learner bc."
+                    "Give a score for each episode with --scores FILE.csv, or use --learner bc."
                 )
-            notes.append("The data has no rewards, so each style is cloned and none is the best.")
+            notes.append(
+                "The data has no rewards, so each style is cloned and none is the best. "
+                "--scores FILE.csv gives each episode a score."
+            )
         return cls(
             styles=styles,
             method=method,

@@ -34,7 +34,7 @@ class Run:
             if self.best is None:
                 raise InputError(
                     "There is no best policy, since the data had no rewards. Choose a style by "
-                    "its number, or fit again on data with rewards."
+                    "its number, or fit again with a score for each episode: --scores FILE.csv."
                 )
             return self.policies[self.best]
         if not isinstance(style, Integral) or not 0 <= int(style) < len(self.policies):

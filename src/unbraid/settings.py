@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
+from unbraid.data.options import checked
 from unbraid.errors import InputError
 
 Settings = TypeVar("Settings", bound=Struct)
@@ -20,16 +20,6 @@ def named(kind: str, name: object, choices: Mapping[str, Choice]) -> Choice:
     if not isinstance(name, str) or name not in choices:
         raise InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(choices)}.")
     return choices[name]
-
-
-def checked(name: str, value: Any, kind: Any) -> Any:
-    """`value` as `kind`. Text is converted, and NumPy's numbers are taken as Python's."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    try:
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{name} cannot be {value!r}: {error}.") from None
 
 
 def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:

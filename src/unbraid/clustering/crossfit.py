@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 from unbraid.clustering.likelihoods import row_log_likelihoods
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
 from unbraid.clustering.weighing import bounded
-from unbraid.training.cloning import CloneStep, CloningRows, new_network, weight_decay
+from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
 
@@ -39,9 +39,7 @@ class CrossFit:
         # Halfway to equal shares, so that a small cluster is not judged by an untrained adapter.
         shares = members / np.sqrt(self.counts @ members + 1)
         weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
-        rows = CloningRows(
-            data.standard_observations(self.rows), data.encoded_actions(self.rows), weights
-        )
+        rows = CloningRows(*decisions(data, self.rows), weights)
         steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, LEAST_STEPS)
         update = CloneStep(data.action_space, LEARNING_RATE, weight_decay(data, len(self.rows)) * 2)
         draws = draw_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
@@ -56,7 +54,7 @@ class CrossFit:
         result = np.empty((len(rows), len(slots)), np.float32)
         for fold in np.unique(row_folds):
             held, network = row_folds == fold, self._networks[fold].model
-            columns = data.standard_observations(rows[held]), data.encoded_actions(rows[held])
+            columns = decisions(data, rows[held])
             for at, slot in enumerate(slots):
                 layers = network.folded(slot)
                 result[held, at] = row_log_likelihoods(data.action_space, layers, *columns)

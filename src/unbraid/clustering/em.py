@@ -49,10 +49,11 @@ class EM(Struct, frozen=True, forbid_unknown_fields=True):
     def check(self, data: Trajectories, count: int | None) -> None:
         if count is None and self.start == "random":
             raise InputError("em.start=random cannot find the number of styles. Give --styles.")
-        if count is not None and count > data.episodes:
+        episodes = data.acted_part()[0].episodes
+        if count is not None and count > episodes:
             raise InputError(
-                f"{count} styles were asked for, but the data has only {data.episodes} episodes. "
-                "Ask for fewer, or leave the number out to have it found."
+                f"{count} styles were asked for, but the data has only {episodes} episodes "
+                "with actions. Ask for fewer, or leave the number out to have it found."
             )
         if count is not None and count > MOST_STYLES:
             raise InputError(f"{count} styles were asked for, and the limit is {MOST_STYLES}.")
@@ -60,6 +61,7 @@ class EM(Struct, frozen=True, forbid_unknown_fields=True):
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
     ) -> Styles:
+        whole, (data, judged) = data, data.acted_part()
         sample = Sample.of(data, rng)
         linear = LinearPolicies(sample)
         weighing = Weighing(self.posterior, self.tempering or linear.tempering, self.visits)
@@ -75,9 +77,12 @@ class EM(Struct, frozen=True, forbid_unknown_fields=True):
         fits = [self._iterate(data, first, embeddings, weighing, rng, monitor) for first in firsts]
         fit = max(fits, key=lambda each: each.score)
         labels, found = fit.posterior.argmax(1), len(fit.clones)
-        order = np.argsort(-np.bincount(labels, data.lengths, found), kind="stable")
+        order = np.argsort(-np.bincount(labels, whole.lengths[judged], found), kind="stable")
+        # An episode without a single action could be anyone's.
+        posterior = np.full((whole.episodes, found), 1 / found)
+        posterior[judged] = fit.posterior[:, order]
         return Styles(
-            posterior=fit.posterior[:, order],
+            posterior=posterior,
             held_out_gain=held_out_gain(sample, labels[sample.episodes], slots_for(found), rng),
             fingerprint=data.fingerprint,
             method=self.name,
@@ -112,7 +117,7 @@ class EM(Struct, frozen=True, forbid_unknown_fields=True):
                 clones = policies_of(network.model, data)
                 centres = centres_of(embeddings, posterior)
                 likelihoods = [
-                    row_log_likelihoods(data.action_space, clone.layers, *rows[:2])
+                    row_log_likelihoods(data.action_space, clone.layers, *rows[:3])
                     for clone in clones
                 ]
                 evidence = weighing.evidence(

@@ -6,19 +6,19 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.spaces import ActionSpace
+from unbraid.data.actions import ActionSpace
 from unbraid.nn.adapters import Layers, apply_layers
 from unbraid.nn.distributions import log_likelihood
 from unbraid.training.loop import sweep
 
 
-def row_log_likelihoods(
-    space: ActionSpace, layers: Layers, observations: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
-    """Of encoded actions in standard observations, under one style's network."""
-    return sweep(partial(_block, space, jax.device_put(layers)), observations, actions)
+def row_log_likelihoods(space: ActionSpace, layers: Layers, *decisions: np.ndarray) -> np.ndarray:
+    """Of each row of `training.cloning.decisions`, under one style's network."""
+    return sweep(partial(_block, space, jax.device_put(layers)), *decisions)
 
 
 @partial(jax.jit, static_argnums=0)
-def _block(space: ActionSpace, layers: Layers, observations: Array, actions: Array) -> Array:
-    return log_likelihood(space, apply_layers(layers, observations), actions)
+def _block(
+    space: ActionSpace, layers: Layers, observations: Array, actions: Array, legal: Array
+) -> Array:
+    return log_likelihood(space, apply_layers(layers, observations), actions, legal)

@@ -26,7 +26,11 @@ class LinearPolicies:
             _main_axes(one_hots, MOST_ACTION_COLUMNS),
         )
         self._inputs = 1 + self._axes[0].shape[1]
-        self._ranges = min(ranges, MOST_ACTION_COLUMNS)
+        self._switches = np.ones(self._axes[1].shape[1] + self._axes[2].shape[1], bool)
+        at_ends = (amounts == amounts.min(0)) | (amounts == amounts.max(0))
+        self._switches[: min(ranges, MOST_ACTION_COLUMNS)] = (
+            at_ends.all(0) if ranges <= MOST_ACTION_COLUMNS else False
+        )
         rows, counts = spread_rows(data, sample.episodes, rows_within(sample.lengths, MOST_ROWS, 2))
         tables = map(self._table, np.split(rows, counts.cumsum()[:-1]))
         self._moments = np.stack([table.T @ table / len(table) for table in tables])
@@ -47,8 +51,8 @@ class LinearPolicies:
         for held, part in zip(held_out, parts, strict=True):
             moments = (whole - part).reshape(-1, *self._pooled.shape)
             residual_map, variance = self._regress(moments / moments[:, :1, :1])
-            # A one-hot's own variance would reward a cluster for never using an action.
-            variance[:, self._ranges :] = self._pooled_variance[self._ranges :]
+            # A one-hot's or a gripper's own variance would reward a cluster for never using it.
+            variance[:, self._switches] = self._pooled_variance[self._switches]
             form = residual_map / variance[:, None] @ residual_map.mT
             squares = flat[held] @ form.reshape(len(form), -1).T
             result[held] = -(squares + np.log(variance).sum(1)) / 2
@@ -86,7 +90,9 @@ class LinearPolicies:
     def _parts(self, rows: np.ndarray) -> list[np.ndarray]:
         space = self._data.action_space
         actions = space.as_vectors(self._data.encoded_actions(rows))
-        return [self._data.standard_observations(rows), *np.hsplit(actions, [len(space.ranges)])]
+        # What was legal explains actions as a state does. Without it, it would pass for a style.
+        inputs = np.hstack([self._data.standard_observations(rows), self._data.legal_actions(rows)])
+        return [inputs, *np.hsplit(actions, [len(space.ranges)])]
 
     def _table(self, rows: np.ndarray) -> np.ndarray:
         narrowed = (part @ axes for part, axes in zip(self._parts(rows), self._axes, strict=True))

@@ -1,42 +1,140 @@
-"""Deciding whether actions are ids or amounts."""
+"""Deciding, column by column, whether actions are ids or amounts."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from unbraid.data.actions import ActionSpace, Choice, Entry, Range
 from unbraid.data.log import Log
-from unbraid.data.spaces import ActionSpace
-from unbraid.errors import InputError
+from unbraid.data.options import ACTION_ROLES, ReadOptions
+from unbraid.errors import InputError, abridged
 
 # Whole numbers that take more values than this are more likely a rounded amount than ids.
 MOST_GUESSED_IDS = 64
 MOST_IDS = 4096
+MOST_COLUMNS = 1024
 
 
-def action_space_of(log: Log, override: str | None) -> tuple[ActionSpace, list[str]]:
-    """The space, and a note if it was guessed. `override` wins, then what the file declares."""
-    if override not in (None, "continuous", "discrete"):
-        raise InputError(f"The action kind must be continuous or discrete, not {override!r}.")
-    table = log.actions.reshape(len(log.actions), -1)
-    fractional = (table != np.round(table)).any(1) if table.dtype.kind == "f" else np.zeros(1, bool)
-    kind = override or log.declared_kind
-    notes: list[str] = []
-    if kind == "continuous" or (kind is None and fractional.any()):
-        return ActionSpace.of(log.actions, discrete=False), notes
-    if fractional.any():
+@dataclass(frozen=True, eq=False)
+class _Column:
+    name: str
+    values: np.ndarray
+    words: tuple[str, ...]
+    offered: tuple[int | str, ...]
+    told: bool | None  # Whether it is discrete, by the user's word or the file's.
+    distinct: np.ndarray | None  # None where it has fractions.
+
+
+def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndarray, list[str]]:
+    """The space, the actions in their inner form, and a note for each guess."""
+    columns = _columns(log, options)
+    discrete, notes = _decided(columns)
+    one_hot = (
+        all(discrete) and options.action_kind != "multi-discrete" and _is_one_hot(columns, log)
+    )
+    if one_hot:
+        ids = np.hstack([field.table for field in log.actions]).argmax(1)
+        offered = tuple(range(len(columns)))
+        columns, discrete = [_Column("action", ids, (), offered, True, np.unique(ids))], [True]
+        notes = [
+            "Every action is a single 1 among 0s, so it is taken as one choice, and answered in "
+            "that form. For independent buttons, pass --action-kind multi-discrete."
+        ]
+    encoded = np.empty((log.steps, len(columns)), np.float32)
+    described: list[Choice | Range] = []
+    for at, (column, is_discrete) in enumerate(zip(columns, discrete, strict=True)):
+        if is_discrete:
+            choice, encoded[:, at] = _choice(column, log)
+            described.append(choice)
+        elif column.words:
+            raise InputError(f"{column.name} cannot be continuous: it holds words.")
+        else:
+            described.append(amount := Range.of(column.name, column.values))
+            encoded[:, at] = amount.scaled(column.values)
+    shape = log.actions[0].shape if len(log.actions) == 1 else (len(columns),)
+    if len(columns) == 1:
+        # As Gymnasium has them: a lone id is a scalar, a lone real number a vector.
+        shape = (len(offered),) if one_hot else () if discrete[0] else (1,)
+    entries = tuple(Entry(field.path, field.shape) for field in log.actions if log.nested_actions)
+    space = ActionSpace(shape, tuple(described), entries, one_hot, log.masks is not None)
+    if options.action_kind == "hybrid" != space.kind:
         raise InputError(
-            f"Discrete actions must be whole numbers, but are not at "
-            f"{log.place_of(int(fractional.argmax()))}. Pass --action-kind continuous."
+            "it is not clear which of these hybrid actions are discrete. Say so for each, with "
+            "--column NAME=discrete-action or NAME=continuous-action. They are: "
+            f"{abridged([column.name for column in columns])}."
         )
-    count = max(len(np.unique(column)) for column in table.T)
-    if kind is None:
-        guesses = ("discrete", "continuous")
-        kind, other = guesses if count <= MOST_GUESSED_IDS else guesses[::-1]
-        notes.append(
-            f"Actions are taken as {kind}: they are whole numbers with {count} distinct values. "
-            f"Override with --action-kind {other}."
-        )
-    if kind == "discrete" and count > MOST_IDS:
+    return space, encoded, notes
+
+
+def _columns(log: Log, options: ReadOptions) -> list[_Column]:
+    if (count := sum(field.table.shape[1] for field in log.actions)) > MOST_COLUMNS:
+        raise InputError(f"an action has {count} values, and the limit is {MOST_COLUMNS}.")
+    for_all = {"continuous": False, "discrete": True, "multi-discrete": True}
+    columns = []
+    for field in log.actions:
+        for at, name in enumerate(field.column_names("action")):
+            values = field.table[:, at]
+            named = ACTION_ROLES.get(options.role_of(name) or "")
+            declared = (
+                None if options.action_kind == "hybrid" and not field.words else field.discrete
+            )
+            told = for_all.get(options.action_kind or "", declared) if named is None else named
+            whole = values.dtype.kind != "f" or (values == np.round(values)).all()
+            offered = tuple(field.ids[at][: MOST_IDS + 1]) if field.ids else ()
+            distinct = np.unique(values) if whole else None
+            columns.append(
+                _Column(name, values, field.words, offered or log.mask_words, told, distinct)
+            )
+    return columns
+
+
+def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
+    def few(column: _Column) -> bool:
+        return column.distinct is not None and len(column.distinct) <= MOST_GUESSED_IDS
+
+    discrete = [few(each) if each.told is None else each.told for each in columns]
+    open_questions = {
+        at: len(each.distinct)
+        for at, each in enumerate(columns)
+        if each.told is None and each.distinct is not None
+    }
+    if not all(discrete):
+        # An axis that was never moved is no button.
+        for at in [at for at, count in open_questions.items() if count == 1]:
+            discrete[at] = False
+            del open_questions[at]
+    notes = []
+    for guess, kind, other in ((True, "discrete", "continuous"), (False, "continuous", "discrete")):
+        if guessed := [at for at in open_questions if discrete[at] == guess]:
+            one_by_one = f", or --column NAME={other}-action" if len(columns) > 1 else ""
+            notes.append(
+                f"Taken as {kind}: {abridged([columns[at].name for at in guessed])} (whole "
+                f"numbers, with {abridged([open_questions[at] for at in guessed])} distinct "
+                f"values). Override with --action-kind {other}{one_by_one}."
+            )
+    return discrete, notes
+
+
+def _is_one_hot(columns: list[_Column], log: Log) -> bool:
+    if len(columns) < 2 or log.nested_actions or any(column.words for column in columns):
+        return False
+    binary = all(each.distinct is not None and set(each.distinct) <= {0, 1} for each in columns)
+    return binary and bool(np.all(sum(each.values.astype(int) for each in columns) == 1))
+
+
+def _choice(column: _Column, log: Log) -> tuple[Choice, np.ndarray]:
+    if column.distinct is None:
+        row = int((column.values != np.round(column.values)).argmax())
         raise InputError(
-            f"Actions take {count} distinct values, and the limit for ids is {MOST_IDS}. "
-            "Pass --action-kind continuous."
+            f"discrete actions must be whole numbers, but {column.name} is {column.values[row]:g} "
+            f"at {log.place_of(row)}. Pass --action-kind continuous or hybrid."
         )
-    return ActionSpace.of(log.actions, discrete=kind == "discrete"), notes
+    if len(column.distinct) > MOST_IDS:
+        raise InputError(
+            f"{column.name} takes {len(column.distinct)} distinct values, and the limit for ids "
+            f"is {MOST_IDS}. Pass --action-kind continuous."
+        )
+    ids = [int(value) for value in column.distinct]
+    values = tuple(column.words[at] for at in ids) if column.words else tuple(ids)
+    offered = column.offered if set(values) <= set(column.offered) else ()
+    return Choice(column.name, values, offered), np.searchsorted(column.distinct, column.values)

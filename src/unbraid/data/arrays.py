@@ -1,122 +1,152 @@
 """Turns arrays with a row per step into a `Log`."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unbraid.data.boundaries import episode_order, find_boundaries
+from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
+from unbraid.data.fields import Field, as_text, leaves, numbers_of, rows_of
 from unbraid.data.log import Log
 from unbraid.errors import InputError
 
 
 def log_from_arrays(
-    observations: ArrayLike,
-    actions: ArrayLike,
+    observations: Any,
+    actions: Any,
     *,
     rewards: ArrayLike | None = None,
     terminals: ArrayLike | None = None,
     timeouts: ArrayLike | None = None,
     episode_id: ArrayLike | None = None,
-    next_observations: ArrayLike | None = None,
+    next_observations: Any = None,
+    action_mask: ArrayLike | None = None,
 ) -> Log:
+    """Observations and actions are arrays, or nested dicts of them."""
+    seen, done = fields_of(observations, "observations"), fields_of(actions, "actions")
+    following = (
+        () if next_observations is None else fields_of(next_observations, "next_observations")
+    )
     given = {
-        "observations": observations,
-        "actions": actions,
         "rewards": rewards,
         "terminals": terminals,
         "timeouts": timeouts,
         "episode_id": episode_id,
-        "next_observations": next_observations,
+        "action_mask": action_mask,
     }
     rows = {name: _checked(name, values) for name, values in given.items() if values is not None}
-    steps = _common_length(rows)
-    notes: tuple[str, ...] = ()
-    ids = rows.get("episode_id")
-    if ids is not None and (np.diff(order := episode_order(ids)) < 0).any():
-        rows = {name: values[order] for name, values in rows.items()}
-        ids = rows["episode_id"]
-        notes = ("Rows of different episodes were interleaved, and are grouped by episode_id.",)
-    following, resets = rows.get("next_observations"), None
-    if following is not None:
-        if following.shape != rows["observations"].shape:
-            raise InputError(
-                f"next_observations has shape {following.shape}, but observations "
-                f"{rows['observations'].shape}."
-            )
-        if timeouts is None:
-            resets = _resets(rows["observations"], following)
-    unflagged = np.zeros(steps, bool)
-    boundaries = find_boundaries(
-        rows.get("terminals", unflagged), rows.get("timeouts", unflagged), ids, resets
+    steps = common_length(
+        [
+            *((field.name or "observations", len(field.values)) for field in seen),
+            *((field.name or "actions", len(field.values)) for field in done),
+            *((name, len(values)) for name, values in rows.items()),
+        ]
     )
-    last_rows = boundaries.stops - 1
+    if following:
+        _require_same_layout(seen, following)
+    unflagged, ids = np.zeros(steps, bool), rows.get("episode_id")
+    marks = Marks(
+        rows.get("terminals", unflagged),
+        rows.get("timeouts", unflagged),
+        None if ids is None else by_first_appearance(ids),
+    )
+    log = log_from_rows(seen, done, marks, rows.get("rewards"), rows.get("action_mask"), following)
+    if ids is not None:
+        log = replace(log, episode_ids=as_text(ids[log.origins_of(log.lengths.cumsum() - 1)]))
+    return replace(log, nested_actions=bool(done[0].path))
+
+
+def log_from_rows(
+    observations: Sequence[Field],
+    actions: Sequence[Field],
+    marks: Marks,
+    rewards: np.ndarray | None,
+    masks: np.ndarray | None,
+    following: Sequence[Field],
+) -> Log:
+    """With the rows put in order, and the episodes named by their positions."""
+    found = find_boundaries(marks, _resets(observations, following) if following else None)
+    order = slice(None) if found.order is None else found.order
+    last_rows = found.lengths.cumsum() - 1
+    if following:
+        origins = last_rows if found.order is None else found.order[last_rows]
+        observations = [
+            now if now.words else replace(now, final=then.values[origins])
+            for now, then in zip(observations, following, strict=True)
+        ]
     return Log(
-        observations=rows["observations"],
-        actions=rows["actions"],
-        rewards=rows.get("rewards"),
-        lengths=boundaries.lengths,
-        terminated=boundaries.terminated,
-        episode_ids=as_text(np.arange(len(last_rows)) if ids is None else ids[last_rows]),
-        final_observations=None if following is None else following[last_rows],
-        notes=notes + boundaries.notes,
+        observations=tuple(field.at(order) for field in observations),
+        actions=tuple(field.at(order) for field in actions),
+        rewards=None if rewards is None else rewards[order],
+        lengths=found.lengths,
+        terminated=found.terminated,
+        episode_ids=as_text(np.arange(len(last_rows))),
+        masks=None if masks is None else masks[order],
+        origins=found.order,
+        bounded=found.marked,
+        notes=found.notes,
     )
 
 
-def as_text(values: ArrayLike) -> list[str]:
-    return [
-        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        for value in np.asarray(values).tolist()
-    ]
+def fields_of(tree: Any, role: str) -> tuple[Field, ...]:
+    if fields := tuple(Field.of(path, values, role) for path, values in leaves(tree)):
+        return fields
+    raise InputError(f"{role} is an empty dict. It needs arrays with a row per step.")
 
 
-def _checked(name: str, given: ArrayLike) -> np.ndarray:
-    try:
-        values = np.asarray(given)
-    except ValueError:
-        raise InputError(f"the rows of {name} differ in shape. Give one row per step.") from None
-    if values.ndim == 0 or values.size == 0:
-        raise InputError(f"{name} is empty (shape {values.shape}). It needs a row per step.")
-    if name == "episode_id":
-        ids = _one_per_row(name, values.astype(str) if values.dtype == object else values)
-        if ids.dtype.kind == "f" and np.isnan(ids).any():
-            raise InputError(f"episode_id is NaN at row {np.isnan(ids).argmax()}.")
-        return ids
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold numbers, but its type is {values.dtype}.")
-    if name in ("terminals", "timeouts"):
-        return _flags(name, _one_per_row(name, values))
-    if name == "rewards":
-        return _one_per_row(name, values)
-    return values[:, None] if values.ndim == 1 else values
-
-
-def _one_per_row(name: str, values: np.ndarray) -> np.ndarray:
+def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
     if values.size != len(values):
         raise InputError(f"{name} must have one value per step, but has shape {values.shape}.")
     return values.reshape(-1)
 
 
-def _flags(name: str, values: np.ndarray) -> np.ndarray:
-    odd = (values != 0) & (values != 1)
+def flags_of(name: str, values: np.ndarray) -> np.ndarray:
+    odd = (numbers_of(name, values) != 0) & (values != 1)
     if odd.any():
-        row = int(odd.argmax())
-        raise InputError(f"{name} must be 0 or 1, but is {values[row]} at row {row}.")
+        place = tuple(np.argwhere(odd)[0])
+        raise InputError(f"{name} must be 0 or 1, but is {values[place]} at row {place[0]}.")
     return values.astype(bool)
 
 
-def _common_length(rows: Mapping[str, np.ndarray]) -> int:
-    steps = len(rows["observations"])
-    for name, values in rows.items():
-        if len(values) != steps:
+def common_length(lengths: Sequence[tuple[str, int]]) -> int:
+    first, steps = lengths[0]
+    for name, length in lengths:
+        if length != steps:
             raise InputError(
-                f"the lengths differ: observations has {steps} rows, but {name} has "
-                f"{len(values)}. Each needs one row per step."
+                f"the lengths differ: {first} has {steps} rows, but {name} has {length}. "
+                "Each needs one row per step."
             )
     return steps
 
 
-def _resets(observations: np.ndarray, following: np.ndarray) -> np.ndarray:
-    # The tolerance lets the two arrays be stored at different precisions.
-    same = np.isclose(following[:-1], observations[1:], rtol=1e-6, atol=1e-9, equal_nan=True)
-    return np.append(~same.all(tuple(range(1, same.ndim))), False)
+def _checked(name: str, given: ArrayLike) -> np.ndarray:
+    values = rows_of(name, given)
+    if name == "action_mask":
+        return flags_of(name, values.reshape(len(values), -1))
+    values = one_per_row(name, values)
+    if name == "episode_id":
+        if values.dtype.kind == "f" and np.isnan(values).any():
+            raise InputError(f"episode_id is NaN at row {np.isnan(values).argmax()}.")
+        return np.array(as_text(values)) if values.dtype == object else values
+    return numbers_of(name, values) if name == "rewards" else flags_of(name, values)
+
+
+def _require_same_layout(seen: Sequence[Field], following: Sequence[Field]) -> None:
+    ours, theirs = ({f.name: f.values.shape for f in fields} for fields in (seen, following))
+    if ours != theirs:
+        raise InputError(
+            f"next_observations has shape {theirs.get('', theirs)}, but observations "
+            f"{ours.get('', ours)}."
+        )
+
+
+def _resets(seen: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
+    resets = np.zeros(len(seen[0].values), bool)
+    for now, then in zip(seen, following, strict=True):
+        if not now.words:
+            # The tolerance lets the two arrays be stored at different precisions.
+            same = np.isclose(then.table[:-1], now.table[1:], rtol=1e-6, atol=1e-9, equal_nan=True)
+            resets[:-1] |= ~same.all(1)
+    return resets

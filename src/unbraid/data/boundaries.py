@@ -1,6 +1,6 @@
-"""Where episodes stop in a run of rows, and which of those stops are true ends."""
+"""Which rows make up each episode, and which episodes really end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,32 +8,87 @@ from unbraid.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
+class Marks:
+    """What a log says about its episodes, with an entry per row."""
+
+    terminals: np.ndarray
+    timeouts: np.ndarray
+    ids: np.ndarray | None = None  # Numbers from 0, by first appearance.
+    steps: np.ndarray | None = None
+
+    def at(self, order: np.ndarray) -> "Marks":
+        return Marks(*(None if each is None else each[order] for each in vars(self).values()))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
 class Boundaries:
-    stops: np.ndarray  # One past each episode's last row.
+    lengths: np.ndarray
     terminated: np.ndarray
     notes: tuple[str, ...]
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.diff(self.stops, prepend=0)
+    order: np.ndarray | None = None  # The rows, episode by episode, where that is not as given.
+    marked: bool = True  # False where nothing marked an end, and all rows are one run.
 
 
-def find_boundaries(
-    terminals: np.ndarray,
-    timeouts: np.ndarray,
-    ids: np.ndarray | None = None,
-    resets: np.ndarray | None = None,
-) -> Boundaries:
-    """All have a row per step. `resets` marks rows that the next row does not follow from."""
-    stopped = timeouts.copy()
+def find_boundaries(marks: Marks, resets: np.ndarray | None = None) -> Boundaries:
+    """Episodes in the order of their first rows. After `resets`, the game began again."""
+    rows = np.arange(len(marks.terminals))
+    order = _grouped(marks)
+    if order is None:
+        return _split(marks, resets, rows)
+    found = _split(marks.at(order), None, order)
+    # An id that recurs, as in two recordings one after the other, has been split again.
+    firsts = np.minimum.reduceat(order, found.lengths.cumsum() - found.lengths)
+    order = order[np.argsort(np.repeat(firsts, found.lengths), kind="stable")]
+    episodes = np.argsort(firsts)
+    found = replace(found, lengths=found.lengths[episodes], terminated=found.terminated[episodes])
+    if np.array_equal(order, rows):
+        return found
+    note = "Rows were interleaved or out of order, and are now in order within each episode."
+    return replace(found, order=order, notes=(note, *found.notes))
+
+
+def by_first_appearance(ids: np.ndarray) -> np.ndarray:
+    """Each row's id as a number from 0, in the order in which the ids first appear."""
+    _, first_rows, inverse = np.unique(ids, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first_rows))[inverse]
+
+
+def _grouped(marks: Marks) -> np.ndarray | None:
+    ids, steps = marks.ids, marks.steps
+    if ids is None:
+        return None
+    order = np.argsort(ids, kind="stable") if (np.diff(ids) < 0).any() else None
+    if steps is None:
+        return order
+    at = slice(None) if order is None else order
+    if not ((np.diff(steps[at]) <= 0) & (np.diff(ids[at]) == 0)).any():
+        return order
+    by_step = np.lexsort((steps, ids))
+    repeats = (np.diff(steps[by_step]) == 0) & (np.diff(ids[by_step]) == 0)
+    return order if repeats.any() else by_step
+
+
+def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray) -> Boundaries:
+    terminals, ids = marks.terminals, marks.ids
+    new_id = np.zeros(len(terminals), bool) if ids is None else np.append(np.diff(ids) != 0, True)
+    stopped = marks.timeouts | new_id
     notes = []
-    if ids is not None:
-        stopped |= np.append(ids[1:] != ids[:-1], True)
-    elif resets is not None:
-        if unflagged := int((resets & ~terminals & ~timeouts).sum()):
+    if marks.steps is not None:
+        resets = _restarts(marks.steps, stopped, terminals, origins)
+        if gaps := _gaps(marks.steps, stopped | resets | terminals):
+            notes.append(f"The step number jumps ahead in {gaps} places. Rows may be missing.")
+    elif resets is not None and (ids is not None or stopped.any()):
+        if odd := int((resets & ~terminals & ~stopped).sum()):
             notes.append(
-                f"{unflagged} episodes stop where next_observations differs from the following "
-                "row; they count as time-outs. Add timeouts or episode_id to say otherwise."
+                f"In {odd} places within episodes, the next observation is not the following "
+                "row's. If the game was reset there, mark it with a time-out."
+            )
+        resets = None
+    if resets is not None:
+        if unflagged := int((resets & ~terminals & ~stopped).sum()):
+            notes.append(
+                f"{unflagged} episodes stop without a flag, where the step number restarts or the "
+                "next observation differs. They count as time-outs; flags can say otherwise."
             )
         stopped |= resets
     # Some loggers hold the flag up while a goal stays reached. Where every row has it, though,
@@ -48,19 +103,40 @@ def find_boundaries(
         )
     stopped |= terminals & ~held_up
     if not stopped.any():
-        raise InputError(
-            "nothing marks where episodes end. Add terminals, timeouts or episode_id, with a "
-            "row per step."
-        )
+        return Boundaries(np.array([len(stopped)]), np.zeros(1, bool), (*notes,), marked=False)
     if not stopped[-1]:
         loose = len(stopped) - 1 - np.flatnonzero(stopped)[-1]
         notes.append(f"The {loose} rows after the last end flag are kept as a truncated episode.")
         stopped[-1] = True
+    if ids is not None and (splits := int((stopped & ~new_id).sum())):
+        notes.append(
+            f"In {splits} places an episode id goes on after an end flag or a restart, and a new "
+            "episode begins. If the flags mean something else, pass --column NAME=ignore."
+        )
+    if stopped.all():
+        notes.append("Every episode is one step long. Check that each row is a step.")
     last_rows = np.flatnonzero(stopped)
-    return Boundaries(last_rows + 1, terminals[last_rows], tuple(notes))
+    return Boundaries(np.diff(last_rows, prepend=-1), terminals[last_rows], tuple(notes))
 
 
-def episode_order(ids: np.ndarray) -> np.ndarray:
-    """The order of rows that brings each id's together, ids in order of first appearance."""
-    _, first_rows, inverse = np.unique(ids, return_index=True, return_inverse=True)
-    return np.argsort(first_rows[inverse], kind="stable")
+def _restarts(
+    steps: np.ndarray, stopped: np.ndarray, terminals: np.ndarray, origins: np.ndarray
+) -> np.ndarray:
+    """Rows after which the count begins again. Any other way of not rising is ambiguous."""
+    change = np.append(np.diff(steps), 1)
+    restarts = (change < 0) & (np.roll(steps, -1) == steps.min())
+    restarts |= (change <= 0) & terminals
+    if (odd := (change <= 0) & ~restarts & ~stopped).any():
+        row = int(odd.argmax())
+        raise InputError(
+            f"step {steps[row + 1]:g} at row {origins[row + 1]} (counted from 0) follows step "
+            f"{steps[row]:g} of the same episode. Remove repeated rows, or name each column that "
+            "tells episodes apart with --column NAME=episode. If that column is no step number, "
+            "pass --column NAME=ignore."
+        )
+    return restarts
+
+
+def _gaps(steps: np.ndarray, stopped: np.ndarray) -> int:
+    strides = np.diff(steps)[~stopped[:-1]]
+    return int((strides > 1.5 * np.median(strides)).sum()) if len(strides) else 0

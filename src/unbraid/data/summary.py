@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from unbraid.data.spaces import abridged
 from unbraid.data.trajectories import Trajectories
+from unbraid.errors import abridged
 
 
 def summary(data: Trajectories) -> dict[str, Any]:
@@ -21,12 +21,18 @@ def summary(data: Trajectories) -> dict[str, Any]:
         "has_rewards": data.has_rewards,
         "mean_return": None if data.returns is None else float(data.returns.mean()),
         "metadata": list(data.metadata),
+        "columns": data.roles,
+        "missing_actions": int((~data.acted).sum()),
+        "fingerprint": data.fingerprint,
         "notes": data.notes,
     }
 
 
 def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
     ended, returns = int(data.terminated.sum()), data.returns
+    by_role: dict[str, list[str]] = {}
+    for name, role in data.roles.items():
+        by_role.setdefault(role, []).append(name)
     return [
         *(("source", f"{source.path} ({source.format})") for source in data.sources),
         ("episodes", f"{data.episodes:,}: {ended:,} ended, {data.episodes - ended:,} cut short"),
@@ -39,6 +45,7 @@ def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
             if returns is None
             else f"mean {returns.mean():.6g}, from {returns.min():.6g} to {returns.max():.6g}",
         ),
+        *((f"as {role}", abridged(names, most=60)) for role, names in by_role.items()),
         ("metadata", abridged(list(data.metadata)) or "none"),
         *(("note", note) for note in data.notes),
     ]

@@ -1,24 +1,29 @@
 """Episodes, checked and ready to train on."""
 
+import copy
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from unbraid.data.action_kinds import action_space_of
-from unbraid.data.arrays import as_text, log_from_arrays
+from unbraid.data.action_kinds import encode_actions
+from unbraid.data.actions import ActionKind
+from unbraid.data.arrays import log_from_arrays
+from unbraid.data.fields import as_text
 from unbraid.data.log import Log
+from unbraid.data.masks import recorded_masks
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.spaces import ActionKind, ObservationSpace
+from unbraid.data.observations import ObservationSpace
+from unbraid.data.options import ReadOptions
+from unbraid.data.preparing import cut, prepared
+from unbraid.data.windows import Rows, Windows
 from unbraid.errors import InputError
 
-MOST_OBSERVATION_VALUES = 4096
-
-Rows = np.ndarray | slice
 ALL = slice(None)
 
 
@@ -35,60 +40,77 @@ class Trajectories:
     `action_kind`, `has_rewards` and `notes`.
     """
 
-    def __init__(
-        self, log: Log, *, action_kind: str | None = None, sources: Sequence[Source] = ()
-    ) -> None:
-        self.observation_space = ObservationSpace(log.observations.shape[1:])
-        if self.observation_space.size > MOST_OBSERVATION_VALUES:
-            raise InputError(
-                f"An observation of shape {self.observation_space.shape} has more than "
-                f"{MOST_OBSERVATION_VALUES} values. Images are not supported; log features instead."
-            )
-        self.action_space, guesses = action_space_of(log, action_kind)
+    def __init__(self, log: Log, options: ReadOptions, sources: Sequence[Source] = ()) -> None:
+        """`log` has been through `prepared`."""
+        if options.episode_length:
+            log = cut(log, options.episode_length)
+        self.action_space, self._actions, guesses = encode_actions(log, options)
+        self.observation_space = space = ObservationSpace.of(log.observations, options.history)
+        self.options = options
         self.sources = tuple(sources)
         self.lengths = log.lengths
         self.terminated = log.terminated
         self.episode_ids = log.episode_ids
         self.metadata = log.metadata
+        self.roles = log.roles
         self.notes = [*log.notes, *guesses]
         self.starts = log.lengths.cumsum() - log.lengths
-        self._observations = _float_rows(log.observations)
-        self._actions = self.action_space.encode(log.actions)
+        self.acted = np.ones(log.steps, bool) if log.acted is None else log.acted
+        self._legal = recorded_masks(self.action_space, log, self._actions)
         self._rewards = None if log.rewards is None else log.rewards.astype(float)
-        final = log.final_observations
-        self._final_observations = None if final is None else _float_rows(final)
+        rows = space.rows(log.observations, [field.values for field in log.observations])
+        self._observations = Windows(rows, self.starts, space.history)
+        finals = [field.final for field in log.observations if field.final is not None]
+        complete = len(finals) == len(log.observations)
+        self._final_observations = space.rows(log.observations, finals) if complete else None
         self.fingerprint = _digest(
             log.lengths.astype(np.int64),
             log.terminated,
-            self._observations,
-            _float_rows(log.actions),
+            rows,
+            np.hstack([field.table for field in log.actions], dtype=np.float32, casting="unsafe"),
             self._rewards,
+            log.acted,
+            None if log.masks is None else self._legal,
+            None if space.history == 1 else np.array([space.history], np.int64),
         )
 
     @classmethod
     def from_arrays(
         cls,
-        observations: ArrayLike,
-        actions: ArrayLike,
+        observations: ArrayLike | Mapping[str, Any],
+        actions: ArrayLike | Mapping[str, Any],
         *,
         rewards: ArrayLike | None = None,
         terminals: ArrayLike | None = None,
         timeouts: ArrayLike | None = None,
         episode_id: ArrayLike | None = None,
-        next_observations: ArrayLike | None = None,
+        next_observations: ArrayLike | Mapping[str, Any] | None = None,
+        action_mask: ArrayLike | None = None,
         metadata: Mapping[str, ArrayLike] | None = None,
         action_kind: str | None = None,
+        episode_length: int | None = None,
+        history: int | None = None,
+        missing_action: float | str | None = None,
     ) -> "Trajectories":
         """Episodes from arrays with a row per step. The arrays are copied, never changed.
+
+        Observations and actions may be dicts of arrays, and arrays may hold words. The last four
+        arguments are those of `unbraid.read`.
 
         Args:
             terminals: true on the last row of an episode that really ended.
             timeouts: true on the last row of one that was cut short. A terminal flag wins.
             episode_id: each row's episode, in place of the flags or beside them.
             next_observations: what followed each row. Without `timeouts` it also shows resets.
+            action_mask: for each row, a flag per action id that is true where it was legal.
             metadata: columns with one value per episode, carried into `episodes.csv`.
-            action_kind: "discrete" or "continuous", in place of the guess.
         """
+        options = ReadOptions.of(
+            action_kind=action_kind,
+            episode_length=episode_length,
+            history=history,
+            missing_action=missing_action,
+        )
         log = log_from_arrays(
             observations,
             actions,
@@ -97,7 +119,9 @@ class Trajectories:
             timeouts=timeouts,
             episode_id=episode_id,
             next_observations=next_observations,
+            action_mask=action_mask,
         )
+        log = prepared(log, options)
         for name, values in (metadata or {}).items():
             if np.shape(values) != log.lengths.shape:
                 raise InputError(
@@ -105,7 +129,7 @@ class Trajectories:
                     f"each of the {len(log.lengths)} episodes."
                 )
         columns = {name: as_text(values) for name, values in (metadata or {}).items()}
-        return cls(replace(log, metadata=columns), action_kind=action_kind)
+        return cls(replace(log, metadata=columns), options)
 
     def __repr__(self) -> str:
         return f"Trajectories({self.episodes} episodes, {self.steps} steps, {self.action_kind})"
@@ -133,10 +157,24 @@ class Trajectories:
 
     @cached_property
     def normaliser(self) -> Normaliser:
-        return Normaliser.of(self._observations)
+        step, history = Normaliser.of(self._observations.rows), self.observation_space.history
+        return Normaliser(np.tile(step.mean, history), np.tile(step.gain, history))
 
-    def rows_of(self, episode: int) -> slice:
-        return slice(self.starts[episode], self.starts[episode] + self.lengths[episode])
+    def acted_part(self) -> tuple["Trajectories", np.ndarray]:
+        """The steps whose action is known, and which episodes have any. Returns stay whole."""
+        if self.acted.all():
+            return self, np.arange(self.episodes)
+        counts = np.add.reduceat(self.acted.astype(int), self.starts)
+        episodes, rows = np.flatnonzero(counts), np.flatnonzero(self.acted)
+        part = copy.copy(self)
+        part.returns = None if self.returns is None else self.returns[episodes]
+        part.lengths, part.terminated = counts[episodes], self.terminated[episodes]
+        part.starts = part.lengths.cumsum() - part.lengths
+        part.episode_ids, part.metadata = [self.episode_ids[at] for at in episodes], {}
+        part._observations, part._final_observations = self._observations.only(rows), None
+        part._actions, part._legal = self._actions[rows], self._legal[rows]
+        part.acted, part._rewards = self.acted[rows], None
+        return part, episodes
 
     def per_step(self, per_episode: np.ndarray) -> np.ndarray:
         return np.repeat(per_episode, self.lengths, axis=0)
@@ -149,22 +187,25 @@ class Trajectories:
 
     def standard_final_observations(self) -> np.ndarray | None:
         final = self._final_observations
-        return None if final is None else self.normaliser(final)
+        if final is None:
+            return None
+        before = self._observations[self.lengths.cumsum() - 1][:, final.shape[1] :]
+        return self.normaliser(np.hstack([before, final]))
 
     def encoded_actions(self, rows: Rows = ALL) -> np.ndarray:
         return self._actions[rows]
+
+    def legal_actions(self, rows: Rows = ALL) -> np.ndarray:
+        """[row, logit]; no columns where everything is always legal."""
+        return self._legal[rows]
 
     def step_rewards(self, rows: Rows = ALL) -> np.ndarray:
         assert self._rewards is not None
         return self._rewards[rows]
 
 
-def _float_rows(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.float32, order="C").reshape(len(values), -1)
-
-
 def _digest(*arrays: np.ndarray | None) -> str:
     digest = hashlib.sha256()
     for values in arrays:
-        digest.update(b"" if values is None else values.data)
+        digest.update(b"" if values is None else np.ascontiguousarray(values).data)
     return digest.hexdigest()

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
+from unbraid.errors import TrainingError
 from unbraid.learners.best import best_style
 from unbraid.policy.policy import Policy
 from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of, weight_decay
@@ -43,7 +44,7 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> tuple[Policy, ...]:
         assert self.steps is not None
-        weights = self.step_weights(data, styles, rng, monitor)
+        weights = self.step_weights(data, styles, rng, monitor) * data.acted
         # The styles share the batches equally, whatever their sizes; the best takes half of them.
         shares = np.ones(styles.count)
         if (best := best_style(data, styles)) is not None:
@@ -55,4 +56,10 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
         stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
         decay = weight_decay(data, data.steps)
         update = CloneStep(data.action_space, self.learning_rate, decay, balanced=True)
-        return policies_of(train(stage, update, network, rows, draws, monitor).model, data)
+        policies = policies_of(train(stage, update, network, rows, draws, monitor).model, data)
+        # The loop sees each loss before its step, so it cannot see the last step go wrong.
+        with np.errstate(all="ignore"):
+            outputs = [each.outputs(data.raw_observations(slice(256))) for each in policies]
+        if not np.isfinite(outputs).all():
+            raise TrainingError("The last step of training diverged. Lower the learning rate.")
+        return policies

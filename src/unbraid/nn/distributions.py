@@ -4,24 +4,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from unbraid.data.spaces import ActionSpace
-from unbraid.policy.head import split_outputs
+from unbraid.data.actions import ActionSpace
+from unbraid.policy.head import masked, split_outputs
 
 
 def log_likelihood(
     space: ActionSpace,
     outputs: Float[Array, "row output"],
     actions: Float[Array, "row column"],
+    legal: Bool[Array, "row logit"],
     balanced: bool = False,
 ) -> Float[Array, " row"]:
-    """`actions` are encoded. A column that never varied counts for nothing.
+    """`actions` are encoded; `legal` may be empty. A column that never varied counts for nothing.
 
     `balanced` makes it a training objective, with each Gaussian weighted by its deviation (β-NLL
     at β = ½, Seitzer et al., 2022). A plain likelihood lets the network give up on hard, rare
     states by widening its deviation there, and those are the states in which a robot falls.
     """
+    if legal.shape[1]:
+        outputs = masked(space, outputs, legal, jnp)
     mean, log_deviation, logits = split_outputs(space, outputs, jnp)
     total = jnp.zeros(len(actions))
     if ranges := space.ranges:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.data.spaces import ActionSpace
+from unbraid.data.actions import ActionSpace
 
 # In units of the column's deviation in the data. The floor keeps a scripted, noiseless
 # controller's likelihood finite.
@@ -28,7 +28,9 @@ def choose(
     rng: np.random.Generator | None,
 ) -> np.ndarray:
     """The likeliest encoded actions or, given `rng`, a draw. `mask` has a flag per logit."""
-    mean, log_deviation, logits = split_outputs(space, _masked(space, outputs, mask))
+    if mask is not None:
+        outputs = masked(space, outputs, mask)
+    mean, log_deviation, logits = split_outputs(space, outputs)
     actions = np.empty((len(outputs), len(space.columns)), np.float32)
     if rng is not None:
         mean = mean + np.exp(log_deviation) * rng.standard_normal(mean.shape)
@@ -39,8 +41,7 @@ def choose(
     return actions
 
 
-def _masked(space: ActionSpace, outputs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    if mask is None:
-        return outputs
+def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
+    """With no chance left to what is not legal. Finite, so that gradients stay so."""
     first_logit = 2 * len(space.ranges)
-    return np.hstack([outputs[:, :first_logit], np.where(mask, outputs[:, first_logit:], -np.inf)])
+    return xp.hstack([outputs[:, :first_logit], xp.where(legal, outputs[:, first_logit:], -1e30)])

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import ArrayLike
 
+from unbraid.data.actions import ActionSpace
+from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.spaces import ActionSpace, ObservationSpace
+from unbraid.data.observations import ObservationSpace
+from unbraid.errors import InputError
 from unbraid.policy.head import choose
-from unbraid.policy.masks import encode_mask
 
 Seed = int | np.random.Generator | None
 
@@ -30,26 +31,39 @@ class Policy:
     action_space: ActionSpace
 
     def act(
-        self,
-        observation: ArrayLike,
-        *,
-        mask: ArrayLike | None = None,
-        sample: bool = False,
-        seed: Seed = None,
+        self, observation: Any, *, mask: Any = None, sample: bool = False, seed: Seed = None
     ) -> Any:
         """The action for one observation, or an array of them for a batch.
 
         Args:
-            mask: for discrete actions, a flag per id that is true where it is legal.
+            observation: as the logs have it: an array, a dict or a tuple. A table's row may be
+                a dict by column name, or its values in order. A policy with a history of N takes
+                the last N observations, the oldest first; `player` keeps them for you.
+            mask: for discrete actions, a flag per id that is true where it is legal; or, where
+                the actions are words, a list of the legal ones.
             sample: draw from the policy, where the default is its likeliest action.
             seed: makes the draw repeatable; a number or a NumPy generator.
         """
-        rows, batched = self.observation_space.encode(observation)
+        space = self.observation_space
+        inputs = space.features(observation)
+        if space.history > 1:
+            if inputs.shape[-2:] != (space.history, space.width):
+                raise InputError(
+                    f"This policy looks at the last {space.history} observations. Pass them all, "
+                    "the oldest first, or use policy.player(), which remembers them."
+                )
+            inputs = inputs.reshape(*inputs.shape[:-2], space.size)
+        return self.respond(inputs, mask, np.random.default_rng(seed) if sample else None)
+
+    def respond(self, inputs: np.ndarray, mask: Any, rng: np.random.Generator | None) -> Any:
+        if inputs.ndim > 2:
+            raise InputError(
+                f"Expected one observation or a batch, but got {inputs.shape[:-1]} of them."
+            )
+        rows = np.atleast_2d(inputs)
         legal = None if mask is None else encode_mask(self.action_space, mask, len(rows))
-        rng = np.random.default_rng(seed) if sample else None
         encoded = choose(self.action_space, self.outputs(rows), legal, rng)
-        actions = self.action_space.decode(encoded)
-        return actions if batched else actions[0]
+        return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0])
 
     def player(self, *, sample: bool = False, seed: Seed = None) -> "Player":
         """An object that plays one episode after another, and keeps what lasts between steps."""
@@ -94,10 +108,17 @@ class Player:
     """Plays episodes with a policy: call `reset` before each, and `act` at every step."""
 
     def __init__(self, policy: Policy, sample: bool, rng: np.random.Generator) -> None:
-        self._policy, self._sample, self._rng = policy, sample, rng
+        self._policy, self._rng = policy, rng if sample else None
+        self._recent: list[np.ndarray] = []
 
     def reset(self) -> None:
         """Forgets the last episode. Its stream of random draws goes on."""
+        self._recent = []
 
-    def act(self, observation: ArrayLike, *, mask: ArrayLike | None = None) -> Any:
-        return self._policy.act(observation, mask=mask, sample=self._sample, seed=self._rng)
+    def act(self, observation: Any, *, mask: Any = None) -> Any:
+        space = self._policy.observation_space
+        now = space.features(observation)
+        if not self._recent or self._recent[0].shape != now.shape:
+            self._recent = [now] * space.history
+        self._recent = [*self._recent[1:], now]
+        return self._policy.respond(np.concatenate(self._recent, axis=-1), mask, self._rng)

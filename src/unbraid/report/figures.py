@@ -111,9 +111,10 @@ def _actions(
 
 def _outcomes(axes: Axes, data: Trajectories, members: np.ndarray, colour: str) -> None:
     values = data.lengths if data.returns is None else data.returns
-    edges = np.histogram_bin_edges(values.astype(np.float32).astype(float), 24)
+    margin = 0.01 * np.ptp(values) + 1e-6 * np.abs(values).max() or 1
+    edges = np.linspace(values.min() - margin, values.max() + margin, 25)
     for chosen, shade in ((values, GREY), (values[members], colour)):
-        axes.hist(chosen.clip(edges[0], edges[-1]), edges.tolist(), color=shade)
+        axes.hist(chosen, edges.tolist(), color=shade)
     if data.returns is None:
         axes.set(title="How long it lasts", xlabel="steps", ylabel="episodes")
     else:

@@ -15,7 +15,10 @@ MOST_PICTURES = 24
 def report_html(run: Run, data: Trajectories) -> str:
     played_in = {evaluation.env.split(":")[-1] for evaluation in run.manifest.evaluations}
     grid = "unbraid/GridShooting-v0" in played_in and data.action_kind == "discrete"
-    pictures = style_pictures(data, run.styles.labels, min(run.styles.count, MOST_PICTURES), grid)
+    grid &= data.observation_space.history == 1
+    acted, episodes = data.acted_part()
+    drawn = min(run.styles.count, MOST_PICTURES)
+    pictures = style_pictures(acted, run.styles.labels[episodes], drawn, grid)
     templates = Environment(loader=PackageLoader("unbraid.report", "."), autoescape=True)
     return templates.get_template("report.html.jinja").render(
         manifest=run.manifest,

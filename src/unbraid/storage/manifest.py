@@ -7,7 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from unbraid.clustering.weighing import Weighing
-from unbraid.data.spaces import ActionSpace, ObservationSpace
+from unbraid.data.actions import ActionSpace
+from unbraid.data.observations import ObservationSpace
+from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Source
 from unbraid.errors import InputError
 from unbraid.evaluation.scores import Evaluation
@@ -24,6 +26,8 @@ class DataRecord(Struct, frozen=True):
     episodes: int
     steps: int
     notes: tuple[str, ...]
+    options: ReadOptions = msgspec.field(default_factory=ReadOptions)
+    roles: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class StyleRecord(Struct, frozen=True):

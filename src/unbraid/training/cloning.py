@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.spaces import ActionSpace
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.actions import ActionSpace
+from unbraid.data.trajectories import ALL, Trajectories
+from unbraid.data.windows import Rows
 from unbraid.nn.adapters import StyledMLP
 from unbraid.nn.distributions import log_likelihood
 from unbraid.policy.policy import Policy
@@ -20,12 +21,18 @@ from unbraid.training.optimiser import Trainee, annealed
 class CloningRows(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
+    legal: np.ndarray
     style_weights: np.ndarray
 
     @classmethod
     def of(cls, data: Trajectories, posterior: np.ndarray) -> "CloningRows":
         weights = data.per_step(posterior.astype(np.float32))
-        return cls(data.standard_observations(), data.encoded_actions(), weights)
+        return cls(*decisions(data, ALL), weights)
+
+
+def decisions(data: Trajectories, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What was seen, what was done, and what could have been."""
+    return data.standard_observations(rows), data.encoded_actions(rows), data.legal_actions(rows)
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,8 @@ class CloneStep:
 
         def loss(network: StyledMLP) -> Array:
             outputs = network(jnp.asarray(batch.observations), style)
-            actions = jnp.asarray(batch.actions)
-            return -log_likelihood(self.space, outputs, actions, self.balanced).mean()
+            actions, legal = jnp.asarray(batch.actions), jnp.asarray(batch.legal)
+            return -log_likelihood(self.space, outputs, actions, legal, self.balanced).mean()
 
         return state.descend(loss, annealed(self.learning_rate, tick.done), self.decay)
 

@@ -1,41 +1,143 @@
-"""Reading files. Each format has a module with `NAME`, `recognises` and `read`."""
+"""Reading logs. Each format has a module with `NAME`, `recognises` and `read`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from unbraid.data.log import Log, join
-from unbraid.data.readers import d3rlpy1, flat
-from unbraid.data.readers.archives import open_archive
+from msgspec import structs
+
+from unbraid.data.joining import join
+from unbraid.data.log import Log
+from unbraid.data.options import ReadOptions
+from unbraid.data.preparing import prepared
+from unbraid.data.readers import (
+    d3rlpy1,
+    d3rlpy2,
+    flat,
+    imitation,
+    lerobot,
+    minari,
+    robomimic,
+    tables,
+)
+from unbraid.data.readers.archives import is_archive, open_archive
+from unbraid.data.readers.folders import data_files
+from unbraid.data.scores import with_scores
 from unbraid.data.trajectories import Source, Trajectories
-from unbraid.errors import InputError, naming
+from unbraid.errors import InputError, naming, reading
 
 PathLike = str | os.PathLike[str]
 
 # The first that recognises a file reads it; `flat` explains what is missing from any other.
-ARCHIVE_FORMATS = (d3rlpy1, flat)
+ARCHIVE_FORMATS = (d3rlpy2, d3rlpy1, robomimic, imitation, flat)
 
 
 def read(
-    source: PathLike | Sequence[PathLike], *more: PathLike, action_kind: str | None = None
+    source: Any,
+    *more: Any,
+    columns: Mapping[str, str] | None = None,
+    action_kind: str | None = None,
+    episode_length: int | None = None,
+    history: int | None = None,
+    scores: PathLike | None = None,
+    missing_action: float | str | None = None,
+    decimal: str | None = None,
 ) -> Trajectories:
-    """The episodes of one or more files, joined in order. Formats are told by content.
+    """The episodes of one or more logs, joined in order. Formats are told by content.
 
     Args:
-        action_kind: "discrete" or "continuous", in place of what is declared or guessed.
+        source: a file, a folder, a Minari id, a pandas or Arrow table, or a list of those.
+        columns: roles by column name, such as `{"stick_*": "action"}`. See docs/data.md.
+        action_kind: "continuous", "discrete", "multi-discrete" or "hybrid", in place of what is
+            declared or guessed.
+        episode_length: cut recordings into episodes of at most this many steps.
+        history: policies see this many of the last observations.
+        scores: a table of `episode_id` and `score`, paid at each episode's last step.
+        missing_action: the value that marks a row whose action was not recorded.
+        decimal: "." or ",", where a table leaves its decimal mark open.
     """
-    first = [source] if isinstance(source, str | os.PathLike) else source
-    paths = [Path(path).expanduser() for path in (*first, *more)]
-    if not paths:
+    options = ReadOptions.of(
+        columns=None if columns is None else dict(columns),
+        action_kind=action_kind,
+        episode_length=episode_length,
+        history=history,
+        scores=scores,
+        missing_action=missing_action,
+        decimal=decimal,
+    )
+    given = [*(source if isinstance(source, list | tuple) else [source]), *more]
+    if not given:
         raise InputError("No data was given. Name at least one file.")
-    logs, sources = zip(*map(_read_one, paths), strict=True)
-    names = [str(path) for path in paths]
-    log = join(logs, names)
-    with naming(", ".join(names)):
-        return Trajectories(log, action_kind=action_kind, sources=sources)
+    names = [
+        str(each) if isinstance(each, str | os.PathLike) else f"table {at}"
+        for at, each in enumerate(given)
+    ]
+    logs, sources = _read_each(given, names, options)
+    log = with_scores(join(logs, names), options)
+    if options.scores:
+        options = structs.replace(options, scores=str(Path(options.scores).expanduser().resolve()))
+    with naming(names[0] if len(names) == 1 else f"{names[0]} and the {len(names) - 1} after it"):
+        actions = [name for field in log.actions for name in field.column_names("action")]
+        options.require_matched([*log.roles, *actions])
+        return Trajectories(log, options, sources)
 
 
-def _read_one(path: Path) -> tuple[Log, Source]:
-    with naming(path), open_archive(path) as archive:
+def _read_each(
+    given: Sequence[Any], names: Sequence[str], options: ReadOptions
+) -> tuple[list[Log], list[Source]]:
+    logs, sources = [], []
+    for each, name in zip(given, names, strict=True):
+        with naming(name):
+            if isinstance(each, str | os.PathLike):
+                path = minari.located(Path(each).expanduser())
+                with reading("it"):
+                    log, format = _read_path(path, options)
+                sources.append(Source(str(path.resolve()), format))
+            else:
+                log = tables.read_in_memory(each, options)
+            if not log.bounded and len(given) > 1 and not options.episode_length:
+                note = "Nothing marks episodes, so each file is one. --episode-length cuts them."
+                log = replace(
+                    log, bounded=True, episode_ids=[Path(name).stem], notes=(*log.notes, note)
+                )
+            logs.append(prepared(log, options))
+    return logs, sources
+
+
+def _read_path(path: Path, options: ReadOptions) -> tuple[Log, str]:
+    if not path.exists():
+        raise InputError("no such file, folder or Minari dataset. Check the path.")
+    if root := minari.root_of(path):
+        return minari.read(root), minari.NAME
+    if path.is_dir():
+        return _read_folder(path, options)
+    if not path.is_file():
+        raise InputError("this is a pipe or a device. Save it to a file first.")
+    if not is_archive(path):
+        return tables.read_file(path, options)
+    with open_archive(path) as archive:
         reader = next(reader for reader in ARCHIVE_FORMATS if reader.recognises(archive))
-        return reader.read(archive), Source(str(path.resolve()), reader.NAME)
+        return reader.read(archive), reader.NAME
+
+
+def _read_folder(folder: Path, options: ReadOptions) -> tuple[Log, str]:
+    if lerobot.recognises(folder):
+        return lerobot.read(folder, options), lerobot.NAME
+    if imitation.recognises_folder(folder):
+        return imitation.read_folder(folder), imitation.NAME
+    files, notes = data_files(folder, options.scores)
+    if not is_archive(files[0]):
+        log, format = tables.read_folder(folder, files, options)
+        return replace(log, notes=(*notes, *log.notes)), format
+    names = [file.relative_to(folder).as_posix() for file in files]
+    logs = []
+    for file, name in zip(files, names, strict=True):
+        with naming(name), reading("it"):
+            log, format = _read_path(file, options)
+        stem = name.rsplit(".", 1)[0]
+        ids = [stem] if len(log.lengths) == 1 else [f"{stem}/{each}" for each in log.episode_ids]
+        logs.append(replace(log, episode_ids=ids, bounded=True))
+    log = join(logs, names, "file")
+    return replace(log, notes=(*notes, *log.notes)), f"a folder of {format}"

@@ -1,63 +1,73 @@
 """Named arrays from an HDF5 or `.npz` file, behind one interface. Nothing is unpickled."""
 
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, abridged, reading
 
 
 @dataclass(frozen=True)
 class Archive:
-    names: Sequence[str]
-    _load: Callable[[str], np.ndarray]
+    root: Mapping[str, Any]  # An HDF5 file or group, an `.npz` file, or a dict.
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.root)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.names
+        return name in self.root
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        with _reading(f"the array {name!r}"):
-            return np.asarray(self._load(name))
+    def __getitem__(self, name: str) -> Any:
+        """An array or, for an HDF5 group, a dict of them."""
+        if name not in self:
+            raise InputError(
+                f"there is no array named {name!r}. It holds: {abridged(self.names) or 'nothing'}."
+            )
+        with reading(f"the array {name!r}"):
+            try:
+                entry = self.root[name]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                raise InputError(
+                    f"the array {name!r} holds pickled objects, which are never opened. Save it "
+                    "as numbers, or as text with .astype(str)."
+                ) from None
+            if isinstance(entry, h5py.Group):
+                return {key: Archive(entry)[key] for key in entry}
+            return np.asarray(entry[()])
+
+
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") or h5py.is_hdf5(path)
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
-    if not path.exists():
-        raise InputError("no such file. Check the path.")
-    if path.is_dir():
-        raise InputError("this is a folder. Name an HDF5 or .npz file.")
-    with _reading("the file"):
-        is_hdf5, is_zip = h5py.is_hdf5(path), zipfile.is_zipfile(path)
-    if is_hdf5:
-        with _reading("the file"):
-            file = h5py.File(path, "r")
-            names = list(file)
-        with file:
-            yield Archive(names, lambda name: file[name][()])
-    elif is_zip:
-        with _reading("the file"):
-            arrays = np.load(path, allow_pickle=False)
-        with arrays:
-            yield Archive(arrays.files, arrays.__getitem__)
-    else:
-        raise InputError(
-            "this is not an HDF5 or .npz file, or it was cut short. Export or copy it again."
-        )
+    with path.open("rb") as file:
+        if not h5py.is_hdf5(path):
+            with np.load(file, allow_pickle=False) as arrays:
+                if "[Content_Types].xml" in arrays.files:
+                    raise InputError("this is an Excel workbook. Save the sheet as CSV UTF-8.")
+                yield Archive(arrays)
+            return
+    with h5py.File(path, "r") as groups:
+        yield Archive(groups)
 
 
-@contextmanager
-def _reading(what: str) -> Iterator[None]:
-    # Damage surfaces from h5py, zipfile, zlib and NumPy as almost any type of exception.
-    try:
-        yield
-    except Exception as error:
-        if "allow_pickle" in str(error):
-            raise InputError(
-                f"{what} holds pickled objects, which are never opened. Save it as numbers."
-            ) from None
-        raise InputError(f"{what} cannot be read ({error}). Export or copy it again.") from None
+def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
+    """By one step's shape, channels first or last."""
+    return (
+        len(shape) in (2, 3) and sorted(shape)[-2] >= 32 and (len(shape) == 3 or dtype == "uint8")
+    )
+
+
+def left_out(images: list[str]) -> tuple[str, ...]:
+    return (f"Not used, since images are not supported: {abridged(images)}.",) if images else ()

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from unbraid.data.arrays import log_from_arrays
 from unbraid.data.log import Log
+from unbraid.data.readers import flat
 from unbraid.data.readers.archives import Archive
-from unbraid.data.readers.flat import require
 
 NAME = "d3rlpy 1"
 
@@ -15,15 +14,9 @@ def recognises(archive: Archive) -> bool:
 
 
 def read(archive: Archive) -> Log:
-    require(archive, "observations", "actions", "rewards", "terminals")
-    log = log_from_arrays(
-        archive["observations"],
-        archive["actions"],
-        rewards=archive["rewards"],
-        terminals=archive["terminals"],
-        timeouts=archive["episode_terminals" if "episode_terminals" in archive else "terminals"],
-    )
+    spellings = flat.SPELLINGS | {"timeouts": ("episode_terminals", "timeouts")}
+    log = flat.read(archive, spellings, known=("discrete_action", "version"))
     if "discrete_action" not in archive:
         return log
-    discrete = archive["discrete_action"].any()
-    return replace(log, declared_kind="discrete" if discrete else "continuous")
+    discrete = bool(archive["discrete_action"].any())
+    return replace(log, actions=tuple(replace(each, discrete=discrete) for each in log.actions))

@@ -1,44 +1,71 @@
 """Flat arrays with a row per step: D4RL's HDF5 files, and `.npz` files laid out alike."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from unbraid.data.arrays import as_text, log_from_arrays
+import numpy as np
+
+from unbraid.data.arrays import log_from_arrays
+from unbraid.data.fields import as_text
 from unbraid.data.log import Log
+from unbraid.data.observations import MOST_INPUTS
 from unbraid.data.readers.archives import Archive
-from unbraid.data.spaces import abridged
-from unbraid.errors import InputError
+from unbraid.errors import InputError, abridged
 
 NAME = "flat arrays"
-REQUIRED = ("observations", "actions")
-OPTIONAL = ("rewards", "terminals", "timeouts", "episode_id", "next_observations")
+
+# What each array may be called. The first that a file has is taken.
+SPELLINGS = {
+    "observations": ("observations", "obs"),
+    "actions": ("actions",),
+    "rewards": ("rewards", "reward"),
+    "terminals": ("terminals", "terminations", "terminated", "dones", "done"),
+    "timeouts": ("timeouts", "truncations", "truncated"),
+    "episode_id": ("episode_id", "episode_ids", "episode_index"),
+    "next_observations": ("next_observations", "next_obs"),
+    "action_mask": ("action_mask", "action_masks", "legal_actions", "infos/action_mask"),
+}
 
 
 def recognises(archive: Archive) -> bool:
     return True
 
 
-def read(archive: Archive) -> Log:
-    require(archive, *REQUIRED)
-    known = [name for name in (*REQUIRED, *OPTIONAL) if name in archive]
-    log = log_from_arrays(**{name: archive[name] for name in known})
+def read(
+    archive: Archive,
+    spellings: Mapping[str, tuple[str, ...]] = SPELLINGS,
+    known: tuple[str, ...] = (),
+) -> Log:
+    """`known` are the further arrays that the caller reads."""
+    found = {"observations": "observations", "actions": "actions"}
+    for role, names in spellings.items():
+        if present := [name for name in names if name in archive]:
+            found[role] = present[0]
+    arrays = {role: archive[name] for role, name in found.items()}
+    seen = arrays["observations"]
+    if isinstance(seen, np.ndarray) and seen[:1].size > MOST_INPUTS:
+        raise InputError(
+            f"an observation of shape {seen.shape[1:]} has more than {MOST_INPUTS} values. "
+            "Images are not supported; log features instead."
+        )
+    notes = []
+    if found.get("terminals") in ("dones", "done"):
+        notes.append(f"{found['terminals']} is taken to mark true ends. Add timeouts for others.")
+        dones, timeouts = np.ravel(arrays["terminals"]), np.ravel(arrays.get("timeouts", []))
+        if dones.shape == timeouts.shape and dones[timeouts != 0].all():
+            arrays["terminals"] = np.where(timeouts != 0, 0, dones)
+            notes[-1] = f"{found['terminals']} marks a true end wherever there is no time-out."
+    log = log_from_arrays(**arrays)
     metadata, unused = {}, []
     for name in archive.names:
-        if name.startswith("episode_") and name not in known:
-            values = archive[name]
-            if values.shape == log.lengths.shape:
-                metadata[name] = as_text(values)
-            else:
-                unused.append(f"{name} (not one value for each of {len(log.lengths)} episodes)")
-        elif name not in known:
+        if name in (*found.values(), *known):
+            continue
+        if not name.startswith("episode_"):
             unused.append(name)
-    notes = (f"Not used: {abridged(unused)}.",) if unused else ()
-    return replace(log, metadata=metadata, notes=log.notes + notes)
-
-
-def require(archive: Archive, *names: str) -> None:
-    for name in names:
-        if name not in archive:
-            raise InputError(
-                f"there is no array named {name!r}. The file holds: "
-                f"{abridged(archive.names) or 'nothing'}."
-            )
+        elif np.shape(values := archive[name]) == log.lengths.shape:
+            metadata[name] = as_text(values)
+        else:
+            unused.append(f"{name} (not one value for each of {len(log.lengths)} episodes)")
+    if unused:
+        notes.append(f"Not used: {abridged(unused)}.")
+    return replace(log, metadata=metadata, notes=(*log.notes, *notes))

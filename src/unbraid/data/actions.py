@@ -1,0 +1,137 @@
+"""What actions look like to the user, and their form inside."""
+
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import ArrayLike
+
+from unbraid.data.fields import KeyPath
+from unbraid.errors import abridged
+
+ActionKind = Literal["continuous", "discrete", "multi-discrete", "hybrid"]
+
+
+class Choice(Struct, frozen=True, tag="choice", tag_field="kind", omit_defaults=True):
+    """An action column that takes one of `values`. Inside, it is the value's position."""
+
+    name: str
+    values: tuple[int | str, ...]  # Those that were recorded, sorted.
+    offered: tuple[int | str, ...] = ()  # Those that a mask has flags for, where the log says.
+
+    @property
+    def in_words(self) -> bool:
+        return isinstance(self.values[0], str)
+
+
+class Range(Struct, frozen=True, tag="range", tag_field="kind"):
+    """An action column from `low` to `high`. Inside, it is `(value - centre) / scale`."""
+
+    name: str
+    low: float
+    high: float
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray) -> "Range":
+        low, high = float(values.min()), float(values.max())
+        if low == high:
+            return cls(name, low, high, low, 1.0)
+        return cls(name, low, high, float(values.mean(dtype=float)), float(values.std(dtype=float)))
+
+    def scaled(self, values: ArrayLike) -> np.ndarray:
+        return ((np.asarray(values, float) - self.centre) / self.scale).astype(np.float32)
+
+
+class Entry(Struct, frozen=True):
+    """Where the next columns go in an action that is a dict or a tuple."""
+
+    path: KeyPath
+    shape: tuple[int, ...]
+
+
+class ActionSpace(Struct, frozen=True, omit_defaults=True):
+    """An action is an array of `shape`, or a nest of `entries`. Flattened, it is `columns`."""
+
+    shape: tuple[int, ...]
+    columns: tuple[Choice | Range, ...]
+    entries: tuple[Entry, ...] = ()
+    one_hot: bool = False  # The only column is given and answered as a 1 among 0s.
+    masked: bool = False  # The logs said which actions were legal.
+
+    @property
+    def choices(self) -> dict[int, Choice]:
+        return {at: column for at, column in enumerate(self.columns) if isinstance(column, Choice)}
+
+    @property
+    def ranges(self) -> dict[int, Range]:
+        return {at: column for at, column in enumerate(self.columns) if isinstance(column, Range)}
+
+    @property
+    def kind(self) -> ActionKind:
+        if self.ranges:
+            return "hybrid" if self.choices else "continuous"
+        return "discrete" if len(self.columns) == 1 else "multi-discrete"
+
+    @property
+    def output_sizes(self) -> list[int]:
+        """How a network's outputs divide: means, log deviations, then each choice's logits."""
+        ranges = len(self.ranges)
+        return [ranges, ranges, *(len(choice.values) for choice in self.choices.values())]
+
+    def decode(self, encoded: np.ndarray) -> Any:
+        """One encoded action or a batch, in the user's ids and units, within the recorded range."""
+        if self.one_hot:
+            ids = _decoded(self.columns, encoded, (1,))
+            return (ids == np.arange(self.shape[0])).astype(np.int64)
+        if not self.entries:
+            return _decoded(self.columns, encoded, self.shape)
+        nest: dict[Any, Any] = {}
+        start = 0
+        for entry in self.entries:
+            own, holder = slice(start, start + prod(entry.shape)), nest
+            for key in entry.path[:-1]:
+                holder = holder.setdefault(key, {})
+            holder[entry.path[-1]] = _decoded(self.columns[own], encoded[..., own], entry.shape)
+            start = own.stop
+        return _with_tuples(nest)
+
+    def as_vectors(self, encoded: np.ndarray) -> np.ndarray:
+        """Encoded actions between which distance means something: ranges, then one-hot choices."""
+        one_hots = [
+            encoded[:, [at]] == np.arange(len(choice.values)) for at, choice in self.choices.items()
+        ]
+        return np.hstack([encoded[:, list(self.ranges)], *one_hots], dtype=np.float32)
+
+    def describe(self) -> str:
+        def described(column: Choice | Range) -> str:
+            name = f"{column.name} " if len(self.columns) > 1 else ""
+            if isinstance(column, Choice):
+                return f"{name}{{{abridged(column.values)}}}"
+            return f"{name}from {column.low:.3g} to {column.high:.3g}"
+
+        return f"{self.kind}: {abridged([described(each) for each in self.columns], '; ', 8)}"
+
+
+def _decoded(
+    columns: tuple[Choice | Range, ...], encoded: np.ndarray, shape: tuple[int, ...]
+) -> Any:
+    choices = [column for column in columns if isinstance(column, Choice)]
+    numeric = np.int64 if len(choices) == len(columns) else np.float32
+    table = np.empty(encoded.shape, object if any(each.in_words for each in choices) else numeric)
+    for at, column in enumerate(columns):
+        if isinstance(column, Choice):
+            table[..., at] = np.array(column.values, object)[encoded[..., at].astype(int)]
+        else:
+            values = encoded[..., at].astype(float) * column.scale + column.centre
+            table[..., at] = np.clip(values, column.low, column.high).tolist()
+    return table.reshape((*encoded.shape[:-1], *shape))[()]
+
+
+def _with_tuples(nest: Any) -> Any:
+    if not isinstance(nest, dict):
+        return nest
+    entries = {key: _with_tuples(value) for key, value in nest.items()}
+    return tuple(entries.values()) if list(entries) == list(range(len(entries))) else entries

@@ -1,0 +1,116 @@
+"""The named parts of observations and of actions, as a reader finds them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from unbraid.errors import InputError
+
+# Keys of nested dicts and positions in tuples. Empty for a lone array.
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    path: KeyPath
+    values: np.ndarray  # Numbers, with a row per step. Positions in `words`, if there are any.
+    words: tuple[str, ...] = ()  # Sorted.
+    discrete: bool | None = None  # None where nothing declares it.
+    ids: tuple[range, ...] = ()  # Each column's declared ids.
+    labels: tuple[str, ...] = ()  # Each column's own name.
+    final: np.ndarray | None = None  # What followed each episode's last action.
+
+    @classmethod
+    def of(cls, path: KeyPath, given: Any, role: str) -> "Field":
+        name = dotted(path) or role
+        values = rows_of(name, given)
+        if values.dtype.kind in "SU" or (
+            values.dtype == object and all(isinstance(each, str | bytes) for each in values.flat)
+        ):
+            words, positions = np.unique(values, return_inverse=True)
+            return cls(path, positions.reshape(values.shape), tuple(as_text(words)), True)
+        return cls(path, numbers_of(name, values))
+
+    @property
+    def name(self) -> str:
+        return dotted(self.path)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
+
+    @property
+    def table(self) -> np.ndarray:
+        return self.values.reshape(len(self.values), prod(self.shape))
+
+    def column_names(self, role: str) -> list[str]:
+        return list(self.labels) or numbered(self.name or role, prod(self.shape))
+
+    def at(self, rows: np.ndarray | slice) -> "Field":
+        return replace(self, values=self.values[rows])
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name} {index}" for index in range(count)]
+
+
+def leaves(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """The arrays of nested dicts. Keys are sorted, so that the order never rests on a writer's."""
+    if isinstance(tree, Mapping):
+        for key in sorted(tree):
+            yield from leaves(tree[key], (*path, key))
+    else:
+        yield path, tree
+
+
+def rows_of(name: str, given: Any) -> np.ndarray:
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise InputError(f"the rows of {name} differ in shape. Give one row per step.") from None
+    if values.ndim == 0 or values.size == 0:
+        raise InputError(f"{name} is empty (shape {values.shape}). It needs a row per step.")
+    return values
+
+
+def numbers_of(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, but its type is {values.dtype}.")
+    return values
+
+
+def as_text(values: Any) -> list[str]:
+    """Whole floats lose their `.0`, so that an id reads the same whatever its type."""
+
+    def text(value: object) -> str:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+    return [text(value) for value in np.asarray(values, object).tolist()]
+
+
+def concatenated(fields: Sequence[Field]) -> Field:
+    """The same field of several logs. Their words are pooled."""
+    words = sorted({word for field in fields for word in field.words})
+    shape = (-1, *fields[0].shape)
+    values = [
+        np.searchsorted(words, field.words)[field.values] if words else field.values
+        for field in fields
+    ]
+    finals = [field.final.reshape(shape) for field in fields if field.final is not None]
+    return replace(
+        fields[0],
+        values=np.concatenate([each.reshape(shape) for each in values]),
+        words=tuple(words),
+        discrete=next((field.discrete for field in fields if field.discrete is not None), None),
+        ids=fields[0].ids if len({field.ids for field in fields}) == 1 else (),
+        final=np.concatenate(finals) if len(finals) == len(fields) and not words else None,
+    )

@@ -1,0 +1,85 @@
+"""Legal-action masks, from the user's layout to a flag per logit."""
+
+from typing import Any
+
+import numpy as np
+
+from unbraid.data.actions import ActionSpace
+from unbraid.data.log import Log
+from unbraid.errors import InputError, abridged
+
+
+def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
+    """For `act`: flags in one row for all or in one for each, or a list of the legal words."""
+    mask = np.atleast_2d(np.asarray(sorted(given) if isinstance(given, set) else given))
+    if mask.dtype.kind == "U" and len(space.choices) == 1:
+        (choice,) = space.choices.values()
+        mask = np.isin([choice.offered or choice.values], mask)
+    if mask.ndim != 2 or len(mask) not in (1, rows) or not np.isin(mask, (0, 1)).all():
+        raise InputError(
+            f"A mask must be flags (0 or 1), in one row or one per observation ({rows}); "
+            f"this one has shape {np.shape(given)}."
+        )
+    legal = mask.astype(bool)[:, _places(space, mask.shape[1])]
+    for part in np.split(legal, np.cumsum(space.output_sizes[2:])[:-1], axis=1):
+        if not part.any(1).all():
+            raise InputError("The mask allows none of the actions that the policy has learned.")
+    return legal
+
+
+def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndarray:
+    """[step, logit]; no columns where the log has no masks."""
+    if log.masks is None:
+        return np.zeros((log.steps, 0), bool)
+    if log.mask_words and not all(choice.offered for choice in space.choices.values()):
+        raise InputError(
+            f"the mask's columns are for {abridged(log.mask_words)}, but the actions are "
+            f"{space.describe()}. Give each action a column, or pass --column NAME=ignore."
+        )
+    legal = log.masks[:, _places(space, log.masks.shape[1])]
+    first = 0
+    for at, choice in space.choices.items():
+        positions = encoded[:, at].astype(int)
+        forbidden = ~legal[np.arange(log.steps), first + positions]
+        if log.acted is not None:
+            forbidden &= log.acted
+        if forbidden.any():
+            row = int(forbidden.argmax())
+            raise InputError(
+                f"{choice.name} is {choice.values[positions[row]]!r} at {log.place_of(row)}, but "
+                f"the mask forbids it ({forbidden.sum()} rows are so). A mask must be true where "
+                "an action is legal, in the row in which the action is chosen."
+            )
+        first += len(choice.values)
+    return legal
+
+
+def _places(space: ActionSpace, width: int) -> np.ndarray:
+    """Where each logit's flag stands in a mask of `width` flags, the choices one after another."""
+    choices = list(space.choices.values())
+    if not choices:
+        raise InputError(
+            "A mask needs discrete actions, but these are continuous. Leave the mask out, or "
+            "pass --action-kind discrete."
+        )
+    layouts: list[list[Any]] = [[choice.offered or choice.values for choice in choices]]
+    if not any(choice.in_words or int(choice.values[0]) < 0 for choice in choices):
+        sizes = [int(choice.values[-1]) + 1 for choice in choices]
+        layouts.append([range(size) for size in sizes])
+        if len(choices) == 1 and width > sizes[0]:
+            layouts.append([range(width)])
+    layouts.append([choice.values for choice in choices])
+    for layout in layouts:
+        if sum(map(len, layout)) == width:
+            starts = np.cumsum([0, *map(len, layout)])
+            return np.array(
+                [
+                    start + ids.index(value)
+                    for start, ids, choice in zip(starts[:-1], layout, choices, strict=True)
+                    for value in choice.values
+                ]
+            )
+    raise InputError(
+        f"The mask has {width} flags, but the actions are {space.describe()}. "
+        "It needs a flag for each id."
+    )

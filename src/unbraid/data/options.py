@@ -1,0 +1,92 @@
+"""What the user may say about how a log is read."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from unbraid.errors import InputError, abridged
+
+ACTION_ROLES = {"action": None, "discrete-action": True, "continuous-action": False}
+ROLES = (
+    "episode",
+    "step",
+    "observation",
+    "category",
+    *ACTION_ROLES,
+    "mask",
+    "reward",
+    "terminal",
+    "timeout",
+    "done",
+    "metadata",
+    "ignore",
+)
+
+
+class ReadOptions(Struct, frozen=True):
+    """The keyword arguments of `unbraid.read`. A run's manifest keeps them."""
+
+    action_kind: str | None = None
+    columns: dict[str, str] = {}
+    episode_length: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+    history: Annotated[int, Meta(ge=1, le=256)] = 1
+    scores: str | None = None
+    missing_action: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @classmethod
+    def of(cls, **given: Any) -> "ReadOptions":
+        """Checked. None is not given."""
+        values = {}
+        for field in msgspec.structs.fields(cls):
+            if (value := given.get(field.name)) is not None:
+                if field.name in ("scores", "missing_action"):
+                    value = str(value)
+                values[field.name] = checked(f"--{field.name.replace('_', '-')}", value, field.type)
+        options = cls(**values)
+        if options.action_kind not in (None, "continuous", "discrete", "multi-discrete", "hybrid"):
+            raise InputError(
+                "The action kind must be continuous, discrete, multi-discrete or hybrid, not "
+                f"{options.action_kind!r}."
+            )
+        for name, role in options.columns.items():
+            if role not in ROLES:
+                raise InputError(f"{name} cannot be {role!r}. The roles are: {', '.join(ROLES)}.")
+        return options
+
+    def role_of(self, *names: str) -> str | None:
+        """The role given to a column that goes by any of `names`. A later pattern wins."""
+        for pattern, role in reversed(self.columns.items()):
+            if any(_matches(name, pattern) for name in names):
+                return role
+        return None
+
+    def require_matched(self, names: Iterable[str]) -> None:
+        known = list(dict.fromkeys(names))
+        for pattern in self.columns:
+            if not any(_matches(name, pattern) for name in known):
+                raise InputError(
+                    f"--column names {pattern!r}, but there is no such column. "
+                    f"There are: {abridged(known, most=40)}."
+                )
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` as `kind`. Text is converted, and NumPy's numbers are taken as Python's."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} cannot be {value!r}: {error}.") from None
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Only `*` is special, since brackets are common in headers. A name covers what it nests."""
+    name, pattern = name.casefold(), pattern.strip().casefold()
+    pattern = pattern.replace("[", "[[]").replace("?", "[?]")
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

@@ -1,0 +1,126 @@
+"""Applying the options that mean the same in every format."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.data.fields import Field, as_text
+from unbraid.data.log import Log, require_usable
+from unbraid.data.options import ACTION_ROLES, ReadOptions
+from unbraid.errors import InputError
+
+
+def prepared(log: Log, options: ReadOptions) -> Log:
+    """One source's log with its episodes marked, missing actions known, and values sound."""
+    if not log.bounded:
+        if options.episode_length is None:
+            raise InputError(
+                "nothing marks where episodes end. Add an episode column or end flags (in arrays: "
+                "episode_id, terminals or timeouts), name one with --column NAME=episode, or cut "
+                "the recording into pieces with --episode-length N."
+            )
+        log = cut(log, options.episode_length)
+        log = replace(log, episode_ids=as_text(np.arange(len(log.lengths))), bounded=True)
+    if not log.roles:
+        log = _with_roles(log, options)
+    if not log.observations:
+        raise InputError(
+            "nothing is left to observe (images are not supported). Log what the player saw as "
+            "numbers, or name a column with --column NAME=observation."
+        )
+    log = _with_missing_actions(log, options.missing_action)
+    require_usable(log)
+    (first, *others) = log.observations
+    lone = not others and first.table.shape[1] == 1 and first.values.dtype.kind in "iu"
+    if lone and not first.discrete:
+        note = (
+            "The observation is one whole number, and is taken as an amount. If it numbers the "
+            f"states, pass --column {first.name or 'observations'}=category."
+        )
+        return replace(log, notes=(*log.notes, note))
+    return log
+
+
+def cut(log: Log, most: int) -> Log:
+    """Episodes of at most `most` steps. Only the last piece of each can really end."""
+    pieces = -(-log.lengths // most)
+    if pieces.max() == 1:
+        return log
+    owners = np.repeat(np.arange(len(pieces)), pieces)
+    numbers = np.arange(len(owners)) - np.repeat(pieces.cumsum() - pieces, pieces)
+    lengths = np.minimum(log.lengths[owners] - numbers * most, most)
+    last = numbers == pieces[owners] - 1
+
+    def with_final(field: Field) -> Field:
+        final = field.values[lengths.cumsum() - last]
+        if field.final is not None:
+            final[last] = field.final
+        return replace(field, final=final)
+
+    ids = [
+        f"{log.episode_ids[owner]}/{number}" if pieces[owner] > 1 else log.episode_ids[owner]
+        for owner, number in zip(owners, numbers, strict=True)
+    ]
+    return replace(
+        log,
+        observations=tuple(map(with_final, log.observations)),
+        lengths=lengths,
+        terminated=log.terminated[owners] & last,
+        episode_ids=ids,
+        metadata={name: [each[at] for at in owners] for name, each in log.metadata.items()},
+        notes=(*log.notes, f"Cut into {len(lengths)} episodes of at most {most} steps."),
+    )
+
+
+def _with_roles(log: Log, options: ReadOptions) -> Log:
+    """Outside tables the format fixes most roles. What is left is how each part is taken."""
+    roles, observations, actions = {}, [], []
+    for field in log.observations:
+        name = field.name or "observations"
+        role = options.role_of(name) or ("category" if field.discrete else "observation")
+        roles[name] = _allowed(name, role, ("observation", "category", "ignore"))
+        if role != "ignore":
+            observations.append(replace(field, discrete=role == "category" or bool(field.words)))
+    for field in log.actions:
+        name = f"action.{field.name}" if field.path else "action"
+        role = options.role_of(name) or "action"
+        roles[name] = _allowed(name, role, tuple(ACTION_ROLES))
+        actions.append(field if role == "action" else replace(field, discrete=ACTION_ROLES[role]))
+    return replace(log, observations=tuple(observations), actions=tuple(actions), roles=roles)
+
+
+def _allowed(name: str, role: str, roles: tuple[str, ...]) -> str:
+    if role not in roles:
+        raise InputError(f"in this format {name} cannot be {role}; only {', '.join(roles)}.")
+    return role
+
+
+def _with_missing_actions(log: Log, marker: str | None) -> Log:
+    acted = np.ones(log.steps, bool) if log.acted is None else log.acted.copy()
+    if marker is not None:
+        marked = np.hstack([_marked(field, marker) for field in log.actions])
+        # -1 in one column of several is a stick pushed left. NaN never is.
+        acted &= ~(marked.any(1) if marker.casefold() == "nan" else marked.all(1))
+    if acted.all():
+        notes = (f"No action is {marker}, which --missing-action names.",) if marker else ()
+        return replace(log, acted=None, notes=log.notes + notes)
+    if not acted.any():
+        raise InputError("every action is missing, so there is nothing to learn.")
+    # A recorded action stands in, so that no range, id or check ever meets the marker.
+    stand_ins = np.where(acted, np.arange(log.steps), acted.argmax())
+    note = (
+        f"{(~acted).sum()} rows have no action, the first being "
+        f"{log.place_of(int(acted.argmin()))}. They serve as context, and are never cloned."
+    )
+    actions = tuple(field.at(stand_ins) for field in log.actions)
+    return replace(log, actions=actions, acted=acted, notes=(*log.notes, note))
+
+
+def _marked(field: Field, marker: str) -> np.ndarray:
+    if field.words:
+        return (np.array(field.words) == marker)[field.table]
+    try:
+        number = float(marker)
+    except ValueError:
+        return np.zeros(field.table.shape, bool)
+    return np.isnan(field.table) if np.isnan(number) else field.table == number

@@ -1,0 +1,45 @@
+"""The files of a folder that hold logs."""
+
+import re
+from pathlib import Path
+
+from unbraid.errors import InputError, abridged
+
+ENDINGS = re.compile(r".*\.(csv|tsv|parquet|arrow|jsonl?|ndjson|npz|h5|hdf5)(\.gz)?", re.IGNORECASE)
+
+
+def natural_order(name: object) -> list[str | int]:
+    """A sort key that puts `demo_2` before `demo_10`."""
+    return [
+        int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", str(name)))
+    ]
+
+
+def data_files(folder: Path, scores: str | None) -> tuple[list[Path], tuple[str, ...]]:
+    """In natural order, with a note on what was passed over. Hidden files do not count."""
+    spared = Path(scores).expanduser().resolve() if scores else None
+    found = sorted(
+        (
+            path
+            for path in folder.rglob("*")
+            if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+            and path.is_file()
+            and path.resolve() != spared
+        ),
+        key=natural_order,
+    )
+    for path in found:
+        if path.match("data/metadata.json") or path.match("meta/info.json"):
+            raise InputError(f"this folder holds a whole dataset. Name it: {path.parent.parent}")
+        if path.name == "weights.safetensors":
+            raise InputError(
+                f"{path.parent} is a run, not a log. Keep runs outside the logs' folder."
+            )
+    files = [path for path in found if ENDINGS.fullmatch(path.name)]
+    others = [str(path.relative_to(folder)) for path in found if not ENDINGS.fullmatch(path.name)]
+    if not files:
+        raise InputError(
+            "this folder holds no CSV, TSV, Parquet, JSON Lines, .npz or HDF5 files. "
+            f"It has: {abridged(others) or 'nothing'}."
+        )
+    return files, (f"Not read: {abridged(others)}.",) if others else ()

@@ -1,0 +1,195 @@
+"""Minari 0.4 and 0.5, in HDF5, Arrow or Parquet. An episode has one more observation than steps."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unbraid.data.fields import Field, KeyPath, dotted
+from unbraid.data.log import Log
+from unbraid.data.readers.archives import Archive, is_image, left_out
+from unbraid.data.readers.episodes import Episode, log_from_episodes
+from unbraid.data.readers.folders import natural_order
+from unbraid.data.tables.cells import is_text, listed_numbers
+from unbraid.data.tables.files import read_arrow, read_parquet
+from unbraid.errors import InputError, naming, reading
+
+NAME = "Minari"
+HDF5_FILE = "main_data.hdf5"
+MASK = "action_mask"
+BOOKKEEPING = ("total_steps", "total_timesteps", "rewards_", "options")
+
+Spaces = dict[KeyPath, dict[str, Any]]  # The leaves of a space, each as Minari's JSON has it.
+Load = Callable[[str, KeyPath], np.ndarray]  # From a column's name, and a path within it.
+
+
+def located(path: Path) -> Path:
+    """The path itself or, where there is none, the folder of the dataset with that id."""
+    home = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    with reading("it"):
+        return home / path if not path.exists() and root_of(home / path) else path
+
+
+def root_of(path: Path) -> Path | None:
+    """The dataset's `data` folder, from the dataset's own, that one, or the HDF5 file in it."""
+    for folder in (path.parent,) if path.name == HDF5_FILE else (path / "data", path):
+        listing = folder / ("metadata.json" if folder.name == "data" else "0/metadata.json")
+        if (folder / HDF5_FILE).is_file() or listing.is_file():
+            return folder
+    return None
+
+
+def read(root: Path) -> Log:
+    described = _description(root)
+    try:
+        seen, done = (
+            dict(_leaves(json.loads(described[name])))
+            for name in ("observation_space", "action_space")
+        )
+    except KeyError as error:
+        raise InputError(
+            f"its metadata has no {error}. Name the dataset's folder, or download it again."
+        ) from None
+    images = [path for path, each in seen.items() if is_image(_shape(each), each.get("dtype"))]
+    seen = {path: space for path, space in seen.items() if path not in images}
+    if not seen:
+        raise InputError("it observes only images, which are not supported.")
+    episodes = _hdf5_episodes if (root / HDF5_FILE).is_file() else _arrow_episodes
+    log = log_from_episodes(episodes(root, seen, done))
+    if (total := described.get("total_steps", log.steps)) != log.steps:
+        raise InputError(
+            f"its metadata counts {total} steps, but it holds {log.steps}. Download it again."
+        )
+    notes = left_out([dotted(path) for path in images])
+    actions = tuple(_declared(each, done[each.path]) for each in log.actions)
+    if log.masks is not None and not any(each.discrete for each in actions):
+        log, notes = (
+            replace(log, masks=None),
+            (*notes, f"Not used: {MASK}, as no action is discrete."),
+        )
+    observations = tuple(
+        # A flag is best observed as the 0 or 1 that it is.
+        each if seen[each.path]["type"] == "MultiBinary" else _declared(each, seen[each.path])
+        for each in log.observations
+    )
+    return replace(log, observations=observations, actions=actions, notes=log.notes + notes)
+
+
+def _description(root: Path) -> dict[str, Any]:
+    if (root / "metadata.json").is_file():
+        with reading("metadata.json"):
+            return dict(json.loads((root / "metadata.json").read_bytes()))
+    with reading(HDF5_FILE), h5py.File(root / HDF5_FILE, "r") as file:
+        return dict(file.attrs)  # Version 0.4 kept it here.
+
+
+def _leaves(space: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    parts = space.get("subspaces")
+    if parts is None:
+        yield path, space
+        return
+    for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+        yield from _leaves(part, (*path, key))
+
+
+def _shape(space: dict[str, Any]) -> tuple[int, ...]:
+    if space["type"] == "MultiBinary":
+        return tuple(np.ravel(space["n"]).tolist())
+    return np.shape(space["nvec"]) if "nvec" in space else tuple(space.get("shape", ()))
+
+
+def _declared(field: Field, space: dict[str, Any]) -> Field:
+    if space["type"] in ("Box", "Text"):
+        return replace(field, discrete=space["type"] == "Text")
+    sizes = 2 if space["type"] == "MultiBinary" else space.get("nvec", space.get("n", 0))
+    sizes, starts = (
+        np.broadcast_to(each, field.shape).flat for each in (sizes, space.get("start", 0))
+    )
+    ids = tuple(range(start, start + size) for start, size in zip(starts, sizes, strict=True))
+    return replace(field, discrete=True, ids=ids)
+
+
+def _episode(
+    name: str, load: Load, seen: Spaces, done: Spaces, has_mask: bool, metadata: dict[str, Any]
+) -> Episode:
+    def nested(column: str, spaces: Spaces) -> Any:
+        tree: dict[Any, Any] = {}
+        for path, space in spaces.items():
+            holder, keys = tree, (column, *path)
+            for key in keys[:-1]:
+                holder = holder.setdefault(key, {})
+            values = load(column, path)
+            holder[keys[-1]] = values.reshape(len(values), *_shape(space))
+        return tree[column]
+
+    observations = nested("observations", seen)
+    masks = load("infos", (MASK,)) if has_mask else None
+    return Episode(
+        id=name,
+        observations=observations,
+        actions=nested("actions", done),
+        rewards=load("rewards", ()),
+        terminated=bool(load("terminations", ())[-1:].any()),
+        has_final=True,
+        masks=observations[MASK] if (MASK,) in seen else masks,
+        metadata={
+            key: value
+            for key, value in metadata.items()
+            if key != "id" and not key.startswith(BOOKKEEPING)
+        },
+    )
+
+
+def _hdf5_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]:
+    with reading(HDF5_FILE), h5py.File(root / HDF5_FILE, "r") as file:
+        for name in sorted(file, key=natural_order):
+            group = file[name]
+
+            def load(column: str, path: KeyPath, group: h5py.Group = group) -> np.ndarray:
+                keys = [f"_index_{key}" if isinstance(key, int) else key for key in path]
+                return Archive(group)["/".join([column, *keys])]
+
+            with naming(name):
+                masked = f"infos/{MASK}" in group
+                episode = _episode(
+                    name.removeprefix("episode_"), load, seen, done, masked, dict(group.attrs)
+                )
+            yield episode
+
+
+def _arrow_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]:
+    folders = [path for path in root.iterdir() if path.name.isdecimal()]
+    for folder in sorted(folders, key=natural_order):
+        with reading(f"the folder of episode {folder.name}"):
+            parts = sorted(folder.glob("part-*"), key=natural_order)
+            if not parts:
+                raise InputError(f"{folder} holds no table. Download it again.")
+            # All batches of all parts: a long episode is written in several.
+            table = pa.concat_tables(
+                read_parquet(part) if part.suffix == ".parquet" else read_arrow(part)
+                for part in parts
+            )
+
+            def load(column: str, path: KeyPath, table: pa.Table = table) -> np.ndarray:
+                values = (
+                    table[column] if column in ("observations", "infos") else table[column][:-1]
+                )
+                for key in path:
+                    values = pc.struct_field(values, [str(key)])
+                if is_text(values):
+                    return np.array(values.to_pylist())
+                return listed_numbers(dotted((column, *path)), values)
+
+            infos = table["infos"].type if "infos" in table.column_names else ()
+            masked = any(field.name == MASK for field in infos)
+            listing = folder / "metadata.json"
+            metadata = json.loads(listing.read_bytes()) if listing.is_file() else {}
+            episode = _episode(folder.name, load, seen, done, masked, metadata)
+        yield episode

@@ -1,0 +1,95 @@
+"""robomimic's HDF5 files, which Isaac Lab and others write too: a group `data/demo_N` each."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from unbraid.data.fields import as_text, leaves
+from unbraid.data.log import Log
+from unbraid.data.readers.archives import Archive, is_image, left_out
+from unbraid.data.readers.episodes import Episode, log_from_episodes
+from unbraid.data.readers.folders import natural_order
+from unbraid.errors import InputError, naming
+
+NAME = "robomimic"
+OPERATOR = re.compile(r"(.*operator_\d+)(_train|_valid)?")
+
+
+def recognises(archive: Archive) -> bool:
+    return "actions" not in archive and isinstance(archive.root.get("data"), h5py.Group)
+
+
+def read(archive: Archive) -> Log:
+    demos, masks = archive.root["data"], defaultdict(list)
+    for mask, members in (archive["mask"] if "mask" in archive else {}).items():  # noqa: SIM401
+        for name in as_text(members):
+            masks[name].append(mask)
+    images: dict[str, None] = {}
+    notes: dict[str, None] = {}
+    log = log_from_episodes(
+        _episode(name, demos[name], masks[name], images, notes)
+        for name in sorted(demos, key=natural_order)
+    )
+    return replace(as_robot_actions(log), notes=(*log.notes, *notes, *left_out(list(images))))
+
+
+def as_robot_actions(log: Log) -> Log:
+    """Where any action has fractions, all are amounts: a gripper at ±1 is no button."""
+    if all((each.values == np.round(each.values)).all() for each in log.actions):
+        return log
+    return replace(log, actions=tuple(replace(each, discrete=False) for each in log.actions))
+
+
+def _episode(
+    name: str, demo: h5py.Group, masks: list[str], images: dict[str, None], notes: dict[str, None]
+) -> Episode:
+    arrays = Archive(demo)
+    with naming(f"data/{name}"):
+        source = "obs" if "obs" in demo or "states" not in demo else "states"
+        if source == "states":
+            notes["There is no obs, so the simulator's states are observed."] = None
+        if source not in demo:
+            raise InputError("it has neither obs nor states. Extract the observations first.")
+        following = demo.get("next_obs") if source == "obs" else None
+        observations = _observed(demo[source], following, images)
+        operators = [found[1] for mask in masks if (found := OPERATOR.fullmatch(mask))]
+        attributes = {k: v for k, v in demo.attrs.items() if k not in ("num_samples", "model_file")}
+        # `dones` may be up at every successful step, or never. Only its last value says anything.
+        ended = arrays["dones"].ravel()[-1:].any() if "dones" in demo else attributes.get("success")
+        return Episode(
+            id=name,
+            observations=observations,
+            actions=arrays["actions"],
+            rewards=arrays["rewards"] if "rewards" in demo else None,
+            terminated=bool(ended),
+            has_final=following is not None,
+            metadata=attributes
+            | ({"operator": operators[0]} if operators else {})
+            | ({"masks": " ".join(masks)} if masks else {}),
+        )
+
+
+def _observed(now: Any, following: Any, images: dict[str, None]) -> Any:
+    """Images are never loaded. The last row of `following` is added to each array."""
+    observed: dict[str, Any] = {}
+    for path, dataset in leaves(now):
+        name = "/".join(map(str, path))
+        if is_image(dataset.shape[1:], dataset.dtype):
+            images[name or "obs"] = None
+            continue
+        values = dataset[()]
+        if following is not None:
+            values = np.concatenate([values, (following[name] if path else following)[-1:]])
+        if not path:
+            return values
+        holder = observed
+        for key in path[:-1]:
+            holder = holder.setdefault(str(key), {})
+        holder[str(path[-1])] = values
+    if not observed:
+        raise InputError("it observes only images, which are not supported.")
+    return observed

@@ -1,0 +1,145 @@
+"""From a table with a row per step to a `Log`."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from unbraid.data.arrays import log_from_rows, one_per_row
+from unbraid.data.fields import Field
+from unbraid.data.log import Log
+from unbraid.data.options import ACTION_ROLES, ReadOptions
+from unbraid.data.tables import cells
+from unbraid.data.tables.casting import Cast, cast_of
+from unbraid.data.tables.episodes import Files, described, marks_of
+from unbraid.data.tables.files import Sheet
+from unbraid.data.tables.roles import key_of
+from unbraid.errors import InputError, abridged
+
+SHOWN_ROLES = {"time": "metadata", "next": "next observation"}
+MASK_PREFIX = re.compile(r"^(actions?_?masks?|legal_?actions?|valid_?actions?|mask|legal|can)_?")
+
+
+def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = None) -> Log:
+    table, cast = sheet.table, cast_of(sheet, options)
+    numeric = cast.named("observation", "next", "reward", "step", *ACTION_ROLES)
+    decimal = cells.decimal_mark(table.select(numeric), options.decimal)
+    if decimal.mark == "," and not decimal.given:
+        cast.notes.append("Commas are taken as decimal marks. Override with --decimal .")
+
+    observations = [
+        _observation(name, sheet, cast, decimal) for name in cast.named("observation", "category")
+    ]
+    acted = np.ones(table.num_rows, bool)
+    actions = []
+    for name in cast.named(*ACTION_ROLES):
+        field, empty = _action(name, sheet, cast, decimal, options.missing_action)
+        actions.append(field)
+        if empty is not None:
+            acted &= ~empty
+    nested = all(len(each.path) > 1 and each.path[0] == actions[0].path[0] for each in actions)
+    masks, mask_words = _masks(table, cast, actions)
+    log = log_from_rows(
+        observations,
+        [replace(each, path=each.path[1:]) for each in actions] if nested else actions,
+        marks_of(table, cast, decimal, files),
+        _rewards(table, cast, decimal),
+        masks,
+        _following(observations, table, cast, decimal),
+    )
+    log = replace(
+        log,
+        acted=None if acted.all() else acted[log.origins_of(np.arange(log.steps))],
+        mask_words=mask_words,
+        nested_actions=nested,
+        roles={name: SHOWN_ROLES.get(role, role) for name, role in cast.roles.items()},
+        notes=(*sheet.notes, *cast.notes, *log.notes),
+    )
+    return described(log, table, cast, files)
+
+
+def _observation(name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark) -> Field:
+    column, category = sheet.table[name], cast.roles[name] == "category"
+    if cells.holds_words(column) or (category and cells.is_text(column)):
+        cast.roles[name] = "category"
+        return _words(name, sheet, cast)
+    return Field(sheet.paths[name], cells.numbers_of(name, column, decimal)[0], discrete=category)
+
+
+def _action(
+    name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark, marker: str | None
+) -> tuple[Field, np.ndarray | None]:
+    """And the rows in which it is empty."""
+    column, discrete = sheet.table[name], ACTION_ROLES[cast.roles[name]]
+    if not cells.holds_words(column):
+        try:
+            values, empty = cells.numbers_of(name, column, decimal, (marker,) if marker else ())
+            return Field(sheet.paths[name], values, discrete=discrete), empty
+        except InputError:
+            # Keys such as 1, 2 and W are words, once the user has said that they are ids.
+            if not (discrete and cells.is_text(column)):
+                raise
+    field = _words(name, sheet, cast)
+    return field, field.values == 0 if field.words[0] == "" else None
+
+
+def _words(name: str, sheet: Sheet, cast: Cast) -> Field:
+    spelling_counts = name in cast.given and cast.roles[name] != "action"
+    positions, words, changed = cells.words_of(sheet.table[name], fold=not spelling_counts)
+    if changed:
+        role = "category" if cast.roles[name] == "category" else "discrete-action"
+        cast.notes.append(
+            f"In {name}, took {abridged(changed, most=4)}. To keep them apart, pass "
+            f"--column '{name}={role}'."
+        )
+    if words[0] == "" and cast.roles[name] == "category":
+        cast.notes.append(f"In {name}, an empty cell is a category of its own.")
+    return Field(sheet.paths[name], positions, words, discrete=True)
+
+
+def _rewards(table: pa.Table, cast: Cast, decimal: cells.DecimalMark) -> np.ndarray | None:
+    for name in cast.named("reward"):
+        return one_per_row(name, cells.numbers_of(name, table[name], decimal)[0])
+    return None
+
+
+def _masks(
+    table: pa.Table, cast: Cast, actions: list[Field]
+) -> tuple[np.ndarray | None, tuple[str, ...]]:
+    """The flags and, where the actions are words, the word that each column stands for."""
+    names = cast.named("mask")
+    if not names:
+        return None, ()
+    endings = {name: MASK_PREFIX.sub("", key_of(name)) for name in names}
+    words: tuple[str, ...] = ()
+    if all(ending.isdigit() for ending in endings.values()):
+        names.sort(key=lambda name: int(endings[name]))
+    if any(field.words for field in actions):
+        spellings = {key_of(word): word for field in actions for word in field.words}
+        words = tuple(spellings.get(ending, ending) for ending in map(endings.__getitem__, names))
+    return np.hstack([cells.flags_of(name, table[name]) for name in names]), words
+
+
+def _following(
+    observations: list[Field], table: pa.Table, cast: Cast, decimal: cells.DecimalMark
+) -> list[Field]:
+    """The next observations, if every observed column has them in full."""
+    names = {key_of(name).removeprefix("next").lstrip("_"): name for name in cast.named("next")}
+    following = []
+    for field in observations:
+        name = names.get(key_of(field.name))
+        if name is None or field.words or table[name].null_count:
+            break
+        values = cells.numbers_of(name, table[name], decimal)[0]
+        if values.shape != field.values.shape:
+            break
+        following.append(Field(field.path, values))
+    else:
+        return following
+    cast.roles.update(dict.fromkeys(names.values(), "ignore"))
+    if names:
+        cast.notes.append(
+            f"Not used, since some observations have no next: {abridged([*names.values()])}."
+        )
+    return []

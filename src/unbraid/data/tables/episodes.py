@@ -1,0 +1,142 @@
+"""What a table's rows say about episodes: where they stop, their ids, and their metadata."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unbraid.data.boundaries import Marks, by_first_appearance
+from unbraid.data.log import Log
+from unbraid.data.tables import cells
+from unbraid.data.tables.casting import Cast
+from unbraid.errors import InputError, abridged
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    """Where the rows of a folder's table came from."""
+
+    names: list[str]
+    rows: np.ndarray  # How many each gave.
+
+    @property
+    def of_rows(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.names)), self.rows)
+
+
+def marks_of(table: pa.Table, cast: Cast, decimal: cells.DecimalMark, files: Files | None) -> Marks:
+    terminals, timeouts, dones = (
+        cells.flags_of(names[0], table[names[0]]).reshape(table.num_rows)
+        if (names := cast.named(role))
+        else np.zeros(table.num_rows, bool)
+        for role in ("terminal", "timeout", "done")
+    )
+    if cast.named("terminal"):
+        timeouts = timeouts | dones
+    elif timeouts.any() and dones[timeouts].all():
+        terminals = dones & ~timeouts
+        cast.notes.append(
+            f"{cast.named('done')[0]} is set at every time-out too, so it marks a true end only "
+            f"elsewhere. Override with --column {cast.named('done')[0]}=terminal."
+        )
+    else:
+        terminals = dones
+
+    steps = None
+    for name in cast.named("step"):
+        steps = (
+            cells.numbers_of(name, table[name], decimal)[0].astype(float).reshape(table.num_rows)
+        )
+        if not np.isfinite(steps).all():
+            raise InputError(f"{name} is not a number at row {np.isfinite(steps).argmin()}.")
+    ids = None
+    for name in cast.named("episode"):
+        own, texts = cells.ids_of(table[name])
+        if texts[0] == "":
+            raise InputError(
+                f"{name} is empty at row {own.argmin()} (counted from 0). Every row needs its "
+                "episode: fill it in, or remove the row."
+            )
+        ids = by_first_appearance(own if ids is None else ids * len(texts) + own)
+    if files and not _span_files(ids, steps):
+        own = files.of_rows
+        ids = own if ids is None else by_first_appearance(ids * len(files.names) + own)
+    return Marks(terminals, timeouts, ids, steps)
+
+
+def _span_files(ids: np.ndarray | None, steps: np.ndarray | None) -> bool:
+    """Ids mean the same in all files if no step of an episode stands twice."""
+    if ids is None or steps is None:
+        return False
+    order = np.lexsort((steps, ids))
+    return not ((np.diff(ids[order]) == 0) & (np.diff(steps[order]) == 0)).any()
+
+
+def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log:
+    """With its episodes' ids and metadata. Times are the first row's, and the rest the last's."""
+    stops = log.lengths.cumsum()
+    first_rows, last_rows = log.origins_of(stops - log.lengths), log.origins_of(stops - 1)
+
+    def texts(name: str, rows: np.ndarray) -> list[str]:
+        return [
+            cells.plain_id(each) for each in cells.as_strings(table[name].take(rows)).to_pylist()
+        ]
+
+    times = cast.named("time")
+    metadata = {
+        name: texts(name, first_rows if name in times else last_rows)
+        for name in cast.named("metadata", "time")
+    }
+    keys = [texts(name, first_rows) for name in cast.named("episode")]
+    if files:
+        own = [files.names[at] for at in files.of_rows[first_rows]]
+        metadata = {"file": own} | {
+            f"own_{k}" if k == "file" else k: v for k, v in metadata.items()
+        }
+        if len(set(zip(*keys, strict=True))) < len(own):
+            keys.insert(0, [name.removesuffix(".gz").rsplit(".", 1)[0] for name in own])
+    ids = ["/".join(parts) for parts in zip(*keys, strict=True)] or log.episode_ids
+    notes = _warnings(log, table, cast) if log.bounded else []
+    log = replace(log, episode_ids=ids, metadata=metadata, notes=(*log.notes, *notes))
+    if files:
+        rows = log.origins_of(np.arange(log.steps))
+        log = replace(log, origins=rows - (files.rows.cumsum() - files.rows)[files.of_rows[rows]])
+    return log
+
+
+def _warnings(log: Log, table: pa.Table, cast: Cast) -> list[str]:
+    inside = np.ones(log.steps - 1, bool)
+    inside[log.lengths.cumsum()[:-1] - 1] = False
+
+    def changes(name: str) -> np.ndarray:
+        column = table[name]
+        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        values = column.to_numpy() if numeric else pc.rank(column, tiebreaker="dense").to_numpy()
+        return np.diff(values[log.origins if log.origins is not None else ...].astype(float))[
+            inside
+        ]
+
+    flat = [name for name in cast.roles if not cells.is_list(table[name])]
+    guessed = {name: cast.roles[name] for name in flat if name not in cast.given}
+    notes = []
+    if varying := [n for n, role in guessed.items() if role == "metadata" and changes(n).any()]:
+        notes.append(
+            f"These change within episodes, and each keeps the last value: {abridged(varying)}. "
+            "If they tell mixed players' rows apart, pass --column NAME=episode for them too."
+        )
+    fixed = [n for n, role in guessed.items() if role == "category" and not changes(n).any()]
+    if fixed and inside.any():
+        notes.append(
+            f"Observed, though they never change within an episode: {abridged(fixed)}. A label "
+            "there hides the styles; keep it out with --column NAME=metadata."
+        )
+    clocks = [
+        name for name, role in guessed.items() if role == "time" and not cells.is_text(table[name])
+    ]
+    if not cast.named("step") and (backwards := [n for n in clocks if (changes(n) < 0).any()]):
+        notes.append(
+            f"{backwards[0]} runs backwards within episodes, and rows are taken in the file's "
+            "order. Sort them, or add a step column."
+        )
+    return notes

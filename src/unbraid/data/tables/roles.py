@@ -1,0 +1,64 @@
+"""What a table's column is for, going by its name."""
+
+import re
+import unicodedata
+
+_SUFFIX = r"(_?(id|idx|index|name|num|number|no))?"
+_PEOPLE = (
+    "player|user|operator|agent|subject|participant|driver|pilot|demonstrator|human|bot|policy"
+    "|controller|author"
+)
+_LABELS = (
+    "label|style|cluster|source|task|file|path|session|match|game|run|trial|seed|split|skill"
+    "|success|is_success|won|win|winner|outcome|result|return|comment|comments|note|notes"
+)
+
+# The first that matches the whole of a name's key decides. Within a role, the order of the
+# lines is the order of preference.
+_RULES = [
+    (role, re.compile(pattern))
+    for role, pattern in (
+        ("ignore", r"|unnamed_?\d+|index_level_\d+|infos?(_.*)?"),
+        ("episode", r"episodes?_?(id|idx|index)"),
+        ("episode", rf"(episodes?|eps?|traj|trajectory|demo|rollout){_SUFFIX}"),
+        ("step", rf"(steps?|time_?steps?|episode_step){_SUFFIX}"),
+        ("step", rf"(frame|tick){_SUFFIX}|t"),
+        ("mask", r"(actions?_?masks?|legal_?actions?|valid_?actions?)(_?\d+|_.+)?"),
+        ("mask", r"(mask|legal)(_?\d+|_.+)"),
+        ("ignore", r"(actions?|act)_(log_?)?(p|probs?|probability|logits?|values?|dist)(_\d+)?"),
+        ("action", r"(actions?|acts?)(_?\d+|_.+)?"),
+        ("reward", r"(next_)?(rewards?|rews?)"),
+        ("terminal", r"(is_|next_)?(terminated|terminals?|terminations?)"),
+        ("timeout", r"(is_|next_|time_?limit_)?(truncated|truncations?|time_?outs?)"),
+        ("done", r"(is_|next_)?dones?|is_last|episode_(end|over)|game_?over"),
+        ("ignore", r"(.+_)?rewards?(_.+)?|is_first|discount|log_?probs?|next_(action|act)s?(_.+)?"),
+        ("next", r"next_?(obs|observations?|states?)(_?\d+|_.+)?"),
+        ("observation", r"(obs|observations?|states?)(_?\d+|_.+)?"),
+        ("time", r"(.+_)?(time_?stamp|date|date_?time)(_.+)?|(created|recorded|logged)_at|ts"),
+        ("time", r"(unix_|wall_|real_|epoch_|utc_)?time(_(s|sec|secs|seconds|ms|us|ns|utc))?"),
+        ("metadata", rf"({_PEOPLE}|{_LABELS}){_SUFFIX}|next_success"),
+        ("metadata", r"(.+_)?(id|uuid|guid|label)|index|idx|row|name|(episode|meta)_.+|true_.+"),
+    )
+]
+
+
+def key_of(name: str) -> str:
+    """`Episode ID`, `episodeId` and `episode-id` are all `episode_id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
+
+
+def rule_for(name: str) -> tuple[int, str | None]:
+    """How far down the rules the name's is, and its role."""
+    key = key_of(name)
+    if name.strip() and not key:
+        return len(_RULES), None
+    return next(
+        ((at, role) for at, (role, rule) in enumerate(_RULES) if rule.fullmatch(key)),
+        (len(_RULES), None),
+    )
+
+
+def role_by_name(name: str) -> str | None:
+    """One of the user's roles, `time` or `next`; None where the name says nothing."""
+    return rule_for(name)[1]

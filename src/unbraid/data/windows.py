@@ -1,0 +1,29 @@
+"""A log's observations, each with the steps before it. They are stacked only when asked for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+Rows = np.ndarray | slice
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    rows: np.ndarray
+    starts: np.ndarray  # Of the episodes in `rows`. An episode's first step stands in before it.
+    history: int
+    kept: np.ndarray | None = None  # The rows that can be asked for, where that is not all.
+
+    def __getitem__(self, wanted: Rows) -> np.ndarray:
+        """[row, history × width], the oldest step first."""
+        if self.kept is not None:
+            wanted = self.kept[wanted]
+        if self.history == 1:
+            return self.rows[wanted]
+        at = np.arange(*wanted.indices(len(self.rows))) if isinstance(wanted, slice) else wanted
+        firsts = self.starts[np.searchsorted(self.starts, at, "right") - 1]
+        window = np.maximum(at[:, None] + np.arange(1 - self.history, 1), firsts[:, None])
+        return self.rows[window].reshape(len(at), self.history * self.rows.shape[1])
+
+    def only(self, kept: np.ndarray) -> "Windows":
+        return replace(self, kept=kept)
