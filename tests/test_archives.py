@@ -1,33 +1,15 @@
 """Flat arrays and d3rlpy 1."""
 
-import h5py
 import numpy as np
 import pytest
+from writers import hdf5
 
 import unbraid
 
 
-def write_hdf5(path, arrays):
-    with h5py.File(path, "w") as file:
-        for name, values in arrays.items():
-            file[name] = values
-    return path
-
-
-def test_each_layout_reads_as_the_arrays_do_whatever_its_name(arrays, tmp_path):
-    np.savez(tmp_path / "log.npz", **arrays)
-    floats = {name: arrays[name].astype(float)[:, None] for name in ("terminals", "timeouts")}
-    write_hdf5(tmp_path / "d4rl.data", arrays | floats | {"metadata/algorithm": "sac"})
-    d3rlpy = {name: values for name, values in arrays.items() if name != "timeouts"}
-    ends = arrays["terminals"] | arrays["timeouts"]
-    write_hdf5(tmp_path / "d3.npz", d3rlpy | {"episode_terminals": ends, "discrete_action": False})
-    expected = unbraid.Trajectories.from_arrays(**arrays).fingerprint
-    assert [unbraid.read(path).fingerprint for path in tmp_path.iterdir()] == [expected] * 3
-
-
 def test_a_declared_action_kind_wins_over_the_guess(arrays, tmp_path):
     declared = arrays | {"actions": arrays["actions"].round(), "discrete_action": False}
-    assert unbraid.read(write_hdf5(tmp_path / "log.h5", declared)).action_kind == "continuous"
+    assert unbraid.read(hdf5(tmp_path / "log.h5", declared)).action_kind == "continuous"
 
 
 def test_per_episode_arrays_are_metadata_and_never_training_data(arrays, tmp_path):
@@ -44,6 +26,12 @@ def test_pickled_arrays_are_never_opened(arrays, tmp_path):
     np.savez(tmp_path / "needed.npz", **arrays | {"actions": pickled})
     with pytest.raises(unbraid.InputError, match="pickled"):
         unbraid.read(tmp_path / "needed.npz")
+
+
+def test_gymnasiums_names_for_the_flags_are_known(arrays, tmp_path):
+    expected = unbraid.Trajectories.from_arrays(**arrays).fingerprint
+    arrays["terminations"], arrays["truncations"] = arrays.pop("terminals"), arrays.pop("timeouts")
+    assert unbraid.read(hdf5(tmp_path / "log.h5", arrays)).fingerprint == expected
 
 
 def test_the_pendulum_files_join(real_files):

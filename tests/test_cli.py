@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 
 import unbraid
 from unbraid.clustering.em import EM
@@ -79,10 +80,24 @@ def test_a_module_is_imported_only_when_the_command_line_names_it(cli, folder):
     assert cli("evaluate", "run", "--env", env, "--episodes", 1).code == 0
 
 
-def test_a_loss_that_diverges_stops_clearly_and_writes_nothing(cli, folder):
-    outcome = cli("fit", "log.npz", "--out", "run", *QUICK, "--set", "learning_rate=1e30")
+def test_an_environment_that_fails_later_does_not_cost_the_run(cli, folder, monkeypatch):
+    monkeypatch.setattr(
+        PendulumEnv, "step", lambda env, _: (env._get_obs(), np.nan, False, False, {})
+    )
+    with pytest.warns(UserWarning, match="NaN"):
+        outcome = cli("fit", "log.npz", "--out", "run", "--env", "Pendulum-v1", *QUICK)
+    assert outcome.code == 2
+    assert "reward of nan. The run is saved" in outcome.err
+    assert unbraid.load("run").styles.count == 1
+
+
+@pytest.mark.parametrize("steps", [1, 50])
+def test_a_loss_that_diverges_stops_clearly_and_writes_nothing(cli, folder, steps):
+    outcome = cli(
+        "fit", "log.npz", "--out", "run", *QUICK, "--steps", steps, "--set", "learning_rate=1e30"
+    )
     assert outcome.code == 1
-    assert "training stopped" in outcome.err
+    assert "Lower the learning rate" in outcome.err
     assert not Path("run").exists()
 
 

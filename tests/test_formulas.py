@@ -81,8 +81,11 @@ def test_a_bound_has_the_whole_tail_beyond_it():
 def test_the_parts_of_an_action_add_up_and_a_constant_one_counts_for_nothing():
     space = ActionSpace((3,), (Choice("a", (0, 1)), Range("b", 5, 5, 5, 1), Choice("c", (2, 7))))
     outputs = jnp.array([[9.0, 9.0, 0, math.log(3), 0, 0]])
-    found = log_likelihood(space, outputs, jnp.array([[1.0, 0, 0]]))
+    actions = jnp.array([[1.0, 0, 0]])
+    found = log_likelihood(space, outputs, actions, jnp.zeros((1, 0), bool))
     assert float(found[0]) == pytest.approx(math.log(3 / 4 * 1 / 2))
+    only_choice = log_likelihood(space, outputs, actions, jnp.array([[True, True, True, False]]))
+    assert float(only_choice[0]) == pytest.approx(math.log(3 / 4))
 
 
 def test_a_folded_style_computes_what_the_adapted_network_does():

@@ -92,7 +92,7 @@ def test_without_rewards_styles_are_cloned_and_best_is_refused():
     data, _ = synthetic.fork(episodes=8)
     run = fitted(data)
     assert run.policy(0).act([0.2, 0.0]) == pytest.approx([1, 0], abs=0.2)
-    with pytest.raises(unbraid.InputError, match="no rewards"):
+    with pytest.raises(unbraid.InputError, match=r"no rewards.*--scores"):
         run.policy("best")
     with pytest.raises(unbraid.InputError, match="needs rewards"):
         fitted(data, learner="advantage")

@@ -40,9 +40,44 @@ def test_flags_on_every_row_are_episodes_of_one_step():
     assert made(3, terminals=flags("111")).lengths.tolist() == [1, 1, 1]
 
 
-def test_no_boundaries_is_refused():
-    with pytest.raises(InputError, match="nothing marks where episodes end"):
-        made(4)
+def test_without_boundaries_it_asks_for_an_episode_column_or_a_length():
+    with pytest.raises(InputError, match=r"episode column.*--episode-length"):
+        made(5)
+    data = made(5, episode_length=2)
+    assert (data.lengths.tolist(), data.episode_ids) == ([2, 2, 1], ["0", "1", "2"])
+
+
+def test_only_the_last_piece_of_a_cut_episode_ends_and_the_others_see_what_follows():
+    data = made(6, terminals=flags("000011"), episode_id=list("aaaaab"), episode_length=3)
+    assert data.episode_ids == ["a/0", "a/1", "b"]
+    assert data.terminated.tolist() == [False, True, True]
+    assert data.standard_final_observations()[0] == data.standard_observations()[3]
+
+
+def test_two_recordings_that_both_count_from_zero_keep_their_order():
+    ids, rewards = [0, 0, 1, 1, 0, 0, 1, 1], [0, 1, 0, 2, 0, 3, 0, 4]
+    data = made(8, episode_id=ids, terminals=flags("01010101"), rewards=rewards)
+    assert data.returns.tolist() == [1, 2, 3, 4]
+    assert "an episode id goes on after an end flag" in data.notes[0]
+
+
+def test_history_never_reaches_into_another_episode():
+    data = made(5, timeouts=flags("00101"), history=2)
+    assert data.raw_observations().tolist() == [[0, 0], [0, 1], [1, 2], [3, 3], [3, 4]]
+
+
+def test_a_map_coordinate_keeps_its_small_changes():
+    northing = 5.4e6 + np.array([0, 0.01, 0.02])
+    data = Trajectories.from_arrays(northing, [0.5] * 3, timeouts=flags("001"))
+    np.testing.assert_allclose(data.raw_observations().ravel(), [0, 0.01, 0.02], atol=1e-6)
+    assert data.observation_space.features([northing[1]]) == data.raw_observations()[1]
+
+
+def test_one_hot_actions_are_one_choice():
+    actions = np.eye(4, dtype=int)[[0, 3, 1]]
+    data = made(3, actions, timeouts=flags("001"))
+    assert data.action_kind == "discrete"
+    assert np.array_equal(data.action_space.decode(data.encoded_actions()), actions)
 
 
 def test_next_observations_show_resets_without_timeouts():

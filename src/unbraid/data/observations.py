@@ -146,6 +146,11 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         else:
             values = self._split(observation)
         features = [part.features(each) for part, each in zip(self.parts, values, strict=True)]
+        # A lone number may come in an array of one.
+        alone = min((each.shape[:-1] for each in features), key=len)
+        features = [
+            each[..., 0, :] if each.shape[:-1] == (*alone, 1) else each for each in features
+        ]
         if len({each.shape[:-1] for each in features}) > 1:
             shapes = [f"{p.name} {np.shape(v)}" for p, v in zip(self.parts, values, strict=True)]
             raise InputError(f"The observation's parts do not fit together: {abridged(shapes)}.")

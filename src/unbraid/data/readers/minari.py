@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -126,6 +127,11 @@ def _episode(
             for key in keys[:-1]:
                 holder = holder.setdefault(key, {})
             values = load(column, path)
+            if values.size != len(values) * prod(_shape(space)):
+                raise InputError(
+                    f"{dotted(keys)} is not stored in its declared shape, {_shape(space)}. If it "
+                    "was saved as JPEG, save the dataset with jpeg_encoding=False."
+                )
             holder[keys[-1]] = values.reshape(len(values), *_shape(space))
         return tree[column]
 

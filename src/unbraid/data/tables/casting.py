@@ -1,5 +1,7 @@
 """Giving each of a table's columns its role: by the user's word, its name, or its content."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -22,7 +24,18 @@ class Cast:
     notes: list[str] = field(default_factory=list)
 
     def named(self, *roles: str) -> list[str]:
-        return [name for name, role in self.roles.items() if role in roles]
+        """In the table's order, but that numbered columns go by number: `x_2` before `x_10`."""
+        names = [name for name, role in self.roles.items() if role in roles]
+        families = defaultdict(list)
+        for name in names:
+            families[_numbered(name)[0]].append(name)
+        queues = {stem: iter(sorted(each, key=_numbered)) for stem, each in families.items()}
+        return [next(queues[_numbered(name)[0]]) for name in names]
+
+
+def _numbered(name: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(.*?)([0-9]{1,9})\]?", name.casefold())
+    return (found[1], int(found[2])) if found else (name, -1)
 
 
 def cast_of(sheet: Sheet, options: ReadOptions) -> Cast:

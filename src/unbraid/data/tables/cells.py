@@ -235,7 +235,7 @@ def _parsed(name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ..
     if row < 0:
         return pc.utf8_ltrim(texts, "+").cast(pa.float64())
     text = column[row].as_py()
-    grouping = not decimal.given and re.search(r"\d[.,\s']\d{3}", text)
+    grouping = not decimal.given and re.fullmatch(r"[+-]?\d+([.,\s']\d+)+", text)
     remedy = "Name the decimal mark with --decimal , or --decimal ." if grouping else "Correct it."
     raise InputError(
         f"{name} is {text[:40]!r} at row {row} (counted from 0), which is not a number. {remedy} "

@@ -113,8 +113,6 @@ def _masks(
         return None, ()
     endings = {name: MASK_PREFIX.sub("", key_of(name)) for name in names}
     words: tuple[str, ...] = ()
-    if all(ending.isdigit() for ending in endings.values()):
-        names.sort(key=lambda name: int(endings[name]))
     if any(field.words for field in actions):
         spellings = {key_of(word): word for field in actions for word in field.words}
         words = tuple(spellings.get(ending, ending) for ending in map(endings.__getitem__, names))

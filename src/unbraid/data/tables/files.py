@@ -1,10 +1,12 @@
 """A table from a file of any kind, with its nested columns laid flat and its empty rows gone."""
 
+import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -15,6 +17,7 @@ from unbraid.data.tables.cells import is_text
 from unbraid.data.tables.delimited import read_delimited
 from unbraid.errors import InputError, reading
 
+BOM = b"\xef\xbb\xbf"
 HEAD_BYTES = 2**20
 JSON_BLOCK_BYTES = 2**24
 MOST_COLUMNS = 10_000
@@ -61,19 +64,20 @@ def load_table(
     with reading("the table"):
         with pa.input_stream(str(path)) as stream:
             head = stream.read(HEAD_BYTES)
-        opening = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+        opening = head.removeprefix(BOM).lstrip()
         if not opening:
             raise InputError("the file is empty. Export it again.")
         if head.startswith(b"PAR1"):
             return Sheet.of(read_parquet(path), "Parquet")
         if head.startswith(b"ARROW1"):
             return Sheet.of(read_arrow(path), "Arrow")
-        if opening.startswith(b"{"):
-            return Sheet.of(_read_json_lines(path), "JSON Lines")
         if opening.startswith(b"[") and opening[1:].lstrip()[:1] in (b"{", b"["):
-            raise InputError(
-                "this is one JSON array. Save JSON Lines: an object per step and line."
-            )
+            raise InputError("this is one JSON array. Save JSON Lines: an object to a line.")
+        if (
+            any(line.startswith((b'{"', b'{ "')) for line in opening.splitlines()[:3])
+            or opening[:1] == b"{"
+        ):
+            return Sheet.of(_read_json_lines(path), "JSON Lines")
         if head.startswith(b"\x80"):
             raise InputError("this is a pickle, which is never opened. Save it as .npz or CSV.")
         if len(head) == HEAD_BYTES:
@@ -100,10 +104,16 @@ def _read_json_lines(path: Path) -> pa.Table:
         options = pyarrow.json.ReadOptions(block_size=JSON_BLOCK_BYTES)
         return pyarrow.json.read_json(str(path), read_options=options)
     except pa.ArrowInvalid as error:
-        raise InputError(
-            f"this is not JSON Lines with one type to each key ({error}; rows count from 0). "
-            "Correct that row, or copy the file again if it was cut short."
-        ) from None
+        fault = f"each key must keep one type ({error})"
+    # PyArrow does not say where.
+    with io.BufferedReader(pa.input_stream(str(path))) as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                msgspec.json.decode(line.removeprefix(BOM).strip() or b"{}", type=dict)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                fault = f"line {number} is not a JSON object ({error}; NaN is not JSON)"
+                break
+    raise InputError(f"{fault}. Correct that line, or copy the file again if it was cut short.")
 
 
 def _leaves(path: KeyPath, column: pa.ChunkedArray) -> Iterator[tuple[KeyPath, pa.ChunkedArray]]:

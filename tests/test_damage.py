@@ -1,0 +1,51 @@
+"""Damaged copies of every format: each is read or refused by name, and nothing else happens."""
+
+import zlib
+
+import numpy as np
+import pytest
+from writers import FORMATS, STEPS
+
+import unbraid
+
+TRIES = 30
+
+
+def damaged(content, rng):
+    at, size = rng.integers(len(content)), rng.integers(1, 9)
+    filling = (rng.bytes(size), b"\xff" * size, b"", content[at : at + 2 * size])[rng.integers(4)]
+    return content[:at] + filling + content[at + size :]
+
+
+def files_of(path):
+    return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_damage_gives_a_message_that_names_the_file(form, tmp_path):
+    path = FORMATS[form](tmp_path / "log")
+    files, rng = files_of(path), np.random.default_rng(zlib.crc32(form.encode()))
+    refusals = []
+    for attempt in range(TRIES):
+        file = files[rng.integers(len(files))]
+        sound = file.read_bytes()
+        file.write_bytes(damaged(sound, rng) if attempt % 3 else sound[: rng.integers(len(sound))])
+        try:
+            assert np.isfinite(unbraid.read(path).standard_observations()).all()
+        except unbraid.InputError as error:
+            refusals.append(str(error))
+        file.write_bytes(sound)
+    assert refusals
+    assert all(message.startswith(str(path)) for message in refusals)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_nothing_is_used_of_a_file_that_was_cut_short(cli, form, tmp_path):
+    path = FORMATS[form](tmp_path / "log")
+    assert unbraid.read(path).steps == STEPS
+    largest = max(files_of(path), key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-25])
+    outcome = cli("fit", path, "--out", tmp_path / "run")
+    assert outcome.code == 2
+    assert str(path) in outcome.err
+    assert not (tmp_path / "run").exists()
