@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import mean
 
 import trials
 from locomotion_sets import SETS, build_set
+from reading import reading_cost, table_file
 from trials import Figures
 
 SCORED_SETS = [name for name in SETS if name.endswith(("-medium", "-mixed"))]
@@ -20,8 +22,13 @@ SCORE_SEEDS = 3
 @dataclass(frozen=True)
 class Bench:
     pool: ProcessPoolExecutor
-    paths: dict[str, Path]
+    cache: Path
+    data_seed: int
     seeds: int
+
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        return {name: build_set(name, self.cache, self.data_seed) for name in SETS}
 
     def start(self, trial: Callable[..., Figures], *arguments: object) -> list[Future[Figures]]:
         return [self.pool.submit(trial, seed, *arguments) for seed in range(self.seeds)]
@@ -75,6 +82,12 @@ def pendulum(bench: Bench) -> None:
     runs = [bench.pool.submit(trials.pendulum, seed) for seed in range(SCORE_SEEDS)]
     row = [each(runs, key, 0) for key in ("count", "best", "clone")]
     table("The pendulum files", "styles found | best policy | one clone", [row])
+
+
+def people(bench: Bench) -> None:
+    runs = bench.start(trials.avoiding)
+    row = [spread(runs, key) for key in ("ARI", "unweighted", "k-means")]
+    table("People's routes, with the count given", "ARI | unweighted | k-means", [row])
 
 
 def untold(bench: Bench) -> None:
@@ -159,7 +172,21 @@ def speed(bench: Bench) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (grid, pendulum, untold, given, variants, speed)}
+def reading(bench: Bench) -> None:
+    def row(rows: int) -> list[str]:
+        path = table_file(bench.cache, rows)
+        peer, own = (reading_cost(reader, path) for reader in ("PyArrow", "Unbraid"))
+        figures = (peer["seconds"], own["seconds"], own["seconds"] / peer["seconds"], own["GB"])
+        return [f"{rows:,}", *(f"{figure:.3g}" for figure in figures)]
+
+    header = "rows | PyArrow, seconds | Unbraid, seconds | ÷ PyArrow | Unbraid, GB"
+    table("Reading a CSV of 30 columns", header, map(row, (100_000, 1_000_000)))
+
+
+PARTS = {
+    part.__name__: part
+    for part in (grid, pendulum, people, untold, given, variants, speed, reading)
+}
 
 
 def take_a_core(cores: "multiprocessing.Queue[int]") -> None:
@@ -179,7 +206,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache")
     options = parser.parse_args()
 
-    paths = {name: build_set(name, options.cache, options.data_seed) for name in SETS}
+    options.cache.mkdir(parents=True, exist_ok=True)
     context = multiprocessing.get_context("spawn")
     usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(2)
     cores = context.Queue()
@@ -187,7 +214,7 @@ def main() -> None:
         cores.put(core)
     with ProcessPoolExecutor(len(usable), context, take_a_core, (cores,)) as pool:
         for part in options.parts:
-            PARTS[part](Bench(pool, paths, options.seeds))
+            PARTS[part](Bench(pool, options.cache, options.data_seed, options.seeds))
 
 
 if __name__ == "__main__":

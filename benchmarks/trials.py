@@ -44,8 +44,18 @@ def locomotion(seed: int, path: Path, learn: bool) -> Figures:
 
 
 def count_given(seed: int, path: Path, settings: dict[str, str] | None = None) -> Figures:
-    data, sources = _labelled(path)
-    count = int(sources.max()) + 1
+    return _count_given(seed, *_labelled(path), settings)
+
+
+def avoiding(seed: int) -> Figures:
+    data = unbraid.read(Path(os.environ["UNBRAID_DATA"], "files", "avoiding-human.npz"))
+    return _count_given(seed, data, np.array(data.metadata["episode_mode"]), None)
+
+
+def _count_given(
+    seed: int, data: unbraid.Trajectories, sources: np.ndarray, settings: dict[str, str] | None
+) -> Figures:
+    count = len(np.unique(sources))
     styles = unbraid.cluster(data, styles=count, seed=seed, settings=settings, progress=False)
     steps = np.hstack([data.standard_observations(), data.encoded_actions()])
     means = np.add.reduceat(steps, data.starts) / data.lengths[:, None]

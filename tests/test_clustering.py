@@ -31,7 +31,11 @@ def test_distinct_styles_are_found_untold(make):
     assert agreement(styles, labels, data) >= 0.95
     assert (np.diff(np.bincount(styles.labels, data.lengths)) <= 0).all()
     np.testing.assert_allclose(styles.posterior.sum(1), 1, atol=1e-6)
-    assert styles.held_out_gain > 0
+    if make is synthetic.discrete_fork:
+        # One policy that tosses a coin at the fork explains these episodes just as well.
+        assert abs(styles.held_out_gain) < 0.01
+    else:
+        assert styles.held_out_gain > 0
 
 
 @pytest.mark.parametrize("make", [synthetic.one_style_two_homes, synthetic.continuum])

@@ -1,0 +1,55 @@
+"""What reading a CSV costs, beside PyArrow alone. Each reader gets a process of its own."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+REPEATS = 5
+EPISODE_STEPS = 500
+
+
+def table_file(cache: Path, rows: int) -> Path:
+    """30 columns: episode, step, 22 observations, 4 actions, reward and done."""
+    path = cache / f"table-{rows}.csv"
+    if not path.exists():
+        rng = np.random.default_rng(0)
+        episode, step = np.divmod(np.arange(rows), EPISODE_STEPS)
+        names = [*(f"x{at}" for at in range(22)), *(f"action_{at}" for at in range(4)), "reward"]
+        numbers = {name: rng.normal(size=rows).round(6) for name in names}
+        done = (step == EPISODE_STEPS - 1).astype(int)
+        partial = path.with_suffix(".partial")
+        csv.write_csv(
+            pa.table({"episode": episode, "step": step, **numbers, "done": done}), partial
+        )
+        partial.replace(path)
+    return path
+
+
+def reading_cost(reader: str, path: Path) -> dict[str, float]:
+    """The least seconds of several reads, and the gigabytes that one adds to the peak."""
+    command = [sys.executable, __file__, reader, str(path)]
+    runs = [json.loads(subprocess.check_output(command)) for _ in range(REPEATS)]
+    return {key: min(run[key] for run in runs) for key in runs[0]}
+
+
+def _peak() -> float:
+    # getrusage's peak starts at the parent's on Linux, which would hide a small file's.
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+if __name__ == "__main__":
+    from unbraid import read
+
+    chosen = {"PyArrow": csv.read_csv, "Unbraid": read}[sys.argv[1]]
+    before, start = _peak(), time.perf_counter()
+    chosen(sys.argv[2])
+    print(json.dumps({"seconds": time.perf_counter() - start, "GB": (_peak() - before) / 1e9}))
