@@ -1,10 +1,12 @@
 """Damaged copies of every format: each is read or refused by name, and nothing else happens."""
 
 import zlib
+from contextlib import suppress
 
+import h5py
 import numpy as np
 import pytest
-from writers import FORMATS, STEPS
+from writers import ARRAYS, FORMATS, STEPS
 
 import unbraid
 
@@ -49,3 +51,25 @@ def test_nothing_is_used_of_a_file_that_was_cut_short(cli, form, tmp_path):
     assert outcome.code == 2
     assert str(path) in outcome.err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_damaged_heap_of_texts_is_refused_before_libhdf5_loops_on_it(tmp_path):
+    path = tmp_path / "log.h5"
+    with h5py.File(path, "w") as file:
+        file.update(ARRAYS | {"episode_player": ["ana"] * 12})
+    assert unbraid.read(path).steps == STEPS
+    content = bytearray(path.read_bytes())
+    content[content.index(b"GCOL") + 48] ^= 0xFF
+    path.write_bytes(content)
+    with pytest.raises(unbraid.InputError, match="texts are damaged"):
+        unbraid.read(path)
+
+
+def test_no_bit_of_an_npz_listing_loses_an_array_silently(tmp_path):
+    path = tmp_path / "log.npz"
+    np.savez(path, **ARRAYS)
+    sound, expected = path.read_bytes(), unbraid.read(path).fingerprint
+    for at in range(sound.index(b"PK\x01\x02"), len(sound)):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ 64]) + sound[at + 1 :])
+        with suppress(unbraid.InputError):
+            assert unbraid.read(path).fingerprint == expected

@@ -74,6 +74,15 @@ def test_minaris_nested_spaces_and_masks_are_kept(tmp_path):
     assert (data.action_kind, button, stick.tolist()) == ("hybrid", 1, [7])
 
 
+def test_actions_beyond_the_declared_bounds_keep_their_values(tmp_path):
+    writers.minari_description(tmp_path, box(1), box(1) | {"low": [-1], "high": [1]}, 2)
+    episode = {"observations": [[0.0], [1], [2]], "actions": [[-3.0], [2.5]], "rewards": [0.0, 1]}
+    episode["terminations"] = [False, True]
+    hdf5(tmp_path / "data/main_data.hdf5", {f"episode_0/{k}": v for k, v in episode.items()})
+    data = unbraid.read(tmp_path)
+    assert data.action_space.decode(data.encoded_actions()).tolist() == [[-3], [2.5]]
+
+
 def test_a_minari_episode_that_is_missing_is_noticed(tmp_path):
     folder = writers.minari(tmp_path, "arrow") / "data/3"
     folder.rename(folder.with_name("lost"))

@@ -158,3 +158,59 @@ def test_scores_that_do_not_fit_are_refused(read, tmp_path, scores, cause):
     path = text(tmp_path / "s.csv", f"episode,score\n{scores}\n")
     with pytest.raises(unbraid.InputError, match=cause):
         read("episode,x,action\na,1,0\nb,3,0\n", scores=path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('episode,x,action,note\n0,1,1,"oops\n0,2,0,\n0,3,1,\n', "note at row 0 .* never closed"),
+        ("episode,x,action\n0,1,1\n0,2,0\nTotal,3,1\n", "row 2 .* not a step"),
+        ("episode,x,action\n0,1,1\nNA,2,0\n", "episode is empty at row 1"),
+        ("episode;gold;action\n0;1.200;1\n0;950;0\n", "'1.200' marks decimals or thousands"),
+        ("episode,x,action\n0,1,tensor(0.31)\n0,2,tensor(0.5)\n", "not a number"),
+        ("episode;at;x;action\n0;(1,5,2,0);0,5;1\n", "comma could mark decimals"),
+        ('{"episode":18446744073709551001,"x":1,"action":1}\n', "too long to tell apart"),
+        ("episode,x,action,legal_1,legal_2\n0,1,0,1,1\n0,1,1,1,1\n", "columns are for legal_1"),
+    ],
+)
+def test_what_could_be_misread_is_refused(read, content, cause):
+    with pytest.raises(unbraid.InputError, match=cause):
+        read(content)
+
+
+def test_a_vector_with_decimal_commas(read):
+    data = read("episode;position;speed;action\n0;(1,5, 2,0, -3,0);1,5;Jump\n")
+    assert data.raw_observations().tolist() == [[1.5, 2, -3, 1.5]]
+
+
+def test_a_title_that_names_the_player_is_not_the_header(read):
+    data = read("Player,Session,Date,Task\nana,3,today,swim\nx,y,action,done\n1,2,0,1\n")
+    assert data.raw_observations().tolist() == [[1, 2]]
+
+
+def test_masks_go_by_their_names(read):
+    data = read("episode,x,action,legal_1,legal_2,legal_3\n0,1,1,1,1,0\n0,1,2,0,1,1\n")
+    assert data.legal_actions().tolist() == [[1, 1], [0, 1]]
+    header = "episode,x,action_move,action_fire,mask_fire_0,mask_fire_1,mask_move_0,mask_move_1"
+    data = read(f"{header}\n0,1,0,0,1,0,1,1\n0,2,1,1,1,1,1,1\n")
+    assert data.legal_actions()[0].tolist() == [1, 1, 1, 0]
+
+
+def test_na_is_no_word_and_a_blank_button_is_no_missing_action(read):
+    assert read("episode,x,action\n0,1,left\n0,2,NA\n0,3,up\n").acted.tolist() == [1, 0, 1]
+    data = read("episode,x,action_move,action_fire\n0,1,left,\n0,2,right,fire\n")
+    assert actions_of(data) == [["left", ""], ["right", "fire"]]
+
+
+@pytest.mark.parametrize(("second", "lengths"), [(2, [4]), (100, [2, 2])])
+def test_an_episode_spans_files_only_where_its_steps_go_on(tmp_path, second, lengths):
+    for name, step in (("a", 0), ("b", second)):
+        text(tmp_path / f"{name}.csv", f"episode,step,x,action\n0,{step},1,0\n0,{step + 1},2,1\n")
+    assert unbraid.read(tmp_path).lengths.tolist() == lengths
+
+
+def test_the_future_and_the_clock_are_never_observed(read):
+    data = read('episode,x,x_next,Time.time,at,action\n0,1,2,0.5,"March 14, 2026 10:00",1\n')
+    assert data.raw_observations().tolist() == [[1]]
+    data = read('{"episode":0,"state":{"x":1,"timestamp":9,"player_id":4},"action":1}\n')
+    assert data.raw_observations().tolist() == [[1]]

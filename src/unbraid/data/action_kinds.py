@@ -82,9 +82,7 @@ def _columns(log: Log, options: ReadOptions) -> list[_Column]:
             whole = values.dtype.kind != "f" or (values == np.round(values)).all()
             offered = tuple(field.ids[at][: MOST_IDS + 1]) if field.ids else ()
             distinct = np.unique(values) if whole else None
-            columns.append(
-                _Column(name, values, field.words, offered or log.mask_words, told, distinct)
-            )
+            columns.append(_Column(name, values, field.words, offered, told, distinct))
     return columns
 
 

@@ -39,7 +39,8 @@ class Range(Struct, frozen=True, tag="range", tag_field="kind"):
         low, high = float(values.min()), float(values.max())
         if low == high:
             return cls(name, low, high, low, 1.0)
-        return cls(name, low, high, float(values.mean(dtype=float)), float(values.std(dtype=float)))
+        scale = float(values.std(dtype=float)) or high - low
+        return cls(name, low, high, float(values.mean(dtype=float)), scale)
 
     def scaled(self, values: ArrayLike) -> np.ndarray:
         return ((np.asarray(values, float) - self.centre) / self.scale).astype(np.float32)

@@ -19,7 +19,7 @@ class Field:
     values: np.ndarray  # Numbers, with a row per step. Positions in `words`, if there are any.
     words: tuple[str, ...] = ()  # Sorted.
     discrete: bool | None = None  # None where nothing declares it.
-    ids: tuple[range, ...] = ()  # Each column's declared ids.
+    ids: tuple[range | tuple[int | str, ...], ...] = ()  # Each column's declared ids.
     labels: tuple[str, ...] = ()  # Each column's own name.
     final: np.ndarray | None = None  # What followed each episode's last action.
 

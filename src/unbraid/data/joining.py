@@ -49,7 +49,7 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         acted=np.concatenate(acted) if any(log.acted is not None for log in logs) else None,
         masks=None if first.masks is None else stacked("masks"),
         origins=np.concatenate([log.origins_of(np.arange(log.steps)) for log in logs]),
-        mask_words=first.mask_words,
+        mask_names=first.mask_names,
         nested_actions=first.nested_actions,
         roles={name: role for log in logs for name, role in log.roles.items()},
         notes=tuple(f"{abridged(where, most=3)}: {note}" for note, where in noted.items()),
@@ -98,7 +98,7 @@ def _require_alike(first: Log, other: Log) -> None:
     widths = [0 if log.masks is None else log.masks.shape[1] for log in (first, other)]
     if widths[0] != widths[1]:
         raise InputError(f"their legal-action masks have {widths[0]} and {widths[1]} flags.")
-    if first.mask_words != other.mask_words:
+    if first.mask_names != other.mask_names:
         raise InputError(
-            f"their masks are for {abridged(first.mask_words)} and {abridged(other.mask_words)}."
+            f"their masks are for {abridged(first.mask_names)} and {abridged(other.mask_names)}."
         )

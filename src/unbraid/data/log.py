@@ -28,7 +28,7 @@ class Log:
     masks: np.ndarray | None = None  # A flag per id, true where it is legal.
     origins: np.ndarray | None = None  # The row in the file, where that is not the position.
 
-    mask_words: tuple[str, ...] = ()  # What each of the masks' flags stands for, if it says.
+    mask_names: tuple[str, ...] = ()  # The masks' columns, where their names give the ids.
     nested_actions: bool = False  # An action is a dict or tuple, and not a row of columns.
     bounded: bool = True  # False where nothing marked the episodes, and all rows are one.
     roles: dict[str, str] = field(default_factory=dict)

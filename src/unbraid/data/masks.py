@@ -31,9 +31,9 @@ def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndar
     """[step, logit]; no columns where the log has no masks."""
     if log.masks is None:
         return np.zeros((log.steps, 0), bool)
-    if log.mask_words and not all(choice.offered for choice in space.choices.values()):
+    if log.mask_names and not all(choice.offered for choice in space.choices.values()):
         raise InputError(
-            f"the mask's columns are for {abridged(log.mask_words)}, but the actions are "
+            f"the mask's columns are for {abridged(log.mask_names)}, but the actions are "
             f"{space.describe()}. Give each action a column, or pass --column NAME=ignore."
         )
     legal = log.masks[:, _places(space, log.masks.shape[1])]

@@ -118,7 +118,9 @@ def _with_missing_actions(log: Log, marker: str | None) -> Log:
 
 def _marked(field: Field, marker: str) -> np.ndarray:
     if field.words:
-        return (np.array(field.words) == marker)[field.table]
+        return (np.array([word.casefold() for word in field.words]) == marker.casefold())[
+            field.table
+        ]
     try:
         number = float(marker)
     except ValueError:

@@ -1,5 +1,8 @@
 """Named arrays from an HDF5 or `.npz` file, behind one interface. Nothing is unpickled."""
 
+import mmap
+import struct
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +13,9 @@ import h5py
 import numpy as np
 
 from unbraid.errors import InputError, abridged, reading
+
+HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
+HEAP_SEARCH_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,44 @@ def open_archive(path: Path) -> Iterator[Archive]:
             with np.load(file, allow_pickle=False) as arrays:
                 if "[Content_Types].xml" in arrays.files:
                     raise InputError("this is an Excel workbook. Save the sheet as CSV UTF-8.")
+                _require_sound_listing(arrays.zip)
                 yield Archive(arrays)
             return
-    with h5py.File(path, "r") as groups:
+    with open_hdf5(path) as groups:
         yield Archive(groups)
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    """libhdf5 loops for ever on a heap of texts whose sizes are damaged, so they are checked."""
+    file = h5py.File(path, "r")
+    if file.id.get_create_plist().get_sizes()[1] == 8:
+        with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            at = -1
+            while (at := content.find(HEAP_SIGNATURE, at + 1, HEAP_SEARCH_BYTES)) >= 0:
+                if not _heap_is_sound(content, at):
+                    file.close()
+                    raise InputError(f"its texts are damaged at byte {at}. Copy it again.")
+    return file
+
+
+def _heap_is_sound(content: mmap.mmap, start: int) -> bool:
+    stop, at = start + struct.unpack_from("<Q", content, start + 8)[0], start + 16
+    while at + 16 <= min(stop, len(content)):
+        index, size = struct.unpack_from("<H6xQ", content, at)
+        if not (index or size):
+            return False
+        at += 16 + -(-size // 8) * 8 if index else size
+    return at <= stop
+
+
+def _require_sound_listing(archive: zipfile.ZipFile) -> None:
+    """No checksum covers it, and damage there would rename an array, or hide it in a comment."""
+    for member in archive.infolist():
+        archive.open(member).close()
+        if b"PK\x01\x02" in member.comment + member.extra:
+            raise InputError("its list of arrays is damaged. Copy it again.")
+    if not any(name.endswith(".npy") for name in archive.namelist()):
+        raise InputError("this ZIP file holds no NumPy arrays. Unpack it, and name what it holds.")
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from unbraid.data.fields import Field, KeyPath, dotted
 from unbraid.data.log import Log
-from unbraid.data.readers.archives import Archive, is_image, left_out
+from unbraid.data.readers.archives import Archive, is_image, left_out, open_hdf5
 from unbraid.data.readers.episodes import Episode, log_from_episodes
 from unbraid.data.readers.folders import natural_order
 from unbraid.data.tables.cells import is_text, listed_numbers
@@ -87,7 +87,7 @@ def _description(root: Path) -> dict[str, Any]:
     if (root / "metadata.json").is_file():
         with reading("metadata.json"):
             return dict(json.loads((root / "metadata.json").read_bytes()))
-    with reading(HDF5_FILE), h5py.File(root / HDF5_FILE, "r") as file:
+    with reading(HDF5_FILE), open_hdf5(root / HDF5_FILE) as file:
         return dict(file.attrs)  # Version 0.4 kept it here.
 
 
@@ -154,7 +154,7 @@ def _episode(
 
 
 def _hdf5_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]:
-    with reading(HDF5_FILE), h5py.File(root / HDF5_FILE, "r") as file:
+    with reading(HDF5_FILE), open_hdf5(root / HDF5_FILE) as file:
         for name in sorted(file, key=natural_order):
             group = file[name]
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unbraid.data.joining import difference
 from unbraid.data.log import Log
-from unbraid.data.options import ReadOptions
+from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.readers import dunk_city
 from unbraid.data.tables import cells
 from unbraid.data.tables.convert import log_from_table
@@ -66,8 +66,12 @@ def read_in_memory(table: Any, options: ReadOptions) -> Log:
 
 
 def _sheet(path: Path, options: ReadOptions) -> Sheet:
-    def is_known(name: str) -> bool:
-        return options.role_of(name) is not None or role_by_name(name) not in (None, "ignore")
+    def is_known(name: str) -> int:
+        # A title may name a player and a date, but seldom an action.
+        role = options.role_of(name) or role_by_name(name)
+        if role in ACTION_ROLES:
+            return 10
+        return options.role_of(name) is not None or role not in (None, "ignore")
 
     def stays_text(name: str) -> bool:
         return (options.role_of(name) or role_by_name(name)) in ("episode", "metadata")

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.tables import cells
 from unbraid.data.tables.files import Sheet
-from unbraid.data.tables.roles import key_of, role_by_name, rule_for
+from unbraid.data.tables.roles import NEVER_OBSERVED, followed_key, key_of, role_by_name, rule_for
 from unbraid.errors import InputError, abridged
 
 MOST_CATEGORIES = 256
@@ -44,7 +44,7 @@ def cast_of(sheet: Sheet, options: ReadOptions) -> Cast:
     cast = Cast(roles, set(given))
     keys = {key_of(name) for name in cast.named("observation", "category")}
     for name in set(cast.named("observation", "category")) - cast.given:
-        if (key := key_of(name)).startswith("next_") and key.removeprefix("next_") in keys:
+        if (key := followed_key(name)) != key_of(name) and key in keys:
             roles[name] = "next"
     for role in ONE_COLUMN_ROLES:
         _keep_one(cast, role)
@@ -52,6 +52,12 @@ def cast_of(sheet: Sheet, options: ReadOptions) -> Cast:
         raise InputError(
             "no column holds the actions. Name them with --column NAME=action. The columns are: "
             f"{abridged(list(roles), most=40)}."
+        )
+    guessed = [name for name in cast.named("action") if name not in given]
+    if len(guessed) > 1 and any(key_of(name) in ("action", "actions") for name in guessed):
+        cast.notes.append(
+            f"All taken as parts of the action: {abridged(guessed)}. Override with "
+            "--column NAME=observation."
         )
     for roles_left_out, fate in (
         (("metadata", "time"), "Kept as metadata"),
@@ -70,6 +76,8 @@ def _guessed(name: str, sheet: Sheet) -> str:
     root = role_by_name(str(sheet.paths[name][0]))
     # Whatever is nested under `state` is observed, and under `action` done.
     role = root if root in ("observation", "action", "next", "ignore") else role_by_name(name)
+    if role == "observation" and NEVER_OBSERVED.fullmatch(key_of(str(sheet.paths[name][-1]))):
+        role = role_by_name(str(sheet.paths[name][-1]))
     if column.null_count == len(column) and role not in ("action", "episode"):
         return "ignore"
     if role == "step" and (cells.is_time(column) or not _is_whole(column)):

@@ -15,13 +15,18 @@ Column: TypeAlias = pa.ChunkedArray
 
 SAMPLE_ROWS = 2000
 NO_WORD = ("", "null")
-NO_NUMBER = (*NO_WORD, "none", "na", "n/a", "#n/a")
+NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "<null>")
+NO_NUMBER = (*NO_WORD, "none", *NOT_AVAILABLE)
 YES, NO = ("true", "yes", "y", "t", "1", "1.0"), ("false", "no", "n", "f", "0", "0.0")
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 LIKE_A_NUMBER = re.compile(r"[-+−(\s$€£]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?[-)%\s$€£]*")
 WITH_COMMA = re.compile(r"[+−-]?\d*,\d+([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2},\d{3}")
-DATE = re.compile(r"(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}\b|\d{4}-\d\d-|\d\d?:\d\d).*")
+DATE = re.compile(
+    r"(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}\b|\d{4}-\d\d-|\d{8}T\d{4}"
+    r"|(.* )?\d\d?:\d\d|(\w+, )?[A-Za-z]{3,9}\.? \d\d?, \d{4}).*"
+)
+FRACTION = re.compile(r"\d\.\d")
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,9 @@ def holds_words(column: Column) -> bool:
         bool(LIKE_A_NUMBER.fullmatch(text)) or text.casefold() in ("true", "false", "nan")
         for text in texts
     )
-    return numbers < len(texts) / 5
+    # Such as `Vector2(1.5, 2)` or `1.5 m/s`.
+    wrapped = sum(bool(FRACTION.search(text)) for text in texts)
+    return numbers < len(texts) / 5 and wrapped <= len(texts) / 2
 
 
 def decimal_mark(table: pa.Table, given: str | None) -> DecimalMark:
@@ -154,19 +161,23 @@ def flags_of(name: str, column: Column) -> np.ndarray:
 
 
 def scores_of(name: str, column: Column, decimal: DecimalMark) -> np.ndarray:
-    if holds_words(column) and not column.null_count:
+    if is_list(column) or is_bracketed(column):
+        raise InputError(f"{name} holds lists. Give each episode one number.")
+    if holds_words(column):
         return flags_of(name, column)[:, 0].astype(float)
     return numbers_of(name, column, decimal)[0].astype(float).reshape(len(column))
 
 
-def words_of(column: Column, fold: bool) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+def words_of(
+    column: Column, fold: bool, gaps: tuple[str, ...] = ()
+) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     """Each row's position in the sorted words, those, and the spellings that `fold` gave up.
 
     To fold is to take `Left` and `left.` as the commonest spelling. Single letters are keys on a
-    keyboard, and keep their case.
+    keyboard, and keep their case. `gaps` are further texts that stand for an empty cell.
     """
     positions, texts = _encoded(column)
-    texts = ["" if text.casefold() in NO_WORD else text for text in texts]
+    texts = ["" if text.casefold() in (*NO_WORD, *gaps) else text for text in texts]
     counts = np.bincount(positions, minlength=len(texts))
     keys = [text.casefold().rstrip(".") if fold and len(text) > 1 else text for text in texts]
     commonest = {keys[at]: texts[at] for at in np.argsort(counts, kind="stable")}
@@ -180,7 +191,8 @@ def words_of(column: Column, fold: bool) -> tuple[np.ndarray, tuple[str, ...], l
 def ids_of(column: Column) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the distinct ids, and those. An empty cell is the id ''."""
     positions, texts = _encoded(column)
-    distinct, inverse = np.unique([plain_id(text) for text in texts], return_inverse=True)
+    ids = ["" if text.casefold() in (*NOT_AVAILABLE, "nan") else plain_id(text) for text in texts]
+    distinct, inverse = np.unique(ids, return_inverse=True)
     return inverse[positions], distinct.tolist()
 
 
@@ -216,7 +228,7 @@ def _parsed(name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ..
     nothing = pa.array([each.casefold() for each in (*NO_NUMBER, *gaps)], texts.type)
     texts = pc.if_else(pc.is_in(texts, nothing), None, texts)
     if is_bracketed(column):
-        return _parsed_lists(name, column, texts)
+        return _parsed_lists(name, column, texts, decimal)
     texts = pc.replace_substring(texts, "−", "-")
     if decimal.given:
         other = "," if decimal.mark == "." else "."
@@ -243,10 +255,21 @@ def _parsed(name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ..
     )
 
 
-def _parsed_lists(name: str, column: Column, texts: Column) -> Column:
+def _parsed_lists(name: str, column: Column, texts: Column, decimal: DecimalMark) -> Column:
+    def has(pattern: str) -> bool:
+        return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
+
+    if has(r"\d,\d") and has(r"\d(, |;| )\s*[-\d]"):
+        # As C# writes a vector where commas mark decimals: (1,5, 2,0).
+        texts = pc.replace_substring_regex(texts, r"(\d),(\d)", r"\1.\2")
+    elif decimal.mark == "," and has(r"\d,\d") and not has(r"\."):
+        raise InputError(
+            f"in {name}'s lists, a comma could mark decimals or part the values. Put a space "
+            "between the values, or write a column for each."
+        )
     for word, digit in (("true", "1"), ("false", "0")):
         texts = pc.replace_substring(texts, word, digit)
-    spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, r"[\[\](),]", " "))
+    spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, r"[\[\](),;]", " "))
     lists = pc.utf8_split_whitespace(spaced)
     row = pc.index(pc.match_substring_regex(pc.list_flatten(lists), NUMBER), False).as_py()
     if row >= 0:

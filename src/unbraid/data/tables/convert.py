@@ -1,6 +1,5 @@
 """From a table with a row per step to a `Log`."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +13,11 @@ from unbraid.data.tables import cells
 from unbraid.data.tables.casting import Cast, cast_of
 from unbraid.data.tables.episodes import Files, described, marks_of
 from unbraid.data.tables.files import Sheet
-from unbraid.data.tables.roles import key_of
+from unbraid.data.tables.mask_columns import masks_of
+from unbraid.data.tables.roles import followed_key, key_of
 from unbraid.errors import InputError, abridged
 
 SHOWN_ROLES = {"time": "metadata", "next": "next observation"}
-MASK_PREFIX = re.compile(r"^(actions?_?masks?|legal_?actions?|valid_?actions?|mask|legal|can)_?")
 
 
 def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = None) -> Log:
@@ -31,15 +30,9 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
     observations = [
         _observation(name, sheet, cast, decimal) for name in cast.named("observation", "category")
     ]
-    acted = np.ones(table.num_rows, bool)
-    actions = []
-    for name in cast.named(*ACTION_ROLES):
-        field, empty = _action(name, sheet, cast, decimal, options.missing_action)
-        actions.append(field)
-        if empty is not None:
-            acted &= ~empty
+    actions, acted = _actions(sheet, cast, decimal, options.missing_action)
     nested = all(len(each.path) > 1 and each.path[0] == actions[0].path[0] for each in actions)
-    masks, mask_words = _masks(table, cast, actions)
+    masks, actions, mask_names = masks_of(table, cast.named("mask"), actions)
     log = log_from_rows(
         observations,
         [replace(each, path=each.path[1:]) for each in actions] if nested else actions,
@@ -51,7 +44,7 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
     log = replace(
         log,
         acted=None if acted.all() else acted[log.origins_of(np.arange(log.steps))],
-        mask_words=mask_words,
+        mask_names=mask_names,
         nested_actions=nested,
         roles={name: SHOWN_ROLES.get(role, role) for name, role in cast.roles.items()},
         notes=(*sheet.notes, *cast.notes, *log.notes),
@@ -65,6 +58,24 @@ def _observation(name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark
         cast.roles[name] = "category"
         return _words(name, sheet, cast)
     return Field(sheet.paths[name], cells.numbers_of(name, column, decimal)[0], discrete=category)
+
+
+def _actions(
+    sheet: Sheet, cast: Cast, decimal: cells.DecimalMark, marker: str | None
+) -> tuple[list[Field], np.ndarray]:
+    """And the rows that have one. A blank word beside other actions is a button left alone."""
+    read = [_action(name, sheet, cast, decimal, marker) for name in cast.named(*ACTION_ROLES)]
+    acted = np.ones(sheet.table.num_rows, bool)
+    empties = [~acted if empty is None else empty for _, empty in read]
+    wholly = np.logical_and.reduce(empties)
+    for (field, _), empty in zip(read, empties, strict=True):
+        partly = (empty & ~wholly).any()
+        if partly:
+            fate = "a choice of its own" if field.words else "a missing action; write 0 for none"
+            cast.notes.append(f"In {field.name}, an empty cell is {fate}.")
+        if not (partly and field.words):
+            acted &= ~empty
+    return [field for field, _ in read], acted
 
 
 def _action(
@@ -86,7 +97,8 @@ def _action(
 
 def _words(name: str, sheet: Sheet, cast: Cast) -> Field:
     spelling_counts = name in cast.given and cast.roles[name] != "action"
-    positions, words, changed = cells.words_of(sheet.table[name], fold=not spelling_counts)
+    gaps = (*cells.NOT_AVAILABLE, "nan") if cast.roles[name] == "action" else ()
+    positions, words, changed = cells.words_of(sheet.table[name], not spelling_counts, gaps)
     if changed:
         role = "category" if cast.roles[name] == "category" else "discrete-action"
         cast.notes.append(
@@ -104,26 +116,11 @@ def _rewards(table: pa.Table, cast: Cast, decimal: cells.DecimalMark) -> np.ndar
     return None
 
 
-def _masks(
-    table: pa.Table, cast: Cast, actions: list[Field]
-) -> tuple[np.ndarray | None, tuple[str, ...]]:
-    """The flags and, where the actions are words, the word that each column stands for."""
-    names = cast.named("mask")
-    if not names:
-        return None, ()
-    endings = {name: MASK_PREFIX.sub("", key_of(name)) for name in names}
-    words: tuple[str, ...] = ()
-    if any(field.words for field in actions):
-        spellings = {key_of(word): word for field in actions for word in field.words}
-        words = tuple(spellings.get(ending, ending) for ending in map(endings.__getitem__, names))
-    return np.hstack([cells.flags_of(name, table[name]) for name in names]), words
-
-
 def _following(
     observations: list[Field], table: pa.Table, cast: Cast, decimal: cells.DecimalMark
 ) -> list[Field]:
     """The next observations, if every observed column has them in full."""
-    names = {key_of(name).removeprefix("next").lstrip("_"): name for name in cast.named("next")}
+    names = {followed_key(name): name for name in cast.named("next")}
     following = []
     for field in observations:
         name = names.get(key_of(field.name))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from unbraid.errors import InputError, abridged
@@ -15,6 +16,9 @@ from unbraid.errors import InputError, abridged
 SEPARATORS = ("\t", ";", ",", "|")
 MOST_TITLE_LINES = 50
 NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?", re.IGNORECASE)
+WITH_POINT = re.compile(r"[+-]?\d*\.\d+")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+UNCLOSED = "a quotation mark is never closed, and swallows the rows after it"
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,11 @@ class _Header:
 def read_delimited(
     path: Path,
     head: bytes,
-    is_known: Callable[[str], bool],
+    is_known: Callable[[str], int],
     is_text: Callable[[str], bool],
     decimal: str | None,
 ) -> tuple[pa.Table, list[str]]:
-    """`head` is the file's first whole lines. The header is the line with most known names."""
+    """`head` is the file's first whole lines. The header is the line whose names count most."""
     raw_lines = head.splitlines(keepends=True)[: MOST_TITLE_LINES + 200]
     try:
         lines = [line.decode("utf-8-sig") for line in raw_lines]
@@ -51,7 +55,10 @@ def read_delimited(
     start = sum(map(len, raw_lines[: header.line + 1]))
     if not head[start:].strip():
         raise InputError("the table has a header, but no rows.")
+    if header.separator == ";" and decimal is None:
+        _require_plain_points(lines[header.line + 1 :])
     table = _rows(path, start, header, is_text, decimal)
+    _require_closed_quotes(table, header)
     title = [line.strip(f"{header.separator} \t\r\n")[:60] for line in lines[: header.line]]
     notes = [
         f"Skipped above the header: {abridged([repr(each) for each in title if each], most=3)}."
@@ -59,7 +66,28 @@ def read_delimited(
     return table.rename_columns(header.names), notes if any(title) else []
 
 
-def _header(lines: list[str], separator: str, is_known: Callable[[str], bool]) -> _Header | None:
+def _require_plain_points(lines: list[str]) -> None:
+    """Where semicolons separate, a point often groups thousands."""
+    cells = (cell.strip('" \t\r\n') for line in lines for cell in line.split(";"))
+    pointed = list(filter(WITH_POINT.fullmatch, cells))
+    if pointed and all(map(THOUSANDS.fullmatch, pointed)):
+        raise InputError(
+            f"the table leaves open whether the point in {pointed[0]!r} marks decimals or "
+            "thousands. Name the decimal mark: --decimal . or --decimal ,"
+        )
+
+
+def _require_closed_quotes(table: pa.Table, header: _Header) -> None:
+    mark, count = f"\\x{ord(header.separator):02x}", min(len(header.names) - 1, 50)
+    whole_row = rf"[\r\n]([^{mark}\r\n]*{mark}){{{count}}}"
+    for name, column in zip(header.names, table.columns, strict=True):
+        if pa.types.is_string(column.type):
+            row = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
+            if row >= 0:
+                raise InputError(f"in {name} at row {row} (counted from 0), {UNCLOSED}. Close it.")
+
+
+def _header(lines: list[str], separator: str, is_known: Callable[[str], int]) -> _Header | None:
     # Line by line, so that a stray quote in a title cannot swallow the table.
     rows = [
         [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
@@ -120,7 +148,9 @@ def _rows(
                     decimal_point=decimal or ".",
                 ),
             )
-    except pa.ArrowInvalid:
+    except pa.ArrowInvalid as error:
+        if "straddling" in str(error):
+            raise InputError(f"{UNCLOSED}, or a row passes 1 MB. Close or shorten it.") from None
         if not ragged:
             raise
         raise InputError(

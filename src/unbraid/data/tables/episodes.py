@@ -12,6 +12,8 @@ from unbraid.data.tables import cells
 from unbraid.data.tables.casting import Cast
 from unbraid.errors import InputError, abridged
 
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
+
 
 @dataclass(frozen=True, eq=False)
 class Files:
@@ -53,24 +55,37 @@ def marks_of(table: pa.Table, cast: Cast, decimal: cells.DecimalMark, files: Fil
     ids = None
     for name in cast.named("episode"):
         own, texts = cells.ids_of(table[name])
-        if texts[0] == "":
-            raise InputError(
-                f"{name} is empty at row {own.argmin()} (counted from 0). Every row needs its "
-                "episode: fill it in, or remove the row."
-            )
+        _require_sound_ids(name, table[name], own, texts)
         ids = by_first_appearance(own if ids is None else ids * len(texts) + own)
-    if files and not _span_files(ids, steps):
+    if files and not _span_files(ids, steps, files.of_rows):
         own = files.of_rows
         ids = own if ids is None else by_first_appearance(ids * len(files.names) + own)
     return Marks(terminals, timeouts, ids, steps)
 
 
-def _span_files(ids: np.ndarray | None, steps: np.ndarray | None) -> bool:
-    """Ids mean the same in all files if no step of an episode stands twice."""
+def _require_sound_ids(name: str, column: cells.Column, own: np.ndarray, texts: list[str]) -> None:
+    if texts[0] == "":
+        raise InputError(
+            f"{name} is empty at row {own.argmin()} (counted from 0). Every row needs its "
+            "episode: fill it in, or remove the row."
+        )
+    for at, text in enumerate(texts):
+        if text.casefold().rstrip(":") in SUMMARIES and len(rows := np.flatnonzero(own == at)) == 1:
+            raise InputError(
+                f"row {rows[0]} (counted from 0) is a {text!r}, not a step. Remove it."
+            )
+    if pa.types.is_floating(column.type) and pc.max(pc.abs(column)).as_py() > 2**53:
+        raise InputError(f"{name} holds numbers too long to tell apart. Save them as text.")
+
+
+def _span_files(ids: np.ndarray | None, steps: np.ndarray | None, files: np.ndarray) -> bool:
+    """Ids mean the same in all files if an episode's steps go on from one file to the next."""
     if ids is None or steps is None:
         return False
     order = np.lexsort((steps, ids))
-    return not ((np.diff(ids[order]) == 0) & (np.diff(steps[order]) == 0)).any()
+    inside = np.diff(ids[order]) == 0
+    strides, crossing = np.diff(steps[order])[inside], np.diff(files[order])[inside] != 0
+    return bool(strides.all() and (strides[crossing] <= strides[~crossing].max(initial=1)).all())
 
 
 def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log:

@@ -56,7 +56,7 @@ class Sheet:
 
 def load_table(
     path: Path,
-    is_known: Callable[[str], bool],
+    is_known: Callable[[str], int],
     stays_text: Callable[[str], bool],
     decimal: str | None,
 ) -> Sheet:

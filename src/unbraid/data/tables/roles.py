@@ -22,7 +22,7 @@ _RULES = [
         ("episode", r"episodes?_?(id|idx|index)"),
         ("episode", rf"(episodes?|eps?|traj|trajectory|demo|rollout){_SUFFIX}"),
         ("step", rf"(steps?|time_?steps?|episode_step){_SUFFIX}"),
-        ("step", rf"(frame|tick){_SUFFIX}|t"),
+        ("step", rf"(frame|tick){_SUFFIX}|t|(frame|step)_?count"),
         ("mask", r"(actions?_?masks?|legal_?actions?|valid_?actions?)(_?\d+|_.+)?"),
         ("mask", r"(mask|legal)(_?\d+|_.+)"),
         ("ignore", r"(actions?|act)_(log_?)?(p|probs?|probability|logits?|values?|dist)(_\d+)?"),
@@ -32,20 +32,27 @@ _RULES = [
         ("timeout", r"(is_|next_|time_?limit_)?(truncated|truncations?|time_?outs?)"),
         ("done", r"(is_|next_)?dones?|is_last|episode_(end|over)|game_?over"),
         ("ignore", r"(.+_)?rewards?(_.+)?|is_first|discount|log_?probs?|next_(action|act)s?(_.+)?"),
-        ("next", r"next_?(obs|observations?|states?)(_?\d+|_.+)?"),
+        ("next", r"(next|new)_?(obs|observations?|states?)(_?\d+|_.+)?"),
         ("observation", r"(obs|observations?|states?)(_?\d+|_.+)?"),
         ("time", r"(.+_)?(time_?stamp|date|date_?time)(_.+)?|(created|recorded|logged)_at|ts"),
         ("time", r"(unix_|wall_|real_|epoch_|utc_)?time(_(s|sec|secs|seconds|ms|us|ns|utc))?"),
+        ("time", r"time_time|elapsed(_time|_[mu]?s(ec|econds)?)?|ticks_[mu]sec|when"),
         ("metadata", rf"({_PEOPLE}|{_LABELS}){_SUFFIX}|next_success"),
         ("metadata", r"(.+_)?(id|uuid|guid|label)|index|idx|row|name|(episode|meta)_.+|true_.+"),
     )
 ]
+NEVER_OBSERVED = re.compile(rf"time_?stamp|date_?time|({_PEOPLE})_?(id|name)")
 
 
 def key_of(name: str) -> str:
     """`Episode ID`, `episodeId` and `episode-id` are all `episode_id`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
     return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
+
+
+def followed_key(name: str) -> str:
+    """`next_x` and `x_next` follow `x`."""
+    return re.sub(r"^(next_?|new_?(?=obs|state))|_next$", "", key_of(name))
 
 
 def rule_for(name: str) -> tuple[int, str | None]:
