@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.envs.grid_players import record_grid
+from unbraid.envs.navigation import record_navigation
+from unbraid.envs.one_state import record_one_state
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,12 @@ class Dataset:
     episodes: int
 
 
-DATASETS = {"grid": Dataset(record_grid, 2000)}
+DATASETS = {
+    "grid": Dataset(record_grid, 2000),
+    # About a million steps each, as in the paper.
+    "navigation": Dataset(record_navigation, 1500),
+    "one-state": Dataset(record_one_state, 10_000),
+}
 
 
 def encode_dataset(arrays: Mapping[str, np.ndarray]) -> bytes:
