@@ -34,6 +34,14 @@ SETS = {
     "hopper-trip": ("cs285", "trip"),
 }
 
+# The lower-bound paper also scores logs of nothing but random actions, or an expert's.
+EXTREME_SETS = {
+    **{f"{task}-random": ("random",) for task in ENVS},
+    "hopper-expert": ("cs285",),
+    "halfcheetah-expert": ("tqc",),
+    "walker2d-expert": ("tqc",),
+}
+
 Agent = Callable[[np.ndarray], np.ndarray]
 
 
@@ -124,7 +132,10 @@ def build_set(name: str, cache: Path, seed: int) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.npz"
     if not path.exists():
-        parts = [cached_source(task_of(name), source, folder, seed) for source in SETS[name]]
+        parts = [
+            cached_source(task_of(name), source, folder, seed)
+            for source in (SETS | EXTREME_SETS)[name]
+        ]
         arrays = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
         episodes = [int((part["terminals"] | part["timeouts"]).sum()) for part in parts]
         save(path, {**arrays, "episode_label": np.repeat(np.arange(len(parts)), episodes)})

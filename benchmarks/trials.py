@@ -28,23 +28,23 @@ PENDULUM_EPISODES = 200
 
 def locomotion(seed: int, path: Path, learn: bool) -> Figures:
     """Clusters a set untold; with `learn`, plays its best policy and one clone of everything."""
-    data, sources = _labelled(path)
+    data, sources = labelled(path)
     styles = unbraid.cluster(data, seed=seed, progress=False)
-    figures = _agreement(styles, sources, data)
+    figures = agreement(styles, sources, data)
     if learn:
         name = path.stem
         means = np.bincount(sources, data.returns) / np.bincount(sources)
         figures["source"] = normalised_score(name, means.max())
         runs = {"best": unbraid.fit(data, styles=styles, seed=seed, progress=False)}
-        runs["clone"] = _clone(data, seed)
+        runs["clone"] = one_clone(data, seed)
         for key, run in runs.items():
-            score = _played(run.policy("best"), ENVS[task_of(name)], LOCOMOTION_EPISODES, seed)
+            score = played(run.policy("best"), ENVS[task_of(name)], LOCOMOTION_EPISODES, seed)
             figures[key] = normalised_score(name, score.mean_return)
     return figures
 
 
 def count_given(seed: int, path: Path, settings: dict[str, str] | None = None) -> Figures:
-    return _count_given(seed, *_labelled(path), settings)
+    return _count_given(seed, *labelled(path), settings)
 
 
 def avoiding(seed: int) -> Figures:
@@ -60,7 +60,7 @@ def _count_given(
     steps = np.hstack([data.standard_observations(), data.encoded_actions()])
     means = np.add.reduceat(steps, data.starts) / data.lengths[:, None]
     peer = KMeans(count, n_init=10, random_state=seed).fit_predict(means)
-    return _agreement(styles, sources, data) | {
+    return agreement(styles, sources, data) | {
         "k-means": adjusted_rand_index(sources, peer, data.lengths)
     }
 
@@ -71,7 +71,7 @@ def grid(seed: int, learn: bool, settings: dict[str, str] | None = None) -> Figu
     players, wins = arrays.pop("episode_label"), arrays.pop("episode_won")
     data = unbraid.Trajectories.from_arrays(**arrays)
     styles = unbraid.cluster(data, seed=seed, progress=False)
-    figures = _agreement(styles, players, data)
+    figures = agreement(styles, players, data)
     if not learn:
         return figures
     run = unbraid.fit(data, styles=styles, seed=seed, settings=settings, progress=False)
@@ -81,7 +81,7 @@ def grid(seed: int, learn: bool, settings: dict[str, str] | None = None) -> Figu
         figures[f"{name} recorded return"] = data.returns[own].mean()
         figures[f"{name} recorded won"] = wins[own].mean()
         for manner in ("sampled", "greedy"):
-            score = _played(run.policy(style), GRID_SHOOTING, GRID_EPISODES, seed, manner)
+            score = played(run.policy(style), GRID_SHOOTING, GRID_EPISODES, seed, manner)
             for key, value in (score.info | {"return": score.mean_return}).items():
                 figures[f"{name} {manner} {key}"] = value
     return figures
@@ -89,9 +89,9 @@ def grid(seed: int, learn: bool, settings: dict[str, str] | None = None) -> Figu
 
 def pendulum(seed: int) -> Figures:
     data = unbraid.read(sorted(Path(os.environ["UNBRAID_DATA"], "files").glob("pendulum-*.h5")))
-    runs = {"best": unbraid.fit(data, seed=seed, progress=False), "clone": _clone(data, seed)}
+    runs = {"best": unbraid.fit(data, seed=seed, progress=False), "clone": one_clone(data, seed)}
     return {"count": runs["best"].styles.count} | {
-        key: _played(run.policy("best"), "Pendulum-v1", PENDULUM_EPISODES, seed).mean_return
+        key: played(run.policy("best"), "Pendulum-v1", PENDULUM_EPISODES, seed).mean_return
         for key, run in runs.items()
     }
 
@@ -109,13 +109,13 @@ def command_cost(*arguments: object) -> Figures:
         return {"seconds": time.perf_counter() - start, "GB": usage.ru_maxrss * unit / 1e9}
 
 
-def _labelled(path: Path) -> tuple[unbraid.Trajectories, np.ndarray]:
+def labelled(path: Path) -> tuple[unbraid.Trajectories, np.ndarray]:
     arrays = dict(np.load(path))
     sources = arrays.pop("episode_label")
     return unbraid.Trajectories.from_arrays(**arrays), sources
 
 
-def _agreement(styles: unbraid.Styles, truth: np.ndarray, data: unbraid.Trajectories) -> Figures:
+def agreement(styles: unbraid.Styles, truth: np.ndarray, data: unbraid.Trajectories) -> Figures:
     return {
         "count": styles.count,
         "ARI": adjusted_rand_index(truth, styles.labels, data.lengths),
@@ -123,11 +123,11 @@ def _agreement(styles: unbraid.Styles, truth: np.ndarray, data: unbraid.Trajecto
     }
 
 
-def _clone(data: unbraid.Trajectories, seed: int) -> unbraid.Run:
+def one_clone(data: unbraid.Trajectories, seed: int) -> unbraid.Run:
     return unbraid.fit(data, styles=1, learner="bc", seed=seed, progress=False)
 
 
-def _played(
+def played(
     policy: unbraid.Policy, env: str, episodes: int, seed: int, manner: str = "greedy"
 ) -> Score:
     return evaluate([policy], env, episodes, manner == "sampled", seed, Monitor()).styles[0]

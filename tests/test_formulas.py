@@ -16,10 +16,12 @@ from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.rollouts import interval
 from unbraid.learners.advantage import advantage_weights
-from unbraid.learners.values import advantages_from, discounted_sums
-from unbraid.nn.adapters import StyledMLP, apply_layers
+from unbraid.learners.values import advantages_from
+from unbraid.nn.adapters import StyledMLP
 from unbraid.nn.distributions import censored_gaussian, log_likelihood
+from unbraid.policy.networks import apply_layers
 from unbraid.training.loop import draw_table
+from unbraid.training.transitions import discounted_sums
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
 NO_VISITS = np.zeros((1, 2))

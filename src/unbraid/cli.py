@@ -28,7 +28,7 @@ app = typer.Typer(
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in order.")]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
-Method = Annotated[str | None, Option(help="The clusterer: em.")]
+Method = Annotated[str | None, Option(help="The clusterer: em (the default) or vq.")]
 Seed = Annotated[int | None, Option(help="0 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]
 Config = Annotated[Path | None, Option(metavar="F.toml", help="A file of settings.")]
@@ -88,7 +88,7 @@ def demo(
 
 @app.command()
 def generate(
-    name: Annotated[str, Argument(help="The dataset: grid.")],
+    name: Annotated[str, Argument(help="The dataset: grid, navigation or one-state.")],
     out: Annotated[Path, Option(metavar="DATA", help="The .npz file to write.")],
     episodes: Annotated[int | None, Option(min=1, max=100_000)] = None,
     seed: Annotated[int, Option(min=0)] = 0,
@@ -160,7 +160,9 @@ def fit(
     out: Out,
     styles: StyleCount = None,
     method: Method = None,
-    learner: Annotated[str | None, Option(help="advantage (the default) or bc.")] = None,
+    learner: Annotated[
+        str | None, Option(help="advantage (the default), lower-bound, bc, td3-bc or svr.")
+    ] = None,
     styles_from: Annotated[
         Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same data.")
     ] = None,
@@ -210,9 +212,13 @@ def evaluate(
 
     loaded = load(run)
     env = env or remembered_env(loaded.manifest.evaluations)
-    played = rollouts.evaluate(loaded.policies, env, episodes, sample, seed, _monitor())
+    played = rollouts.evaluate(
+        loaded.policies, env, episodes, sample, seed, _monitor(), loaded.actor
+    )
     if as_json:
-        print(json.dumps({**to_builtins(played), "best": loaded.best}, indent=2))
+        best = played.actor or (None if loaded.best is None else played.styles[loaded.best])
+        shown = {**to_builtins(played), "best": loaded.best, "best_policy": to_builtins(best)}
+        print(json.dumps(shown, indent=2))
     else:
         _show([scores_table(played, loaded.best)])
 

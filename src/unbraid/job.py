@@ -14,8 +14,8 @@ from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.best import best_style
+from unbraid.learners.learner import Learned
 from unbraid.plan import Plan
-from unbraid.policy.policy import Policy
 from unbraid.report.page import report_html
 from unbraid.run import Run
 from unbraid.storage import manifest as manifests
@@ -51,11 +51,17 @@ def carry_out(
         styles = plan.styles
         if not isinstance(styles, Styles):
             styles = plan.method.find(data, styles, clustering_rng, monitor)
-        improved = plan.learner.learn(data, styles, learning_rng, monitor) if plan.learner else ()
-        run = Run(_manifest(plan, data, styles, improved), styles, improved, out)
+        learned = Learned()
+        if plan.learner:
+            learned = plan.learner.learn(data, styles, learning_rng, monitor)
+        run = Run(
+            _manifest(plan, data, styles, learned), styles, learned.policies, learned.actor, out
+        )
         try:
             for episodes, sample in rollouts if plan.env else ():
-                played = evaluate(run.policies, str(plan.env), episodes, sample, plan.seed, monitor)
+                played = evaluate(
+                    run.policies, str(plan.env), episodes, sample, plan.seed, monitor, run.actor
+                )
                 evaluations = (*run.manifest.evaluations, played)
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
         except InputError as error:
@@ -64,13 +70,11 @@ def carry_out(
         finally:
             # An environment that fails must not cost the training.
             if out:
-                write_files(out, {**(extra_files or {}), **_files(run, improved, data, monitor)})
+                write_files(out, {**(extra_files or {}), **_files(run, learned, data, monitor)})
     return run
 
 
-def _manifest(
-    plan: Plan, data: Trajectories, styles: Styles, improved: Sequence[Policy]
-) -> Manifest:
+def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) -> Manifest:
     def record(style: int) -> StyleRecord:
         own = styles.labels == style
         return StyleRecord(
@@ -79,7 +83,7 @@ def _manifest(
             mean_return=None if data.returns is None else float(data.returns[own].mean()),
             mean_confidence=float(styles.posterior[own, style].mean()),
             clone=styles.clones[style].description(),
-            policy=improved[style].description() if improved else None,
+            policy=learned.policies[style].description() if learned.policies else None,
         )
 
     return Manifest(
@@ -104,13 +108,12 @@ def _manifest(
         learner=Algorithm(plan.learner.name, to_builtins(plan.learner)) if plan.learner else None,
         styles=tuple(map(record, range(styles.count))),
         best=best_style(data, styles),
+        actor=learned.actor.description() if learned.actor else None,
     )
 
 
-def _files(
-    run: Run, improved: Sequence[Policy], data: Trajectories, monitor: Monitor
-) -> dict[str, bytes]:
-    tensors = weights.encode_weights(run.styles, improved)
+def _files(run: Run, learned: Learned, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
+    tensors = weights.encode_weights(run.styles, learned.policies, learned.actor)
     run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
     return {
         "episodes.csv": episodes_csv(data, run.styles),

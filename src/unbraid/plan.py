@@ -6,24 +6,32 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.vq.method import VQ
 from unbraid.data.options import checked
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.bc import BC
+from unbraid.learners.learner import Learner
+from unbraid.learners.lower_bound.learner import LowerBound
+from unbraid.learners.svr import SVR
+from unbraid.learners.td3_bc import TD3BC
 from unbraid.settings import build, flattened, keys_of, named, require_known
 
-METHODS = {method.name: method for method in (EM,)}
-LEARNERS: dict[str, type[BC]] = {learner.name: learner for learner in (Advantage, BC)}
+METHODS: dict[str, type[Clusterer]] = {method.name: method for method in (EM, VQ)}
+LEARNERS: dict[str, type[Learner]] = {
+    learner.name: learner for learner in (Advantage, BC, LowerBound, TD3BC, SVR)
+}
 
 
 @dataclass(frozen=True)
 class Plan:
     styles: int | Styles | None
-    method: EM
-    learner: BC | None
+    method: Clusterer
+    learner: Learner | None
     seed: int
     env: str | None
     notes: tuple[str, ...]
@@ -65,6 +73,12 @@ class Plan:
         if not learns:
             if unused := [key for key in values if key in ("env", *keys_of(learner_kind))]:
                 notes.append(f"Only fit uses these settings: {', '.join(unused)}.")
+        elif learner.needs_continuous and data.action_kind != "continuous":
+            raise InputError(
+                f"The learner {learner.name} needs continuous actions, and these are "
+                f"{data.action_kind}. Use --learner {default.name} or, if they are amounts, "
+                "--action-kind continuous."
+            )
         elif not data.has_rewards:
             if learner.needs_rewards:
                 raise InputError(

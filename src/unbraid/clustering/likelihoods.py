@@ -3,12 +3,13 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
-from unbraid.nn.adapters import Layers, apply_layers
 from unbraid.nn.distributions import log_likelihood
+from unbraid.policy.networks import Layers, apply_layers
 from unbraid.training.loop import sweep
 
 
@@ -21,4 +22,4 @@ def row_log_likelihoods(space: ActionSpace, layers: Layers, *decisions: np.ndarr
 def _block(
     space: ActionSpace, layers: Layers, observations: Array, actions: Array, legal: Array
 ) -> Array:
-    return log_likelihood(space, apply_layers(layers, observations), actions, legal)
+    return log_likelihood(space, apply_layers(layers, observations, jnp), actions, legal)

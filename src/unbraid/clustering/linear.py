@@ -37,7 +37,8 @@ class LinearPolicies:
         self._lengths, self._steps = sample.lengths, sample.steps
         self._pooled = np.tensordot(self._steps / self._steps.sum(), self._moments, 1)
         self._pooled_map, self._pooled_variance = self._regress(self._pooled)
-        self.tempering = self._independent_share(probe)
+        self._probe = probe[~np.isin(probe, data.starts)]
+        self._probe_owners = np.searchsorted(data.starts[sample.episodes], self._probe, "right") - 1
 
     def held_out_log_likelihoods(self, members: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """[episode, style], each under policies fitted to the other folds' `members`."""
@@ -78,11 +79,20 @@ class LinearPolicies:
         variance = (residual_map * (moments @ residual_map)).sum(-2)
         return residual_map, np.maximum(variance, 0) + LEAST_VARIANCE
 
-    def _independent_share(self, rows: np.ndarray) -> float:
-        """Effective steps per step, `(1 - r) / (1 + r)`, from the residuals' lag-1 correlation."""
-        rows = rows[~np.isin(rows, self._data.starts)]
-        residual_map = self._pooled_map / np.sqrt(self._pooled_variance)
-        now, before = (self._table(at) @ residual_map for at in (rows, rows - 1))
+    def tempering(self, labels: np.ndarray) -> float:
+        """Effective steps per step, `(1 - r) / (1 + r)`, from the residuals' lag-1 correlation.
+
+        They are those of each cluster's own policy: under a pooled one, a steady difference
+        between styles would pass for correlation.
+        """
+        now, before = np.empty((2, len(self._probe), len(self._pooled_variance)))
+        for label in np.unique(labels):
+            moments = np.tensordot(self._steps * (labels == label), self._moments, 1)
+            moments += self._inputs * self._pooled
+            residual_map, variance = self._regress(moments / moments[0, 0])
+            own = labels[self._probe_owners] == label
+            for residuals, rows in ((now, self._probe[own]), (before, self._probe[own] - 1)):
+                residuals[own] = self._table(rows) @ (residual_map / np.sqrt(variance))
         correlation = 2 * (now * before).sum() / ((now**2).sum() + (before**2).sum() + 1e-9)
         correlation = float(np.clip(correlation, 0, 0.99))
         return (1 - correlation) / (1 + correlation)

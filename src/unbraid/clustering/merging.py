@@ -64,6 +64,7 @@ class Merger:
     starts: Starts
     rng: np.random.Generator
     monitor: Monitor
+    moves: bool = True  # Whether single episodes may change cluster.
     _distinct: set[Pair] = field(default_factory=set)
 
     def run(
@@ -94,7 +95,7 @@ class Merger:
         networks, sample, starts = self.networks, self.networks.sample, self.starts
         labels, slots = labels.copy(), np.arange(networks.slots)
         per_step, evidence = np.full((2, len(labels), len(slots)), -np.inf)
-        used, anchored = np.unique(labels), self._anchored(labels)
+        used, anchored = np.unique(labels), self._anchored(labels) | (not self.moves)
         # One fold after the other: at once, they could swap two clusters' meanings for ever.
         for fold in (0, 1):
             members, held = labels[:, None] == slots, networks.folds == fold

@@ -1,6 +1,8 @@
 """What actions look like to the user, and their form inside."""
 
+from functools import reduce
 from math import prod
+from operator import getitem
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 
 from unbraid.data.fields import KeyPath
-from unbraid.errors import abridged
+from unbraid.errors import InputError, abridged
 
 ActionKind = Literal["continuous", "discrete", "multi-discrete", "hybrid"]
 
@@ -82,6 +84,42 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
         ranges = len(self.ranges)
         return [ranges, ranges, *(len(choice.values) for choice in self.choices.values())]
 
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most of each range, encoded."""
+        low, high = np.stack(
+            [each.scaled([each.low, each.high]) for each in self.ranges.values()], 1
+        )
+        return low, high
+
+    def to_unit(self, encoded: np.ndarray) -> np.ndarray:
+        """Continuous actions, with the recorded range as ±1."""
+        low, high = self.bounds
+        return (2 * encoded - low - high) / np.where(low < high, high - low, 1)
+
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        return (low + high + unit * (high - low)) / 2
+
+    def encode(self, given: Any, batch: tuple[int, ...]) -> np.ndarray:
+        """Continuous actions as `decode` gives them. One within rounding of a bound is at it."""
+        try:
+            parts = [
+                _amounts(reduce(getitem, entry.path, given), batch, entry.shape)
+                for entry in self.entries or (Entry((), self.shape),)
+            ]
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Expected an action for each observation, as act gives them ({error})."
+            ) from None
+        values = np.concatenate(parts, axis=-1)
+        for at, column in self.ranges.items():
+            own, rounding = values[..., at], 2e-7 * max(-column.low, column.high)
+            for bound in (column.low, column.high):
+                own = np.where(np.abs(own - bound) <= rounding, bound, own)
+            values[..., at] = column.scaled(own)
+        return values.astype(np.float32)
+
     def decode(self, encoded: np.ndarray) -> Any:
         """One encoded action or a batch, in the user's ids and units, within the recorded range."""
         if self.one_hot:
@@ -114,6 +152,13 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
             return f"{name}from {column.low:.3g} to {column.high:.3g}"
 
         return f"{self.kind}: {abridged([described(each) for each in self.columns], '; ', 8)}"
+
+
+def _amounts(given: Any, batch: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    values = np.asarray(given, float)
+    if values.shape != (*batch, *shape) and (values.shape, prod(shape)) != (batch, 1):
+        raise ValueError(f"shape {values.shape} is not {(*batch, *shape)}")
+    return values.reshape(*batch, prod(shape))
 
 
 def _decoded(

@@ -22,23 +22,34 @@ def evaluate(
     sample: bool,
     seed: int,
     monitor: Monitor,
+    actor: Policy | None = None,
 ) -> Evaluation:
     """Every policy meets the same starts."""
     rng = np.random.default_rng(seed)
     starts = rng.integers(2**31, size=episodes).tolist()
+    named: dict[int | None, Policy] = dict(enumerate(policies))
+    if actor:
+        named[None] = actor
     with (
         environment(env_id, policies[0].observation_space, policies[0].action_space) as env,
-        monitor.progress("playing", episodes * len(policies)) as advance,
+        monitor.progress("playing", episodes * len(named)) as advance,
     ):
         scores = [
             _score(style, policy, rng if sample else None, env, starts, advance)
-            for style, policy in enumerate(policies)
+            for style, policy in named.items()
         ]
-    return Evaluation(env_id, episodes, sample, seed, tuple(scores))
+    return Evaluation(
+        env_id,
+        episodes,
+        sample,
+        seed,
+        tuple(scores[: len(policies)]),
+        scores[-1] if actor else None,
+    )
 
 
 def _score(
-    style: int,
+    style: int | None,
     policy: Policy,
     rng: np.random.Generator | None,
     env: gymnasium.Env,

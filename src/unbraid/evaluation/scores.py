@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Score(Struct, frozen=True):
-    style: int
+    style: int | None  # None for an actor, which draws on all of them.
     mean_return: float
     interval: float | None  # Half the width of the mean's 95% interval.
     mean_length: float
@@ -17,3 +17,4 @@ class Evaluation(Struct, frozen=True):
     sample: bool
     seed: int
     styles: tuple[Score, ...]
+    actor: Score | None = None

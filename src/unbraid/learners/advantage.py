@@ -10,7 +10,8 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.learners.bc import BC
 from unbraid.learners.values import Valuation
 from unbraid.training.monitor import Monitor
-from unbraid.training.options import Positive, Steps
+from unbraid.training.optimiser import passes
+from unbraid.training.options import Discount, Positive, Steps
 
 VALUE_EPOCHS = 10
 VALUE_STEP_RANGE = (800, 6000)
@@ -33,12 +34,12 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
     advantage: Literal["shared", "per-style"] = "shared"
     temperature: Positive = 1.0
     max_weight: Annotated[float, Meta(ge=1, le=1e6)] | None = None
-    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.995
+    discount: Discount = 0.995
     trace: Annotated[float, Meta(ge=0, le=1)] = 0.9
     value_steps: Steps | None = None
 
     def sized_for(self, data: Trajectories) -> Self:
-        steps = int(np.clip(VALUE_EPOCHS * data.steps // self.batch_size, *VALUE_STEP_RANGE))
+        steps = passes(data, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
         most = MAX_WEIGHT_OF_CHOICES if data.action_space.choices else MAX_WEIGHT_OF_AMOUNTS
         return structs.replace(
             super().sized_for(data),

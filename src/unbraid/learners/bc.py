@@ -3,23 +3,23 @@
 from typing import ClassVar, Self
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import TrainingError
 from unbraid.learners.best import best_style
-from unbraid.policy.policy import Policy
+from unbraid.learners.learner import Learned, Learner
 from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of, weight_decay
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
+from unbraid.training.optimiser import passes
 from unbraid.training.options import BatchSize, Hidden, Positive, Rank, Steps
 
 EPOCHS = 16
 STEP_RANGE = (1000, 20_000)
 
 
-class BC(Struct, frozen=True, forbid_unknown_fields=True):
+class BC(Learner, frozen=True, forbid_unknown_fields=True):
     """Maximises `Σ_k p(k | episode) · log π_k(action | state)`. Fields: docs/settings.md."""
 
     name: ClassVar[str] = "bc"
@@ -32,7 +32,7 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
     rank: Rank = 9
 
     def sized_for(self, data: Trajectories) -> Self:
-        steps = int(np.clip(EPOCHS * data.steps // self.batch_size, *STEP_RANGE))
+        steps = passes(data, EPOCHS, self.batch_size, *STEP_RANGE)
         return structs.replace(self, steps=self.steps or steps)
 
     def step_weights(
@@ -42,7 +42,7 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> tuple[Policy, ...]:
+    ) -> Learned:
         assert self.steps is not None
         weights = self.step_weights(data, styles, rng, monitor) * data.acted
         # The styles share the batches equally, whatever their sizes; the best takes half of them.
@@ -57,9 +57,4 @@ class BC(Struct, frozen=True, forbid_unknown_fields=True):
         decay = weight_decay(data, data.steps)
         update = CloneStep(data.action_space, self.learning_rate, decay, balanced=True)
         policies = policies_of(train(stage, update, network, rows, draws, monitor).model, data)
-        # The loop sees each loss before its step, so it cannot see the last step go wrong.
-        with np.errstate(all="ignore"):
-            outputs = [each.outputs(data.raw_observations(slice(256))) for each in policies]
-        if not np.isfinite(outputs).all():
-            raise TrainingError("The last step of training diverged. Lower the learning rate.")
-        return policies
+        return Learned(policies).require_finite(data)

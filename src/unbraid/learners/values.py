@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy.signal import lfilter
 
 from unbraid.data.trajectories import Trajectories
 from unbraid.nn.adapters import StyledMLP
@@ -16,6 +15,7 @@ from unbraid.training.cloning import draw_styles
 from unbraid.training.loop import Stage, Tick, stage_seed, sweep, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
+from unbraid.training.transitions import discounted_sums, final_states, first_returns
 
 ROUNDS = 8
 LEARNING_RATE = 2e-3
@@ -25,13 +25,6 @@ class ValueRows(NamedTuple):
     observations: np.ndarray
     style_weights: np.ndarray
     targets: np.ndarray
-
-
-def discounted_sums(values: np.ndarray, lengths: np.ndarray, factor: float) -> np.ndarray:
-    """`Σ_i factor^i · values[t + i]`, to the end of each step's own episode."""
-    running = np.append(lfilter([1], [1, -factor], values[::-1])[::-1], 0)
-    stops = np.repeat(lengths.cumsum(), lengths)
-    return running[:-1] - factor ** (stops - np.arange(len(values))) * running[stops]
 
 
 def advantages_from(
@@ -63,18 +56,12 @@ class Valuation:
         self, data: Trajectories, posterior: np.ndarray, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         rewards, observations = data.step_rewards(), data.standard_observations()
-        finals = data.standard_final_observations()
-        if finals is None:
-            # What followed a time-out was not recorded. The last state is the nearest to it.
-            finals = observations[data.lengths.cumsum() - 1]
+        finals = final_states(data)
         own = np.eye(posterior.shape[1], dtype=np.float32)[posterior.argmax(1)]
         own_rows, weights = data.per_step(own), data.per_step(posterior.astype(np.float32))
         goes_on = ~data.terminated
 
-        # The first targets are whole returns, as if an episode cut short went on at its own rate.
-        tails = goes_on * np.asarray(data.returns) / data.lengths / (1 - self.discount)
-        zeros = np.zeros(data.steps)
-        targets = advantages_from(rewards, zeros, tails, data.lengths, self.discount, 1.0)
+        targets = first_returns(data, self.discount)
         centre, scale = targets.mean(), targets.std() or 1.0
 
         sizes = (data.observation_space.size, *self.hidden, 1)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
+from unbraid.policy.networks import Layers
 
 
 class AdaptedLinear(eqx.Module):
@@ -71,10 +71,3 @@ class StyledMLP(eqx.Module):
             )
             for layer in jax.device_get(self.layers)
         )
-
-
-def apply_layers(layers: Layers, rows: Float[Array, "row inputs"]) -> Float[Array, "row outputs"]:
-    for weight, bias in layers[:-1]:
-        rows = jax.nn.relu(rows @ weight + bias)
-    weight, bias = layers[-1]
-    return rows @ weight + bias

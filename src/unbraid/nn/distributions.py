@@ -28,7 +28,7 @@ def log_likelihood(
     mean, log_deviation, logits = split_outputs(space, outputs, jnp)
     total = jnp.zeros(len(actions))
     if ranges := space.ranges:
-        low, high = np.stack([each.scaled([each.low, each.high]) for each in ranges.values()], 1)
+        low, high = space.bounds
         values = actions[:, np.array(list(ranges))]
         columns = censored_gaussian(values, mean, log_deviation, low, high)
         if balanced:

@@ -5,20 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError
-from unbraid.policy.head import choose
+from unbraid.policy.actor import Actor, ActorDescription
+from unbraid.policy.mlp import MLP, MLPDescription
 
 Seed = int | np.random.Generator | None
-
-
-class PolicyDescription(Struct, frozen=True, tag="relu-mlp", tag_field="kind"):
-    layers: int
+PolicyDescription = MLPDescription | ActorDescription
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +24,7 @@ class Policy:
 
     observation_space: ObservationSpace
     normaliser: Normaliser
-    layers: tuple[tuple[np.ndarray, np.ndarray], ...]
+    core: MLP | Actor
     action_space: ActionSpace
 
     def act(
@@ -44,6 +41,10 @@ class Policy:
             sample: draw from the policy, where the default is its likeliest action.
             seed: makes the draw repeatable; a number or a NumPy generator.
         """
+        rng = np.random.default_rng(seed) if sample else None
+        return self.respond(self.inputs(observation), mask, rng)
+
+    def inputs(self, observation: Any) -> np.ndarray:
         space = self.observation_space
         inputs = space.features(observation)
         if space.history > 1:
@@ -53,7 +54,7 @@ class Policy:
                     "the oldest first, or use policy.player(), which remembers them."
                 )
             inputs = inputs.reshape(*inputs.shape[:-2], space.size)
-        return self.respond(inputs, mask, np.random.default_rng(seed) if sample else None)
+        return inputs
 
     def respond(self, inputs: np.ndarray, mask: Any, rng: np.random.Generator | None) -> Any:
         if inputs.ndim > 2:
@@ -62,31 +63,30 @@ class Policy:
             )
         rows = np.atleast_2d(inputs)
         legal = None if mask is None else encode_mask(self.action_space, mask, len(rows))
-        encoded = choose(self.action_space, self.outputs(rows), legal, rng)
+        encoded = self.encoded(rows, legal, rng)
         return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0])
 
     def player(self, *, sample: bool = False, seed: Seed = None) -> "Player":
         """An object that plays one episode after another, and keeps what lasts between steps."""
         return Player(self, sample, np.random.default_rng(seed))
 
-    def outputs(self, rows: np.ndarray) -> np.ndarray:
-        hidden = self.normaliser(rows)
-        for weight, bias in self.layers[:-1]:
-            hidden = np.maximum(hidden @ weight + bias, 0)
-        weight, bias = self.layers[-1]
-        return hidden @ weight + bias
+    def encoded(
+        self,
+        rows: np.ndarray,
+        legal: np.ndarray | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> np.ndarray:
+        return self.core.choose(self.action_space, self.normaliser(rows), legal, rng)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space.describe()} -> {self.action_space.describe()})"
 
     def description(self) -> PolicyDescription:
-        return PolicyDescription(len(self.layers))
+        return self.core.description()
 
     def tensors(self) -> dict[str, np.ndarray]:
         tensors = {"normaliser/mean": self.normaliser.mean, "normaliser/gain": self.normaliser.gain}
-        for index, (weight, bias) in enumerate(self.layers):
-            tensors |= {f"layer{index}/weight": weight, f"layer{index}/bias": bias}
-        return tensors
+        return tensors | self.core.tensors()
 
     @classmethod
     def restore(
@@ -96,12 +96,13 @@ class Policy:
         observation_space: ObservationSpace,
         action_space: ActionSpace,
     ) -> "Policy":
-        layers = tuple(
-            (tensors[f"layer{index}/weight"], tensors[f"layer{index}/bias"])
-            for index in range(description.layers)
+        core = (
+            MLP.restore(description, tensors)
+            if isinstance(description, MLPDescription)
+            else Actor.restore(description, tensors, action_space)
         )
         normaliser = Normaliser(tensors["normaliser/mean"], tensors["normaliser/gain"])
-        return cls(observation_space, normaliser, layers, action_space)
+        return cls(observation_space, normaliser, core, action_space)
 
 
 class Player:

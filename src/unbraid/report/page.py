@@ -24,5 +24,8 @@ def report_html(run: Run, data: Trajectories) -> str:
         manifest=run.manifest,
         files=[Path(source.path).name for source in data.sources],
         tables=tables_of(run),
-        pictures={style_name(style, run.best): each for style, each in enumerate(pictures)},
+        pictures={
+            style_name(style, None if run.actor else run.best): each
+            for style, each in enumerate(pictures)
+        },
     )

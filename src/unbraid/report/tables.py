@@ -29,7 +29,7 @@ def styles_table(run: Run) -> Table:
     manifest = run.manifest
     rows = [
         [
-            style_name(style, run.best),
+            style_name(style, None if run.actor else run.best),
             f"{record.episodes:,}",
             f"{record.steps:,}",
             f"{record.steps / manifest.data.steps:.0%}",
@@ -51,17 +51,19 @@ def styles_table(run: Run) -> Table:
 
 
 def scores_table(evaluation: Evaluation, best: int | None) -> Table:
-    names = list(dict.fromkeys(name for score in evaluation.styles for name in score.info))
+    actor = evaluation.actor
+    scores = (*evaluation.styles, *filter(None, [actor]))
+    names = list(dict.fromkeys(name for score in scores for name in score.info))
     names = names if len(names) <= MOST_INFO_COLUMNS else []
     rows = [
         [
-            style_name(score.style, best),
+            "best" if score.style is None else style_name(score.style, None if actor else best),
             number(score.mean_return),
             "-" if score.interval is None else f"± {number(score.interval)}",
             number(score.mean_length),
             *(number(score.info.get(name, 0)) for name in names),
         ]
-        for score in evaluation.styles
+        for score in scores
     ]
     manner = "Sampled" if evaluation.sample else "Greedy"
     title = f"{manner} policies in {evaluation.env}, {evaluation.episodes} episodes"

@@ -17,7 +17,7 @@ from unbraid.policy.policy import PolicyDescription
 
 NAME = "manifest.json"
 FORMAT = "unbraid run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DataRecord(Struct, frozen=True):
@@ -65,6 +65,7 @@ class Manifest(Header, frozen=True):
     best: int | None
     evaluations: tuple[Evaluation, ...] = ()
     weights_sha256: str = ""
+    actor: PolicyDescription | None = None
 
 
 def holds_run(folder: Path) -> bool:

@@ -15,7 +15,7 @@ from unbraid.storage.manifest import Manifest
 NAME = "weights.safetensors"
 
 
-def encode_weights(styles: Styles, policies: Sequence[Policy]) -> bytes:
+def encode_weights(styles: Styles, policies: Sequence[Policy], actor: Policy | None) -> bytes:
     tensors = {
         "styles/posterior": styles.posterior,
         "styles/frequencies": styles.frequencies,
@@ -24,6 +24,8 @@ def encode_weights(styles: Styles, policies: Sequence[Policy]) -> bytes:
     for kind, group in (("clone", styles.clones), ("policy", policies)):
         for style, policy in enumerate(group):
             tensors |= {f"{kind}{style}/{name}": each for name, each in policy.tensors().items()}
+    if actor:
+        tensors |= {f"actor/{name}": each for name, each in actor.tensors().items()}
     # safetensors writes a transposed view's memory as if it were in order.
     ordered = {name: np.ascontiguousarray(each) for name, each in tensors.items()}
     return safetensors.numpy.save(ordered)
@@ -33,7 +35,9 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read_weights(folder: Path, manifest: Manifest) -> tuple[Styles, tuple[Policy, ...]]:
+def read_weights(
+    folder: Path, manifest: Manifest
+) -> tuple[Styles, tuple[Policy, ...], Policy | None]:
     try:
         content = (folder / NAME).read_bytes()
     except OSError as error:
@@ -60,6 +64,7 @@ def read_weights(folder: Path, manifest: Manifest) -> tuple[Styles, tuple[Policy
             centres=tensors["styles/centres"],
         )
         policies = [restored(f"policy{at}/", each.policy) for at, each in records if each.policy]
+        actor = restored("actor/", manifest.actor) if manifest.actor else None
     except KeyError as error:
         raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None
-    return styles, tuple(policies)
+    return styles, tuple(policies), actor

@@ -13,6 +13,8 @@ from unbraid.data.trajectories import ALL, Trajectories
 from unbraid.data.windows import Rows
 from unbraid.nn.adapters import StyledMLP
 from unbraid.nn.distributions import log_likelihood
+from unbraid.policy.mlp import MLP
+from unbraid.policy.networks import Layers
 from unbraid.policy.policy import Policy
 from unbraid.training.loop import Tick
 from unbraid.training.optimiser import Trainee, annealed
@@ -78,6 +80,13 @@ def new_network(
 
 def policies_of(network: StyledMLP, data: Trajectories) -> tuple[Policy, ...]:
     return tuple(
-        Policy(data.observation_space, data.normaliser, network.folded(style), data.action_space)
+        Policy(
+            data.observation_space, data.normaliser, MLP(network.folded(style)), data.action_space
+        )
         for style in range(len(network.layers[0].style_bias))
     )
+
+
+def layers_of(policy: Policy) -> Layers:
+    assert isinstance(policy.core, MLP)
+    return policy.core.layers

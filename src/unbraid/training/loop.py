@@ -1,6 +1,6 @@
 """The one training loop. It knows stages, not algorithms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -22,6 +22,8 @@ SWEEP_ROWS = 4096
 class Tick(NamedTuple):
     key: Array
     done: Array  # The share of the stage's steps that are over, for schedules.
+    number: Array
+    lookup: Any
 
 
 class Update(Protocol[State]):
@@ -38,6 +40,15 @@ class Stage:
     seed: int
 
 
+class Sizes(NamedTuple):
+    hidden: tuple[int, ...]
+    steps: int
+    batch_size: int
+
+    def stage(self, name: str, rng: np.random.Generator) -> Stage:
+        return Stage(name, self.steps, self.batch_size, stage_seed(rng))
+
+
 def train(
     stage: Stage,
     update: Update[State],
@@ -46,44 +57,52 @@ def train(
     draws: np.ndarray,
     monitor: Monitor,
     advance: Callable[[int], None] | None = None,
+    *,
+    lookup: Any = None,
+    watch: Callable[[State], Mapping[str, Array]] | None = None,
 ) -> State:
     """Runs a stage on batches of `rows`, a tree of arrays with a row per step.
 
     A batch is the rows at uniformly drawn entries of `draws`, so a row's weight is how often it
     stands there. Keys derive from the step number alone. `state` is consumed. A stage that is
-    part of a longer job reports to that job's bar through `advance`.
+    part of a longer job reports to that job's bar through `advance`. `lookup` reaches every
+    update whole, for it to index itself. What `watch` returns joins the metrics.
     """
     if advance is None:
         with monitor.progress(stage.name, stage.steps) as own_bar:
-            return train(stage, update, state, rows, draws, monitor, own_bar)
-    rows, table = jax.device_put((rows, draws.astype(np.int32)))
+            return train(
+                stage, update, state, rows, draws, monitor, own_bar, lookup=lookup, watch=watch
+            )
+    arrays = jax.device_put((rows, draws.astype(np.int32), lookup))
     for start in range(0, stage.steps, CHUNK_STEPS):
         stop = min(start + CHUNK_STEPS, stage.steps)
         span = np.array([start, stop, stage.steps, stage.seed], np.int32)
-        state, total = _chunk(update, stage.batch_size, state, rows, table, span)
+        state, total = _chunk(update, stage.batch_size, state, arrays, span)
         loss = float(total) / (stop - start)
         if not np.isfinite(loss):
             raise TrainingError(
                 f"The loss of '{stage.name}' became {loss} between steps {start} and {stop}, so "
                 "training stopped. Lower the learning rate, or look for extreme values in the data."
             )
-        monitor.record(stage.name, step=stop, loss=loss)
+        seen = {name: float(value) for name, value in watch(state).items()} if watch else {}
+        monitor.record(stage.name, step=stop, loss=loss, **seen)
         advance(stop - start)
     return state
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def _chunk(
-    update: Update[State], batch_size: int, state: State, rows: Any, draws: Array, span: Array
+    update: Update[State], batch_size: int, state: State, arrays: Any, span: Array
 ) -> tuple[State, Array]:
-    start, stop, steps, seed = span
+    (rows, draws, lookup), (start, stop, steps, seed) = arrays, span
     root = jax.random.key(seed)
 
     def step(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         batch_key, update_key = jax.random.split(jax.random.fold_in(root, number))
         picked = draws[jax.random.randint(batch_key, (batch_size,), 0, len(draws))]
         batch = jax.tree.map(lambda column: column[picked], rows)
-        state, loss = update(carry[0], batch, Tick(update_key, (number + 0.5) / steps))
+        tick = Tick(update_key, (number + 0.5) / steps, number, lookup)
+        state, loss = update(carry[0], batch, tick)
         return state, carry[1] + loss
 
     # Traced bounds, where a scan's length is fixed: a last, shorter chunk compiles nothing new.

@@ -1,0 +1,62 @@
+"""Running trials on a pool of cores, and printing their figures as tables."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import mean
+
+from locomotion_sets import SETS, build_set
+from trials import Figures
+
+SCORED_SETS = [name for name in SETS if name.endswith(("-medium", "-mixed"))]
+SCORE_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Bench:
+    pool: ProcessPoolExecutor
+    cache: Path
+    data_seed: int
+    seeds: int
+
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        return {name: build_set(name, self.cache, self.data_seed) for name in SETS}
+
+    def start(self, trial: Callable[..., Figures], *arguments: object) -> list[Future[Figures]]:
+        return [self.pool.submit(trial, seed, *arguments) for seed in range(self.seeds)]
+
+    def start_few(
+        self, trial: Callable[..., Figures], *arguments: object, seeds: int = SCORE_SEEDS
+    ) -> list[Future[Figures]]:
+        return [self.pool.submit(trial, seed, *arguments) for seed in range(min(seeds, self.seeds))]
+
+    def start_scored(
+        self, trial: Callable[..., Figures], *arguments: object, scored: bool = True
+    ) -> list[Future[Figures]]:
+        """Policies are trained on the first seeds only."""
+        return [
+            self.pool.submit(trial, seed, *arguments, scored and seed < SCORE_SEEDS)
+            for seed in range(self.seeds)
+        ]
+
+
+def values(runs: Sequence[Future[Figures]], key: str) -> list[float]:
+    return [run.result()[key] for run in runs if key in run.result()]
+
+
+def each(runs: Sequence[Future[Figures]], key: str, digits: int) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values(runs, key))
+
+
+def spread(runs: Sequence[Future[Figures]], key: str) -> str:
+    return f"{mean(values(runs, key)):.3f} ({min(values(runs, key)):.3f})"
+
+
+def table(title: str, header: str, rows: Iterable[Sequence[object]]) -> None:
+    columns = header.count("|") + 1
+    print(f"\n## {title}\n\n| {header} |\n|{' --- |' * columns}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

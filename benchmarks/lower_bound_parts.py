@@ -1,0 +1,175 @@
+"""The tables of the lower-bound paper, with its figures beside ours."""
+
+from statistics import mean
+
+import lower_bound_trials as trials
+from harness import SCORED_SETS, Bench, each, spread, table, values
+from locomotion_sets import EXTREME_SETS, SETS, build_set
+from lower_bound_trials import LOWER_BOUND
+
+MIXTURES = [name for name in SETS if name.endswith(("-mixed", "-pair"))]
+MEDIUM_SETS = [name for name in SETS if name.endswith("-medium")]
+TD3_BC, SVR = ({"learner": name, "styles": 1} for name in ("td3-bc", "svr"))
+ABLATIONS = ({"styles": 1}, {"bound": "floor"}, {"penalty": 0}, {"reach": 0}, {"form": "paper"})
+
+
+def codes(bench: Bench) -> None:
+    runs = {
+        name: bench.start(trials.codes, bench.paths[name], {}) for name in MEDIUM_SETS + MIXTURES
+    }
+    table(
+        "The quantised encoder, untold",
+        "set | styles found | ARI | unweighted | NMI | most seconds",
+        (
+            [name, each(own, "count", 0)]
+            + [spread(own, key) for key in ("ARI", "unweighted", "NMI")]
+            + [f"{max(values(own, 'seconds')):.0f}"]
+            for name, own in runs.items()
+        ),
+    )
+
+
+def decoders(bench: Bench) -> None:
+    """Table 4, on one seed; and pruning by size alone."""
+    papers = {(1, 0): "0.99", (0, 0): "0.98", (0, 1): "0.91", (1, 1): "0.86"}
+    choices = [
+        ({"vq.transition_weight": t, "vq.reward_weight": r}, papers[t, r]) for t, r in papers
+    ]
+    choices.append(({"vq.merge": False}, ""))
+    runs = [
+        [bench.pool.submit(trials.codes, 0, bench.paths[name], settings) for name in MIXTURES]
+        for settings, _ in choices
+    ]
+    table(
+        "The decoders' weights",
+        "setting | styles found | ARI | NMI | the paper's ARI",
+        (
+            [_named(settings), each(own, "count", 0), spread(own, "ARI"), spread(own, "NMI"), paper]
+            for (settings, paper), own in zip(choices, runs, strict=True)
+        ),
+    )
+
+
+def bounded(bench: Bench) -> None:
+    runs = {
+        name: bench.start_few(
+            trials.locomotion, bench.paths[name], LOWER_BOUND, 1, name in MEDIUM_SETS
+        )
+        for name in SCORED_SETS
+    }
+    runs["hopper-medium, three times as long"] = bench.start_few(
+        trials.locomotion, bench.paths["hopper-medium"], LOWER_BOUND, 3
+    )
+    table(
+        "The lower-bound learner",
+        "set | best policy | best source | one clone | most seconds",
+        (
+            [
+                name,
+                *(_scores(own, key) for key in ("best", "source", "clone")),
+                f"{max(values(own, 'seconds')):.0f}",
+            ]
+            for name, own in runs.items()
+        ),
+    )
+
+
+def extremes(bench: Bench) -> None:
+    """Table 2's random and expert rows, on one seed."""
+    papers = dict(zip(EXTREME_SETS, (31.5, 27.0, 16.6, 112.7, 96.6, 113.4), strict=True))
+    paths = {name: build_set(name, bench.cache, bench.data_seed) for name in EXTREME_SETS}
+    runs = {
+        name: bench.start_few(trials.locomotion, path, LOWER_BOUND | {"styles": 1}, seeds=1)
+        for name, path in paths.items()
+    }
+    table(
+        "Random and expert logs",
+        "set | best policy | source | the paper, on D4RL",
+        (
+            [name, each(own, "best", 1), each(own, "source", 1), papers[name]]
+            for name, own in runs.items()
+        ),
+    )
+
+
+def trip(bench: Bench) -> None:
+    """Table 3."""
+    path = bench.paths["hopper-trip"]
+    rows = (
+        ("SVR", bench.start_few(trials.locomotion, path, SVR, seeds=1), 4.05),
+        ("lower-bound", bench.start_few(trials.locomotion, path, LOWER_BOUND), 4062.0),
+    )
+    table(
+        "hopper-trip",
+        "learner | score | length | expert source | the paper's return",
+        (
+            [name, each(own, "best", 1), each(own, "best length", 0), _scores(own, "source"), paper]
+            for name, own, paper in rows
+        ),
+    )
+
+
+def navigation(bench: Bench) -> None:
+    """Table 5. The picture goes into the cache."""
+    picture = bench.cache / "navigation.png"
+    rows = (
+        ("lower-bound", bench.start_few(trials.navigation, LOWER_BOUND, picture), -173.5),
+        ("SVR", bench.start_few(trials.navigation, SVR), -1000.0),
+        ("TD3+BC", bench.start_few(trials.navigation, TD3_BC), -622.8),
+    )
+    table(
+        "Navigation",
+        "learner | return | arrived | the paper",
+        (
+            [name, each(own, "return", 0), each(own, "arrived", 2), paper]
+            for name, own, paper in rows
+        ),
+    )
+
+
+def one_state(bench: Bench) -> None:
+    """Table 1."""
+    rows = (
+        ("SVR", bench.start_few(trials.one_state, SVR | {"discount": 0.9}, seeds=1), 2.44),
+        ("lower-bound", bench.start_few(trials.one_state, LOWER_BOUND), 9.72),
+    )
+    header = "learner | discounted return | the paper"
+    table(
+        "One state",
+        header,
+        ([name, each(own, "discounted", 2), paper] for name, own, paper in rows),
+    )
+
+
+def ablation(bench: Bench) -> None:
+    """On one seed."""
+    runs = [
+        (
+            bench.start_few(trials.navigation, LOWER_BOUND | settings, seeds=1),
+            bench.start_few(
+                trials.locomotion, bench.paths["hopper-medium"], LOWER_BOUND | settings, seeds=1
+            ),
+        )
+        for settings in ABLATIONS
+    ]
+    table(
+        "Ablation",
+        "setting | navigation | hopper-medium",
+        (
+            [_named(settings), each(walked, "return", 0), each(hopped, "best", 1)]
+            for settings, (walked, hopped) in zip(ABLATIONS, runs, strict=True)
+        ),
+    )
+
+
+def _named(settings: trials.Settings) -> str:
+    return ", ".join(f"`{key}={value}`" for key, value in settings.items())
+
+
+def _scores(runs: list, key: str) -> str:
+    found = values(runs, key)
+    seeds = f" ({each(runs, key, 0)})" if len(set(found)) > 1 else ""
+    return f"{mean(found):.1f}{seeds}" if found else ""
+
+
+PARTS = (codes, decoders, bounded, extremes, trip, navigation, one_state, ablation)

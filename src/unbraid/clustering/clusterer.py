@@ -1,0 +1,32 @@
+"""What every clusterer is."""
+
+from typing import ClassVar
+
+import numpy as np
+from msgspec import Struct
+
+from unbraid.clustering.styles import Styles
+from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError
+from unbraid.training.monitor import Monitor
+
+MOST_STYLES = 256
+
+
+class Clusterer(Struct, frozen=True, forbid_unknown_fields=True):
+    name: ClassVar[str]
+
+    def check(self, data: Trajectories, count: int | None) -> None:
+        episodes = data.acted_part()[0].episodes
+        if count is not None and count > episodes:
+            raise InputError(
+                f"{count} styles were asked for, but the data has only {episodes} episodes "
+                "with actions. Ask for fewer, or leave the number out to have it found."
+            )
+        if count is not None and count > MOST_STYLES:
+            raise InputError(f"{count} styles were asked for, and the limit is {MOST_STYLES}.")
+
+    def find(
+        self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
+    ) -> Styles:
+        raise NotImplementedError

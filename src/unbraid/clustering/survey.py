@@ -1,0 +1,142 @@
+"""The first and last stage of every clusterer: from a log to a policy for each of its clusters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs, to_builtins
+
+from unbraid.clustering.clusterer import Clusterer
+from unbraid.clustering.crossfit import held_out_gain
+from unbraid.clustering.likelihoods import row_log_likelihoods
+from unbraid.clustering.linear import LinearPolicies
+from unbraid.clustering.sample import Sample
+from unbraid.clustering.search import slots_for
+from unbraid.clustering.starts import Starts
+from unbraid.clustering.styles import Styles
+from unbraid.clustering.visits import centres_of, closeness, embed, random_frequencies
+from unbraid.clustering.weighing import Weighing, posterior_from
+from unbraid.data.trajectories import Trajectories
+from unbraid.policy.policy import Policy
+from unbraid.training.cloning import (
+    CloneStep,
+    CloningRows,
+    layers_of,
+    new_network,
+    policies_of,
+    weight_decay,
+)
+from unbraid.training.loop import Stage, draw_table, stage_seed, train
+from unbraid.training.monitor import Monitor
+from unbraid.training.optimiser import passes
+
+BATCH_SIZE = 256
+LEARNING_RATE = 5e-3
+VISITS = 5.0
+HIDDEN = (64, 64)
+RANK = 9
+ROUNDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    posterior: np.ndarray
+    clones: tuple[Policy, ...]
+    centres: np.ndarray
+    score: float
+
+
+class Survey:
+    """`data` is the steps that have actions, in the episodes `judged`."""
+
+    def __init__(
+        self,
+        whole: Trajectories,
+        rng: np.random.Generator,
+        posterior: str = "exact",
+        tempering: float | None = None,
+        visits: float = VISITS,
+    ) -> None:
+        self._whole, self._rng = whole, rng
+        self.data, self.judged = whole.acted_part()
+        self.sample = Sample.of(self.data, rng)
+        self._linear = LinearPolicies(self.sample)
+        self.weighing = Weighing(
+            posterior, tempering or self._linear.tempering(np.zeros(len(self.sample))), visits
+        )
+        self._frequencies = random_frequencies(whole.observation_space.size, rng)
+        self._embeddings = embed(self.data, np.arange(self.data.episodes), self._frequencies)
+
+    def starts(self) -> Starts:
+        embeddings = self._embeddings[self.sample.episodes]
+        return Starts(self.sample, self._linear, embeddings, self.weighing, self._rng)
+
+    def retemper(self, labels: np.ndarray) -> None:
+        """Once the sampled episodes have `labels`."""
+        self.weighing = structs.replace(self.weighing, tempering=self._linear.tempering(labels))
+
+    def fitted(
+        self,
+        posterior: np.ndarray,
+        monitor: Monitor,
+        relabel: bool,
+        rounds: int = ROUNDS,
+        hidden: tuple[int, ...] = HIDDEN,
+        rank: int = RANK,
+    ) -> Fit:
+        """M-steps and, to `relabel`, E-steps. Episodes with a posterior of zeros join at those."""
+        data, score = self.data, 0.0
+        steps = passes(data, 8, BATCH_SIZE, 250, 750)
+        network = new_network(data, hidden, posterior.shape[1], rank, self._rng)
+        update = CloneStep(data.action_space, LEARNING_RATE, weight_decay(data, data.steps))
+        with monitor.progress("fitting styles", rounds * steps) as advance:
+            for _ in range(rounds):
+                # Halfway to equal shares, so that a rare style is learned too.
+                rows = CloningRows.of(data, posterior / np.sqrt(data.lengths @ posterior + 1))
+                stage = Stage("fitting styles", steps, BATCH_SIZE, stage_seed(self._rng))
+                draws = draw_table(rows.style_weights.sum(1))
+                network = train(stage, update, network, rows, draws, monitor, advance)
+                clones = policies_of(network.model, data)
+                centres = centres_of(self._embeddings, posterior)
+                if relabel:
+                    evidence = self._evidence(clones, centres, rows)
+                    posterior = _none_empty(posterior_from(evidence), posterior)
+                    score = float(np.logaddexp.reduce(evidence, 1).sum())
+        return Fit(posterior, clones, centres, score)
+
+    def styles(self, fit: Fit, method: Clusterer) -> Styles:
+        labels, found, sample = fit.posterior.argmax(1), len(fit.clones), self.sample
+        steps = np.bincount(labels, self._whole.lengths[self.judged], found)
+        order = np.argsort(-steps, kind="stable")
+        # An episode without a single action could be anyone's.
+        posterior = np.full((self._whole.episodes, found), 1 / found)
+        posterior[self.judged] = fit.posterior[:, order]
+        gain = held_out_gain(sample, labels[sample.episodes], slots_for(found), self._rng)
+        return Styles(
+            posterior=posterior,
+            held_out_gain=gain,
+            fingerprint=self.data.fingerprint,
+            method=method.name,
+            settings=to_builtins(method),
+            clones=tuple(fit.clones[style] for style in order),
+            weighing=self.weighing,
+            frequencies=self._frequencies,
+            centres=fit.centres[order],
+        )
+
+    def _evidence(
+        self, clones: tuple[Policy, ...], centres: np.ndarray, rows: CloningRows
+    ) -> np.ndarray:
+        space, near = self.data.action_space, closeness(self._embeddings, centres)
+        likelihoods = [row_log_likelihoods(space, layers_of(each), *rows[:3]) for each in clones]
+        return self.weighing.evidence(np.stack(likelihoods, 1), self.data.lengths, near)
+
+
+def _none_empty(posterior: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """A style that would lose its last episode keeps the one that suits it best."""
+    for style in np.setdiff1d(np.arange(posterior.shape[1]), posterior.argmax(1)):
+        labels = posterior.argmax(1)
+        spare = np.bincount(labels)[labels] > 1
+        episode = np.where(spare, posterior[:, style] + before[:, style], -1).argmax()
+        posterior[episode] *= 0.49
+        posterior[episode, style] += 0.51
+    return posterior

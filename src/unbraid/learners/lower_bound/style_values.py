@@ -1,0 +1,92 @@
+"""The second stage: what each style earns from a state on."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.nn.mlp import new_layers
+from unbraid.policy.networks import Layers, apply_layers
+from unbraid.training.loop import Sizes, Tick, draw_table, sweep, train
+from unbraid.training.monitor import Monitor
+from unbraid.training.optimiser import Trainee, annealed
+from unbraid.training.transitions import Transitions
+
+ROUNDS = 10
+TRACE = 0.9
+LEARNING_RATE = 3e-3
+
+
+class ValueRows(NamedTuple):
+    states: np.ndarray
+    labels: np.ndarray
+    targets: np.ndarray
+
+
+def fit_style_values(
+    states: np.ndarray,
+    labels: np.ndarray,
+    takers: np.ndarray,
+    transitions: Transitions,
+    targets: np.ndarray,
+    sizes: Sizes,
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> tuple[np.ndarray, Layers]:
+    """[state, style] by TD(λ), and the network that gives them up to their scale.
+
+    The first three arguments have a row for each of `all_states`. `takers` flags the styles that
+    may take over there. `targets` are each step's first estimate.
+    """
+    steps, centre, scale = len(targets), float(targets.mean()), float(targets.std()) or 1.0
+    network = Trainee.of(new_layers((states.shape[1], *sizes.hidden, takers.shape[1]), rng))
+    draws = draw_table(1 / np.bincount(labels[:steps])[labels[:steps]])
+    sizes = sizes._replace(steps=max(sizes.steps // ROUNDS, 1))
+    with monitor.progress("valuing the styles", ROUNDS * sizes.steps) as advance:
+        for _ in range(ROUNDS):
+            standard = ((targets - centre) / scale).astype(np.float32)
+            rows = ValueRows(states[:steps], labels[:steps], standard)
+            stage = sizes.stage("valuing the styles", rng)
+            network = train(stage, _value_step, network, rows, draws, monitor, advance)
+            values = centre + scale * sweep(partial(_values, network.model), states)
+            own = values[np.arange(len(labels)), labels]
+            # A switch must promise more than the values' own error, or noise would be taken
+            # for gain, again and again.
+            offers = np.where(takers, values, -np.inf).max(1) - transitions.error_of(own)
+            targets = trace_returns(transitions, own, offers, TRACE)
+    return values, jax.device_get(network.model)
+
+
+def trace_returns(
+    transitions: Transitions, values: np.ndarray, offers: np.ndarray, trace: float
+) -> np.ndarray:
+    """λ-returns that leave the recorded episode wherever an offer beats the state's own value."""
+    steps, after = len(transitions.rewards), transitions.following
+    stays = (after < steps) & (offers <= values)[after]
+    carried = transitions.discounts * trace * stays
+    onward = np.maximum(values, offers)[after].astype(float)
+    returns = transitions.rewards + (transitions.discounts - carried) * onward
+    after = np.where(stays, after, 0)
+    # Each pass doubles how far every row has looked ahead.
+    while carried.max() > 1e-7:
+        returns, carried = returns + carried * returns[after], carried * carried[after]
+        after = after[after]
+    return returns
+
+
+@jax.jit
+def _values(layers: Layers, states: Array) -> Array:
+    return apply_layers(layers, states, jnp)
+
+
+def _value_step(
+    state: Trainee[Layers], batch: ValueRows, tick: Tick
+) -> tuple[Trainee[Layers], Array]:
+    def loss(layers: Layers) -> Array:
+        own = jnp.take_along_axis(_values(layers, batch.states), batch.labels[:, None], 1)
+        return jnp.mean((own[:, 0] - batch.targets) ** 2)
+
+    return state.descend(loss, annealed(LEARNING_RATE, tick.done))

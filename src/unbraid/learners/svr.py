@@ -1,0 +1,78 @@
+"""Supported value regularisation (Mao et al., 2023), with the details of its authors' release."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.data.trajectories import Trajectories
+from unbraid.learners.td3 import TD3, Batch, Critics, actions_of, normalised_gain, values_of
+from unbraid.nn.mlp import new_layers
+from unbraid.policy.networks import Layers
+from unbraid.training.loop import Sizes, Tick, train
+from unbraid.training.monitor import Monitor
+from unbraid.training.optimiser import Trainee, annealed
+from unbraid.training.options import NonNegative
+from unbraid.training.transitions import return_range
+
+DEVIATION = 0.2
+RATIO_RANGE = (0.1, 1e6)
+LEAST_TERM = -1e4
+
+
+class SVR(TD3, frozen=True, forbid_unknown_fields=True):
+    """The critics add `penalty · ((Q(s, u) − floor)² − μ(a) / β(a) · (Q(s, a) − floor)²)`.
+
+    `u` is drawn from μ, a Gaussian about the policy, and β is one about a clone. Where the logs
+    have actions, the two terms cancel on average.
+    """
+
+    name: ClassVar[str] = "svr"
+    critics: ClassVar[int] = 4
+
+    penalty: NonNegative = 0.001
+
+    def prepare(
+        self, data: Trajectories, draws: np.ndarray, rng: np.random.Generator, monitor: Monitor
+    ) -> tuple[Layers, float]:
+        assert self.steps
+        rows = data.standard_observations(), data.action_space.to_unit(data.encoded_actions())
+        clone = Trainee.of(new_layers((rows[0].shape[1], *self.hidden, rows[1].shape[1]), rng))
+        stage = Sizes(self.hidden, -(-self.steps // 2), self.batch_size).stage("cloning", rng)
+        clone = train(stage, _clone_step, clone, rows, draws, monitor)
+        return clone.model, return_range(data, self.discount)[0]
+
+    def regulariser(
+        self, critics: Critics, actor: Layers, values: Array, batch: Batch, key: Array
+    ) -> Array:
+        clone, floor = batch.extra
+        own, usual = actions_of(actor, batch.states), actions_of(clone, batch.states)
+        probes = (own + DEVIATION * jax.random.normal(key, own.shape)).clip(-1, 1)
+        probed = values_of(critics, batch.states, probes)
+        ratios = importance_ratios(batch.actions, own, usual)
+        terms = (probed - floor) ** 2 - ratios * (values - floor) ** 2
+        return self.penalty * jnp.maximum(terms, LEAST_TERM).mean()
+
+    def actor_loss(self, actor: Layers, critics: Critics, batch: Batch) -> Array:
+        values = values_of(critics, batch.states, actions_of(actor, batch.states))
+        return -normalised_gain(values.min(0), 2.5)
+
+    def actor_rate(self, done: Array) -> Array:
+        return annealed(self.learning_rate, done)
+
+
+def importance_ratios(actions: Array, own: Array, usual: Array) -> Array:
+    """Per column, as a geometric mean, which tames them."""
+    logs = ((actions - usual) ** 2 - (actions - own) ** 2).mean(1) / (2 * DEVIATION**2)
+    return jnp.exp(logs.clip(*np.log(RATIO_RANGE)))
+
+
+def _clone_step(
+    state: Trainee[Layers], batch: tuple[Array, Array], tick: Tick
+) -> tuple[Trainee[Layers], Array]:
+    def loss(layers: Layers) -> Array:
+        return ((actions_of(layers, batch[0]) - batch[1]) ** 2).mean()
+
+    return state.descend(loss, annealed(1e-3, tick.done))

@@ -1,0 +1,36 @@
+"""Plain networks, as lists of arrays. The same code runs them in NumPy and in JAX."""
+
+from collections.abc import Mapping
+from itertools import count, takewhile
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+Layers = tuple[tuple[Any, Any], ...]
+
+
+def apply_layers(layers: Layers, rows: Any, xp: ModuleType = np, normed: bool = False) -> Any:
+    """`normed` standardises each hidden layer's row before its ReLU (LayerNorm, without gains)."""
+    for weight, bias in layers[:-1]:
+        rows = rows @ weight + bias
+        if normed:
+            rows = rows - rows.mean(-1, keepdims=True)
+            rows = rows * ((rows * rows).mean(-1, keepdims=True) + 1e-5) ** -0.5
+        rows = xp.where(rows < 0, 0, rows)
+    weight, bias = layers[-1]
+    return rows @ weight + bias
+
+
+def layer_tensors(layers: Layers, prefix: str = "") -> dict[str, np.ndarray]:
+    return {
+        f"{prefix}layer{index}/{name}": values
+        for index, layer in enumerate(layers)
+        for name, values in zip(("weight", "bias"), layer, strict=True)
+    }
+
+
+def layers_in(tensors: Mapping[str, np.ndarray], prefix: str = "") -> Layers:
+    names = (f"{prefix}layer{index}" for index in count())
+    found = takewhile(lambda name: name.endswith("layer0") or f"{name}/bias" in tensors, names)
+    return tuple((tensors[f"{name}/weight"], tensors[f"{name}/bias"]) for name in found)

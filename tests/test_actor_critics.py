@@ -1,0 +1,127 @@
+"""The lower-bound learner and its rivals, on small problems with known answers."""
+
+import json
+
+import numpy as np
+import pytest
+import synthetic
+
+import unbraid
+from unbraid.envs.one_state import record_one_state
+from unbraid.learners.lower_bound.signs import report_actor
+from unbraid.training.monitor import Monitor
+
+
+def fitted(data, learner, styles=1, settings=(), **options):
+    settings = {"hidden": (48, 48), **dict(settings)}
+    return unbraid.fit(
+        data, styles=styles, learner=learner, settings=settings, progress=False, **options
+    )
+
+
+def corridor(episodes=60, length=40):
+    """One style pushes at +10 and the other at -10. Plus pays in the first half, minus after."""
+    rng = np.random.default_rng(0)
+    time = np.tile(np.linspace(-1, 1, length), (episodes, 1))
+    signs = np.where(np.arange(episodes) % 2, 1, -1)[:, None]
+    actions = 10 * signs + rng.normal(0, 1, time.shape)
+    return synthetic.as_data(time[..., None], actions[..., None], -np.sign(time) * signs, True)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return fitted(corridor(), "lower-bound", 2, out=tmp_path_factory.mktemp("runs") / "run")
+
+
+def test_styles_that_differ_by_a_constant_are_told_apart_with_confidence(run):
+    assert run.styles.posterior.max(1).min() > 0.99
+
+
+def test_the_actor_takes_the_better_stretch_of_each_style_and_each_keeps_its_own(run):
+    states = [[-0.7], [0.7]]
+    assert run.policy("best").act(states).ravel() == pytest.approx([10, -10], abs=1.5)
+    own = sorted(run.policy(style).act(states).ravel().tolist() for style in (0, 1))
+    np.testing.assert_allclose(own, [[-10, -10], [10, 10]], atol=1.5)
+
+
+def test_the_support_holds_each_styles_actions_and_not_their_average(run):
+    actions = np.array([[10.5], [-9], [0], [6.5], [500], [np.nan]])
+    assert run.in_support(np.zeros((6, 1)), actions).tolist() == [1, 1, 0, 0, 0, 0]
+    assert run.in_support([0.3], run.policy("best").act([0.3])) is np.True_
+    with pytest.raises(unbraid.InputError, match="an action for each observation"):
+        run.in_support(np.zeros((6, 1)), actions[:5])
+
+
+def test_a_loaded_actor_acts_and_judges_as_the_fitted_one(run):
+    loaded, (states, actions) = unbraid.load(run.path), np.linspace([-1, -12], [1, 12], 99).T
+    for options in ({}, {"sample": True, "seed": 1}):
+        now, then = (each.policy("best").act(states, **options) for each in (loaded, run))
+        assert np.array_equal(now, then)
+    assert np.array_equal(loaded.in_support(states, actions), run.in_support(states, actions))
+
+
+def test_the_signs_of_trouble_are_in_the_metrics(run):
+    lines = (run.path / "metrics.jsonl").read_text().splitlines()
+    last = {key: value for line in lines for key, value in json.loads(line).items()}
+    assert last["held_out_coverage"] == pytest.approx(0.95, abs=0.04)
+    assert last["outside_support"] < 0.05
+    assert 0 < last["mean_q"] < last["largest_q"] < last["largest_return"]
+
+
+def test_trouble_is_warned_of():
+    notes, monitor = [], Monitor()
+    monitor.note = notes.append
+    report_actor(
+        {"outside_support": 0.5, "mean_q": 9, "largest_q": 9, "largest_return": 8}, monitor
+    )
+    assert [note.startswith("Warning") for note in notes] == [False, True, True]
+
+
+def peak(episodes=100, length=40):
+    """Actions about 50, of which 55 pays the most."""
+    rng = np.random.default_rng(0)
+    actions = rng.normal(50, 10, (episodes, length, 1))
+    rewards = np.exp(-(((actions[..., 0] - 55) / 10) ** 2))
+    return synthetic.as_data(rng.normal(size=actions.shape), actions, rewards)
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings"),
+    [
+        ("lower-bound", {}),
+        ("lower-bound", {"form": "paper", "discount": 0.5, "penalty": 0.001}),
+        ("td3-bc", {"discount": 0.5, "learning_rate": 0.002}),
+        ("svr", {"discount": 0.5, "learning_rate": 0.002}),
+    ],
+)
+def test_each_learner_finds_the_best_action_and_is_saved(learner, settings, tmp_path):
+    fitted(peak(), learner, settings=settings, out=tmp_path / "run")
+    actions = unbraid.load(tmp_path / "run").policy("best").act(np.linspace(-1, 1, 20))
+    assert actions.mean() == pytest.approx(55, abs=1.5)
+
+
+def test_a_rival_trains_each_style_by_itself_and_has_no_support():
+    run = fitted(corridor(), "td3-bc", 2, {"learning_rate": 0.002, "alpha": 0.1})
+    assert sorted(run.policy(k).act([0.0])[0] for k in (0, 1)) == pytest.approx([-10, 10], abs=2)
+    with pytest.raises(unbraid.InputError, match="--learner lower-bound"):
+        run.in_support([0.0], [10.0])
+
+
+@pytest.mark.parametrize("learner", ["lower-bound", "td3-bc", "svr"])
+def test_discrete_actions_are_refused_up_front(cli, arrays, tmp_path, learner):
+    np.savez(tmp_path / "log.npz", **arrays | {"actions": np.arange(60) % 3})
+    outcome = cli("fit", tmp_path / "log.npz", "--learner", learner, "--out", tmp_path / "run")
+    assert outcome.code == 2
+    assert "Use --learner advantage" in outcome.err
+
+
+def test_the_actor_is_played_as_the_best(cli, tmp_path):
+    np.savez(tmp_path / "log.npz", **record_one_state(40, 0))
+    options = ("--styles", 1, "--set", "hidden=48,48", "--env", "unbraid/OneState-v0")
+    out = tmp_path / "run"
+    outcome = cli("fit", tmp_path / "log.npz", "--learner", "lower-bound", "--out", out, *options)
+    assert "\nbest " in outcome.out
+    assert "of held-out actions" in outcome.err
+    shown = json.loads(cli("evaluate", out, "--episodes", 1, "--json").out)
+    assert shown["best_policy"] == shown["actor"]
+    assert shown["actor"]["mean_return"] > shown["styles"][0]["mean_return"]
