@@ -71,3 +71,10 @@ def test_the_count_is_found_and_the_styles_serve_a_learner(sizes, tmp_path):
     run = unbraid.load(tmp_path / "run")
     assert (run.styles.count, run.best) == (len(sizes), 0)
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) > 0.95
+
+
+def test_a_given_count_is_met_from_the_codes_where_episodes_are_few():
+    labels = np.array([0, 1, 0, 1])
+    data = drifting(np.full(4, 100), labels)
+    styles = unbraid.cluster(data, method="vq", styles=2, settings=QUICK, progress=False)
+    assert adjusted_rand_index(labels, styles.labels, data.lengths) == 1

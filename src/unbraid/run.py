@@ -63,6 +63,7 @@ class Run:
 
         The arguments are as `act` takes and gives them, one step or a batch. Of the recorded
         steps about `1 − alpha` pass. It judges the action, and not whether the state is familiar.
+        An action beyond the recorded range never passes.
         """
         if self.actor is None or not isinstance(self.actor.core, Actor):
             raise InputError(

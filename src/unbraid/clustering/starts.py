@@ -36,7 +36,10 @@ class Starts:
         if count == 1:
             return np.zeros(len(self._sample), int)
         views = (self._views[number % len(self._views)] for number in range(tries))
-        results = [self._refined(self._k_means(view, count), count) for view in views]
+        results = [
+            self._refined(k_means(view, count, self._sample.steps, self._rng), count)
+            for view in views
+        ]
         return max(results, key=lambda result: result[0])[1]
 
     def _evidence(self, labels: np.ndarray, count: int, folds: np.ndarray) -> np.ndarray:
@@ -44,15 +47,6 @@ class Starts:
         closeness = held_out_closeness(self.embeddings, members, folds)
         likelihoods = self.linear.held_out_log_likelihoods(members, folds)
         return np.where(members.any(0), self.weighing.combined(likelihoods, closeness), -np.inf)
-
-    def _k_means(self, view: np.ndarray, count: int) -> np.ndarray:
-        # Many small clusters have many local optima, and few episodes make a restart cheap.
-        restarts = int(np.clip(3000 // len(view), 3, 30))
-        search = KMeans(count, n_init=restarts, random_state=int(self._rng.integers(2**31)))
-        with warnings.catch_warnings():
-            # Identical episodes give fewer clusters than were asked for, which callers allow for.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            return search.fit_predict(view, sample_weight=self._sample.steps)
 
     def _refined(self, labels: np.ndarray, count: int) -> tuple[float, np.ndarray]:
         folds = deal_folds(labels, FOLDS, self._rng)
@@ -62,3 +56,15 @@ class Starts:
             if (labels == previous).all():
                 break
         return float(self._sample.weights @ evidence.max(1)), labels
+
+
+def k_means(
+    view: np.ndarray, count: int, steps: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    # Many small clusters have many local optima, and few episodes make a restart cheap.
+    restarts = int(np.clip(3000 // len(view), 3, 30))
+    search = KMeans(count, n_init=restarts, random_state=int(rng.integers(2**31)))
+    with warnings.catch_warnings():
+        # Identical episodes give fewer clusters than were asked for, which callers allow for.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return search.fit_predict(view, sample_weight=steps)

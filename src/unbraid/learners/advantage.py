@@ -51,8 +51,7 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         assert self.value_steps and self.max_weight
-        rewards = data.step_rewards()
-        if np.ptp(rewards) == 0 and not (rewards[0] and data.terminated.any()):
+        if not rewards_differ(data):
             monitor.note("Every step earns the same, so no action is better: styles are cloned.")
             return np.ones(data.steps)
         valuation = Valuation(
@@ -63,6 +62,11 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
         advantages = valuation.advantages(data, posterior, rng, monitor)
         standard = standardised(advantages, data.per_step(styles.labels))
         return advantage_weights(standard, self.temperature, self.max_weight)
+
+
+def rewards_differ(data: Trajectories) -> bool:
+    rewards = data.step_rewards()
+    return bool(np.ptp(rewards) or (rewards[0] and data.terminated.any()))
 
 
 def standardised(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -34,6 +34,11 @@ def first_returns(data: Trajectories, discount: float) -> np.ndarray:
     return discounted_sums(rewards, data.lengths, discount)
 
 
+def spread_of(returns: np.ndarray) -> float:
+    """Their deviation, but never so little that rounding would pass for a difference."""
+    return max(float(returns.std()), 1e-3 * float(np.abs(returns).mean())) or 1.0
+
+
 def return_range(data: Trajectories, discount: float) -> tuple[float, float]:
     """The least and the most that any policy could earn, ending at once or never."""
     low, high = float(data.step_rewards().min()), float(data.step_rewards().max())

@@ -10,6 +10,7 @@ from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.merging import Merger
 from unbraid.clustering.search import filled, slots_for
+from unbraid.clustering.starts import k_means
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.survey import Survey
 from unbraid.clustering.vq.autoencoder import Autoencoder, AutoencoderStep, Tape
@@ -89,14 +90,18 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
         if found == 1 and count is None:
             return np.zeros(len(codes), int)
         if count is not None and found < count:
-            groups, found = filled(groups.clip(0), count), count
+            monitor.note(
+                f"Only {found} of {count} styles stand out; k-means on the codes fills in."
+            )
+            groups, found = filled(k_means(points, count, survey.data.lengths, rng), count), count
         taught = np.full(data.episodes, -1)
         taught[survey.judged] = groups
         members = (groups[:, None] == np.arange(found)) * survey.data.lengths[:, None]
         members = members / members.sum()
         codebook = Codebook(jnp.array(members.T @ points), jnp.array(members.sum(0)))
         _, _, codes = phase(state._replace(codebook=codebook), tape._replace(taught=taught), False)
-        return np.unique(codes, return_inverse=True)[1] if count is None else filled(codes, count)
+        used, labels = np.unique(codes, return_inverse=True)
+        return labels if len(used) >= (count or 0) else np.where(groups < 0, codes, groups)
 
     def _pruned(
         self,
@@ -121,7 +126,7 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
                 advance(len(np.unique(merged)))
             votes = np.zeros((self.codes, self.codes))
             np.add.at(votes, (own, merged), sample.steps)
-            groups, kept = votes.argmax(1), kept & votes.any(1)
+            groups, kept = votes.argmax(1), votes.any(1) & (kept | (count is not None))
         elif count is not None:
             kept &= ranks < count
         found = np.full(len(codes), -1)

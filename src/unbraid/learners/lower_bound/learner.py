@@ -10,7 +10,7 @@ from scipy.stats import chi2
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
-from unbraid.learners.advantage import Advantage
+from unbraid.learners.advantage import Advantage, rewards_differ
 from unbraid.learners.learner import Learned, Learner
 from unbraid.learners.lower_bound.actor_critic import ActorCriticStep, Known, Scales, Steps, signs
 from unbraid.learners.lower_bound.atlas import Atlas
@@ -27,7 +27,13 @@ from unbraid.training.cloning import layers_of
 from unbraid.training.loop import Sizes, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import passes
-from unbraid.training.transitions import Transitions, all_states, first_returns, return_range
+from unbraid.training.transitions import (
+    Transitions,
+    all_states,
+    first_returns,
+    return_range,
+    spread_of,
+)
 
 PROBED_STEPS = 4096
 # How many of the values' own errors the bound falls by, over a recorded action's usual distance.
@@ -93,14 +99,16 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         credible = np.concatenate([support.credible(block) for block in blocks])
         labels = np.append(data.per_step(styles.labels), styles.labels)
         returns, takers = first_returns(data, self.discount), credible & (not paper)
+        # An episode without a single action has no style to speak for.
+        counted = data.per_step(np.logical_or.reduceat(data.acted, data.starts))
         values, chooser = fit_style_values(
-            states, labels, takers, transitions, returns, sizes, rng, monitor
+            states, labels, takers, counted, transitions, returns, sizes, rng, monitor
         )
         anchors = () if paper else tuple(map(layers_of, policies))
         atlas = Atlas.of(states, credible, support, values, anchors)
 
         rows = Steps(transitions, support.coordinates.of(data.encoded_actions()))
-        radius = None if paper else self.reach * _varying(data) ** 0.5
+        radius = None if paper else self.reach * rewards_differ(data) * _varying(data) ** 0.5
         sizes = sizes._replace(steps=self.steps)
         critic, residual = self._actor(data, support, atlas, rows, radius, sizes, rng, monitor)
         described = ActorDescription(support.region, radius)
@@ -157,7 +165,7 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
     def _scales(self, data: Trajectories, error: float, usual_distance: float) -> Scales:
         assert self.discount is not None
         returns = first_returns(data, self.discount)
-        unit = (float(returns.std()) if self.form == "paper" else error) or 1.0
+        unit = spread_of(returns) if self.form == "paper" else max(error, 1e-3 * spread_of(returns))
         errors = 1.0 if self.form == "paper" else SLOPE_IN_ERRORS
         slope = errors * unit / max(usual_distance, 1e-3) if self.slope is None else self.slope
         floor, ceiling = return_range(data, self.discount)

@@ -29,5 +29,5 @@ def report_actor(signs: Mapping[str, float], monitor: Monitor) -> None:
     )
     if outside > MOST_OUTSIDE:
         monitor.note("Warning: the actor often leaves the logs. Raise penalty, or lower reach.")
-    if signs["mean_q"] > most:
+    if signs["mean_q"] > most + 0.01 * abs(most) + 1e-3:
         monitor.note("Warning: Q is higher than is possible. Raise slope or penalty.")

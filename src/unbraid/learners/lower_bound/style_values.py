@@ -13,7 +13,7 @@ from unbraid.policy.networks import Layers, apply_layers
 from unbraid.training.loop import Sizes, Tick, draw_table, sweep, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
-from unbraid.training.transitions import Transitions
+from unbraid.training.transitions import Transitions, spread_of
 
 ROUNDS = 10
 TRACE = 0.9
@@ -30,6 +30,7 @@ def fit_style_values(
     states: np.ndarray,
     labels: np.ndarray,
     takers: np.ndarray,
+    counted: np.ndarray,
     transitions: Transitions,
     targets: np.ndarray,
     sizes: Sizes,
@@ -39,11 +40,12 @@ def fit_style_values(
     """[state, style] by TD(λ), and the network that gives them up to their scale.
 
     The first three arguments have a row for each of `all_states`. `takers` flags the styles that
-    may take over there. `targets` are each step's first estimate.
+    may take over there. Of each step, `counted` says if it is fitted and `targets` is the
+    first estimate.
     """
-    steps, centre, scale = len(targets), float(targets.mean()), float(targets.std()) or 1.0
+    steps, centre, scale = len(targets), float(targets.mean()), spread_of(targets)
     network = Trainee.of(new_layers((states.shape[1], *sizes.hidden, takers.shape[1]), rng))
-    draws = draw_table(1 / np.bincount(labels[:steps])[labels[:steps]])
+    draws = draw_table(counted / np.bincount(labels[:steps])[labels[:steps]])
     sizes = sizes._replace(steps=max(sizes.steps // ROUNDS, 1))
     with monitor.progress("valuing the styles", ROUNDS * sizes.steps) as advance:
         for _ in range(ROUNDS):
