@@ -17,7 +17,7 @@ class Clusterer(Struct, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str]
 
     def check(self, data: Trajectories, count: int | None) -> None:
-        episodes = data.acted_part()[0].episodes
+        episodes = int(data.has_actions.sum())
         if count is not None and count > episodes:
             raise InputError(
                 f"{count} styles were asked for, but the data has only {episodes} episodes "

@@ -160,6 +160,11 @@ class Trajectories:
         step, history = Normaliser.of(self._observations.rows), self.observation_space.history
         return Normaliser(np.tile(step.mean, history), np.tile(step.gain, history))
 
+    @property
+    def has_actions(self) -> np.ndarray:
+        """For each episode, whether any of its actions is known."""
+        return np.logical_or.reduceat(self.acted, self.starts)
+
     def acted_part(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
         if self.acted.all():

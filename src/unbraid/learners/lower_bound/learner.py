@@ -100,7 +100,7 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         labels = np.append(data.per_step(styles.labels), styles.labels)
         returns, takers = first_returns(data, self.discount), credible & (not paper)
         # An episode without a single action has no style to speak for.
-        counted = data.per_step(np.logical_or.reduceat(data.acted, data.starts))
+        counted = data.per_step(data.has_actions)
         values, chooser = fit_style_values(
             states, labels, takers, counted, transitions, returns, sizes, rng, monitor
         )
