@@ -6,11 +6,13 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import judging_parts
 import lower_bound_parts
 import sorl_parts
 from harness import Bench
 
-PARTS = {part.__name__: part for part in (*sorl_parts.PARTS, *lower_bound_parts.PARTS)}
+MODULES = (sorl_parts, lower_bound_parts, judging_parts)
+PARTS = {part.__name__: part for module in MODULES for part in module.PARTS}
 
 
 def take_a_core(cores: "multiprocessing.Queue[int]") -> None:

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from unbraid.pipeline import cluster, fit
     from unbraid.policy.policy import Player, Policy
     from unbraid.run import Run, load
+    from unbraid.uses.labels import Labels
 
 __all__ = [
     "InputError",
+    "Labels",
     "Player",
     "Policy",
     "Run",
@@ -29,6 +31,7 @@ __all__ = [
 # Imported on first use, so that `--help` and a deployed policy never wait for JAX.
 _HOMES = {
     "InputError": "errors",
+    "Labels": "uses.labels",
     "Player": "policy.policy",
     "Policy": "policy.policy",
     "Run": "run",

@@ -1,6 +1,5 @@
 """Carrying out a plan: cluster, learn, evaluate, and write the run."""
 
-import json
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -16,16 +15,17 @@ from unbraid.errors import InputError
 from unbraid.learners.best import best_style
 from unbraid.learners.learner import Learned
 from unbraid.plan import Plan
-from unbraid.report.page import report_html
 from unbraid.run import Run
+from unbraid.storage import episodes, records, weights
 from unbraid.storage import manifest as manifests
-from unbraid.storage import weights
-from unbraid.storage.episodes import episodes_csv
 from unbraid.storage.folder import claim, write_files
 from unbraid.storage.manifest import Algorithm, DataRecord, Manifest, StyleRecord
 from unbraid.training.monitor import Monitor
+from unbraid.uses.judging import judge
+from unbraid.uses.reporting import REPORT, page_of
 
 LIBRARIES = ("unbraid", "jax", "equinox", "optax", "numpy", "scikit-learn")
+NO_REPORT = b"<!doctype html><title>No report</title><p>Make it with <code>unbraid report</code>."
 
 
 def carry_out(
@@ -54,13 +54,16 @@ def carry_out(
         learned = Learned()
         if plan.learner:
             learned = plan.learner.learn(data, styles, learning_rng, monitor)
-        run = Run(
-            _manifest(plan, data, styles, learned), styles, learned.policies, learned.actor, out
-        )
+        manifest = _manifest(plan, data, styles, learned)
+        run = Run(manifest, styles, learned.policies, learned.actor, (), out)
+        run.data, run.records = data, monitor.records
+        files = dict(extra_files or {})
         try:
-            for episodes, sample in rollouts if plan.env else ():
+            if out:
+                judge(run, lambda: data, monitor, estimates=plan.learner is not None)
+            for count, sample in rollouts if plan.env else ():
                 played = evaluate(
-                    run.policies, str(plan.env), episodes, sample, plan.seed, monitor, run.actor
+                    run.policies, str(plan.env), count, sample, plan.seed, monitor, run.actor
                 )
                 evaluations = (*run.manifest.evaluations, played)
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
@@ -68,9 +71,15 @@ def carry_out(
             saved = f" The run is saved in {out}; use unbraid evaluate." if out else ""
             raise InputError(f"{error}{saved}") from None
         finally:
-            # An environment that fails must not cost the training.
+            # Nothing that fails after the training may cost it.
             if out:
-                write_files(out, {**(extra_files or {}), **_files(run, learned, data, monitor)})
+                files[REPORT] = NO_REPORT
+                try:
+                    if run.manifest.assessment:
+                        env = plan.env if run.manifest.evaluations else None
+                        files[REPORT] = page_of(run, data, run.manifest.evaluations, env, monitor)
+                finally:
+                    write_files(out, files | _files(run, learned, data, monitor))
     return run
 
 
@@ -99,6 +108,7 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
             (*data.notes,),
             data.options,
             data.roles,
+            None if data.masks is None else data.masks.shape[1],
         ),
         observation_space=data.observation_space,
         action_space=data.action_space,
@@ -113,12 +123,11 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
 
 
 def _files(run: Run, learned: Learned, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
-    tensors = weights.encode_weights(run.styles, learned.policies, learned.actor)
+    tensors = weights.encode_weights(run.styles, learned.policies, learned.actor, run.norms)
     run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
     return {
-        "episodes.csv": episodes_csv(data, run.styles),
-        "metrics.jsonl": "".join(f"{json.dumps(each)}\n" for each in monitor.records).encode(),
-        "report.html": report_html(run, data).encode(errors="replace"),
+        episodes.NAME: episodes.episodes_csv(data, run.styles.posterior),
+        records.NAME: records.encode_records(monitor.records),
         weights.NAME: tensors,
         manifests.NAME: manifests.encode_manifest(run.manifest),
     }

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
 from unbraid.clustering.styles import Styles
 from unbraid.data.readers import PathLike, read
 from unbraid.data.trajectories import Trajectories
@@ -29,7 +27,7 @@ def cluster(
     """Finds the styles in `data`. The arguments are those of `fit`."""
     data = _opened(data)
     plan = Plan.of(data, settings, learns=False, styles=styles, method=method, seed=seed)
-    return carry_out(plan, data, _folder(out), overwrite, _monitor(progress)).styles
+    return carry_out(plan, data, _folder(out), overwrite, Monitor.of(progress)).styles
 
 
 def fit(
@@ -64,7 +62,7 @@ def fit(
     data = _opened(data)
     given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
     plan = Plan.of(data, settings, learns=True, seed=seed, env=env, **given)
-    return carry_out(plan, data, _folder(out), overwrite, _monitor(progress))
+    return carry_out(plan, data, _folder(out), overwrite, Monitor.of(progress))
 
 
 def _opened(data: Trajectories | PathLike) -> Trajectories:
@@ -73,7 +71,3 @@ def _opened(data: Trajectories | PathLike) -> Trajectories:
 
 def _folder(out: PathLike | None) -> Path | None:
     return None if out is None else Path(out).expanduser()
-
-
-def _monitor(progress: bool) -> Monitor:
-    return Monitor(Console(stderr=True) if progress else None)

@@ -1,23 +1,35 @@
-"""A finished run, and opening one from its folder. Needs neither JAX nor the data."""
+"""A finished run, and opening one from its folder. Opening and acting need no JAX, and no data.
+
+The methods that do more import it when they are called.
+"""
 
 import os
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unbraid.clustering.styles import Styles
 from unbraid.errors import InputError, naming
+from unbraid.evaluation.novelty import Norms
 from unbraid.policy.actor import Actor
 from unbraid.policy.policy import Policy
 from unbraid.storage.manifest import Manifest, read_manifest
 from unbraid.storage.weights import read_weights
 
+if TYPE_CHECKING:
+    from unbraid.data.trajectories import Trajectories
+    from unbraid.uses.labels import Labels
+
+PathLike = str | os.PathLike[str]
+
 
 class Run:
     """The styles of a log and their policies.
 
-    Public: `policy`, `in_support`, `styles`, `best` and `path`.
+    Public: `policy`, `in_support`, `evaluate`, `report`, `label`, `select`, `export`, `styles`,
+    `best` and `path`. Where a method takes `data`, it is the run's own logs: give it if they have
+    moved, or were never in files.
     """
 
     def __init__(
@@ -26,13 +38,18 @@ class Run:
         styles: Styles,
         improved: Sequence[Policy],
         actor: Policy | None,
+        norms: Norms,
         path: Path | None,
     ) -> None:
         self.manifest = manifest
         self.styles = styles
         self.policies = tuple(improved or styles.clones)
         self.actor = actor
+        self.norms = norms
         self.path = path
+        # Kept while the run is in the process that fitted it.
+        self.data: Trajectories | None = None
+        self.records: list[dict[str, Any]] | None = None
 
     @property
     def best(self) -> int | None:
@@ -78,11 +95,97 @@ class Run:
             ()
         ]
 
+    def evaluate(
+        self,
+        *,
+        env: str | None = None,
+        episodes: int = 100,
+        sample: bool = False,
+        seed: int = 0,
+        parallel: int | None = None,
+        labels: str | Sequence[Any] | None = None,
+        data: Any = None,
+        progress: bool = True,
+    ) -> dict[str, Any]:
+        """Every metric, as `unbraid evaluate --json` prints it. See docs/evaluation.md.
+
+        Args:
+            env: a Gymnasium id. By default the one that `fit` was given, if any.
+            episodes: how many each policy plays.
+            sample: draw the actions, where the default is the likeliest.
+            parallel: how many copies of the environment play at once; 16 by default.
+            labels: a column of the metadata, or a label for each episode, to compare with.
+        """
+        from unbraid.training.monitor import Monitor
+        from unbraid.uses.metrics import Playing, measure
+
+        playing = Playing.of(
+            env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
+        )
+        return measure(self, playing, labels, data, Monitor.of(progress)).as_json()
+
+    def report(
+        self,
+        *,
+        out: PathLike | None = None,
+        env: str | None = None,
+        labels: str | Sequence[Any] | None = None,
+        data: Any = None,
+        progress: bool = True,
+    ) -> Path:
+        """Writes the run's `report.html` again, or a new file `out`, and says where."""
+        from unbraid.training.monitor import Monitor
+        from unbraid.uses.reporting import write_report
+
+        return write_report(self, _path(out), env, labels, data, Monitor.of(progress))
+
+    def label(
+        self,
+        new: Any,
+        *,
+        out: PathLike | None = None,
+        scores: PathLike | None = None,
+        data: Any = None,
+        progress: bool = True,
+    ) -> "Labels":
+        """The styles of `new` episodes, which are written to the CSV file `out` if one is named.
+
+        `new` is `Trajectories`, or what `read` takes; that is read as the run's logs were, but with
+        its own `scores`. Only a run from before format version 3 needs `data`.
+        """
+        from unbraid.training.monitor import Monitor
+        from unbraid.uses.labels import label
+
+        return label(self, new, _path(out), scores, data, Monitor.of(progress))
+
+    def select(
+        self, style: int | str, out: PathLike, *, data: Any = None, progress: bool = True
+    ) -> int:
+        """Writes a style's episodes to the new folder `out` as a Minari dataset; says how many."""
+        from unbraid.training.monitor import Monitor
+        from unbraid.uses.selecting import select
+
+        self.policy(style)
+        number = int(self.best or 0 if style == "best" else style)
+        return select(self, number, Path(out).expanduser(), data, Monitor.of(progress))
+
+    def export(self, style: int | str, out: PathLike) -> None:
+        """Writes `policy(style)` to the new file `out` as ONNX. See docs/export.md."""
+        from unbraid.export.onnx_model import onnx_model
+        from unbraid.storage.folder import write_new_file
+
+        policy, width = self.policy(style), self.manifest.data.mask_width
+        write_new_file(Path(out).expanduser(), onnx_model(policy, width).SerializeToString)
+
     def __repr__(self) -> str:
         return f"Run({self.styles.count} styles, {self.path or 'not saved'})"
 
 
-def load(path: str | os.PathLike[str]) -> Run:
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given).expanduser()
+
+
+def load(path: PathLike) -> Run:
     """The run that `fit` or `cluster` wrote to a folder."""
     folder = Path(path).expanduser()
     with naming(folder):

@@ -6,6 +6,7 @@ from scipy.special import logsumexp
 from unbraid.clustering.likelihoods import row_log_likelihoods
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
 from unbraid.clustering.weighing import bounded
+from unbraid.policy.networks import Layers
 from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
 from unbraid.training.loop import Stage, draw_table, stage_seed, train
 from unbraid.training.monitor import Monitor
@@ -46,6 +47,10 @@ class CrossFit:
         stage = Stage("finding styles", steps, BATCH_SIZE, stage_seed(self._rng))
         self._networks[fold] = train(stage, update, self._networks[fold], rows, draws, Monitor())
 
+    def layers(self, fold: int, slot: int) -> Layers:
+        """The slot's policy that has not seen `fold`."""
+        return self._networks[fold].model.folded(slot)
+
     def log_likelihoods(
         self, slots: np.ndarray, rows: np.ndarray, row_folds: np.ndarray
     ) -> np.ndarray:
@@ -53,10 +58,10 @@ class CrossFit:
         data = self.sample.data
         result = np.empty((len(rows), len(slots)), np.float32)
         for fold in np.unique(row_folds):
-            held, network = row_folds == fold, self._networks[fold].model
+            held = row_folds == fold
             columns = decisions(data, rows[held])
             for at, slot in enumerate(slots):
-                layers = network.folded(slot)
+                layers = self.layers(fold, slot)
                 result[held, at] = row_log_likelihoods(data.action_space, layers, *columns)
         return result
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from unbraid.clustering.contrast import contrast
+from unbraid.clustering.contrast import Contrast, contrast
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.gaps import gap, least_gap
 from unbraid.clustering.starts import Starts
@@ -56,6 +56,17 @@ class Round:
 
     def touching(self, pair: Pair) -> bool:
         return max(self.gaps(pair)) < least_gap(min(self.sizes(pair)))
+
+    def pairs(self) -> list[Pair]:
+        """The nearest first."""
+        return sorted(combinations(np.unique(self.labels).tolist(), 2), key=self.loss)
+
+    def differ(self, pair: Pair, found: Contrast | None) -> bool:
+        gaps = self.gaps(pair)
+        if found is None:
+            # No state shows both. They are one style if one simple rule explains them.
+            return gaps[1] >= least_gap(min(self.sizes(pair)))
+        return found.throughout or (found.at_a_fork and max(gaps) >= FORK_GAP)
 
 
 @dataclass
@@ -125,10 +136,10 @@ class Merger:
 
     def _merges(self, state: Round, forced: bool) -> list[Pair]:
         """Disjoint pairs, nearest first. The costly test waits until the cheap one finds none."""
-        pairs = sorted(combinations(np.unique(state.labels).tolist(), 2), key=state.loss)
+        pairs = state.pairs()
         return (
             _disjoint(pairs, state.touching)
-            or _disjoint(_neighbours(pairs), lambda pair: not self._differ(state, pair))
+            or _disjoint(neighbours(pairs), lambda pair: not self._differ(state, pair))
             or (pairs[:1] if forced else [])
         )
 
@@ -137,11 +148,7 @@ class Merger:
             return True
         gaps, sizes = state.gaps(pair), state.sizes(pair)
         found = contrast(self.networks, state.labels, pair, self.rng)
-        if found is None:
-            # No state shows both. They are one style if one simple rule explains them.
-            differ = gaps[1] >= least_gap(min(sizes))
-        else:
-            differ = found.throughout or (found.at_a_fork and max(gaps) >= FORK_GAP)
+        differ = state.differ(pair, found)
         figures = asdict(found) if found else {}
         self.monitor.record("comparing", episodes=sizes, gaps=gaps, **figures, distinct=differ)
         if differ:
@@ -158,7 +165,7 @@ def _disjoint(pairs: list[Pair], mergeable: Callable[[Pair], bool]) -> list[Pair
     return chosen
 
 
-def _neighbours(pairs: list[Pair]) -> list[Pair]:
+def neighbours(pairs: list[Pair]) -> list[Pair]:
     """Of pairs in order of distance, those that are among either member's nearest."""
     labels = {label for pair in pairs for label in pair}
     near = {pair for at in labels for pair in [p for p in pairs if at in p][:NEIGHBOURS]}

@@ -7,7 +7,7 @@ from msgspec import structs, to_builtins
 
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.crossfit import held_out_gain
-from unbraid.clustering.likelihoods import row_log_likelihoods
+from unbraid.clustering.labelling import evidence_of
 from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.search import slots_for
@@ -20,7 +20,6 @@ from unbraid.policy.policy import Policy
 from unbraid.training.cloning import (
     CloneStep,
     CloningRows,
-    layers_of,
     new_network,
     policies_of,
     weight_decay,
@@ -98,7 +97,8 @@ class Survey:
                 clones = policies_of(network.model, data)
                 centres = centres_of(self._embeddings, posterior)
                 if relabel:
-                    evidence = self._evidence(clones, centres, rows)
+                    near = closeness(self._embeddings, centres)
+                    evidence = evidence_of(data, clones, self.weighing, near)
                     posterior = _none_empty(posterior_from(evidence), posterior)
                     score = float(np.logaddexp.reduce(evidence, 1).sum())
         return Fit(posterior, clones, centres, score)
@@ -122,13 +122,6 @@ class Survey:
             frequencies=self._frequencies,
             centres=fit.centres[order],
         )
-
-    def _evidence(
-        self, clones: tuple[Policy, ...], centres: np.ndarray, rows: CloningRows
-    ) -> np.ndarray:
-        space, near = self.data.action_space, closeness(self._embeddings, centres)
-        likelihoods = [row_log_likelihoods(space, layers_of(each), *rows[:3]) for each in clones]
-        return self.weighing.evidence(np.stack(likelihoods, 1), self.data.lengths, near)
 
 
 def _none_empty(posterior: np.ndarray, before: np.ndarray) -> np.ndarray:

@@ -47,6 +47,12 @@ class Range(Struct, frozen=True, tag="range", tag_field="kind"):
     def scaled(self, values: ArrayLike) -> np.ndarray:
         return ((np.asarray(values, float) - self.centre) / self.scale).astype(np.float32)
 
+    def unscaled(self, encoded: np.ndarray) -> np.ndarray:
+        """What was at a bound is exactly there again."""
+        low, high = self.scaled([self.low, self.high])
+        values = encoded.astype(float) * self.scale + self.centre
+        return np.where(encoded <= low, self.low, np.where(encoded >= high, self.high, values))
+
 
 class Entry(Struct, frozen=True):
     """Where the next columns go in an action that is a dict or a tuple."""

@@ -20,7 +20,7 @@ def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
             f"A mask must be flags (0 or 1), in one row or one per observation ({rows}); "
             f"this one has shape {np.shape(given)}."
         )
-    legal = mask.astype(bool)[:, _places(space, mask.shape[1])]
+    legal = mask.astype(bool)[:, mask_places(space, mask.shape[1])]
     for part in np.split(legal, np.cumsum(space.output_sizes[2:])[:-1], axis=1):
         if not part.any(1).all():
             raise InputError("The mask allows none of the actions that the policy has learned.")
@@ -36,7 +36,7 @@ def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndar
             f"the mask's columns are for {abridged(log.mask_names)}, but the actions are "
             f"{space.describe()}. Give each action a column, or pass --column NAME=ignore."
         )
-    legal = log.masks[:, _places(space, log.masks.shape[1])]
+    legal = log.masks[:, mask_places(space, log.masks.shape[1])]
     first = 0
     for at, choice in space.choices.items():
         positions = encoded[:, at].astype(int)
@@ -54,7 +54,7 @@ def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndar
     return legal
 
 
-def _places(space: ActionSpace, width: int) -> np.ndarray:
+def mask_places(space: ActionSpace, width: int) -> np.ndarray:
     """Where each logit's flag stands in a mask of `width` flags, the choices one after another."""
     choices = list(space.choices.values())
     if not choices:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from unbraid.data.fields import Field, KeyPath, as_text, dotted
+from unbraid.data.fields import Field, KeyPath, as_text, dotted, numbered
 from unbraid.errors import InputError, abridged
 
 MOST_INPUTS = 4096
@@ -46,6 +46,10 @@ class Part(Struct, frozen=True, omit_defaults=True):
     @property
     def width(self) -> int:
         return prod(self.shape) * (len(self.categories) or 1)
+
+    def column_names(self) -> list[str]:
+        """One for each of its values."""
+        return list(self.labels) or numbered(self.name, prod(self.shape))
 
     def features(self, given: Any) -> np.ndarray:
         """Shaped (..., width), where the dots are whatever axes `given` has before `shape`."""
@@ -114,6 +118,15 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
     def size(self) -> int:
         """The inputs of a policy."""
         return self.history * self.width
+
+    @property
+    def all_parts(self) -> tuple[Part, ...]:
+        """A plain array is one part without a name."""
+        return self.parts or (Part((), self.shape),)
+
+    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Each part's columns of rows that are `width` wide."""
+        return np.split(rows, np.cumsum([part.width for part in self.all_parts])[:-1], axis=1)
 
     def rows(self, fields: Sequence[Field], columns: Sequence[np.ndarray]) -> np.ndarray:
         """A log's observations. `columns` are the fields' values, or their final ones."""

@@ -12,7 +12,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 
 from unbraid.data.action_kinds import encode_actions
-from unbraid.data.actions import ActionKind
+from unbraid.data.actions import ActionKind, ActionSpace
 from unbraid.data.arrays import log_from_arrays
 from unbraid.data.fields import as_text
 from unbraid.data.log import Log
@@ -57,6 +57,7 @@ class Trajectories:
         self.starts = log.lengths.cumsum() - log.lengths
         self.acted = np.ones(log.steps, bool) if log.acted is None else log.acted
         self._legal = recorded_masks(self.action_space, log, self._actions)
+        self.masks = None if log.masks is None else log.masks.copy()  # As the log lays them out.
         self._rewards = None if log.rewards is None else log.rewards.astype(float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
         self._observations = Windows(rows, self.starts, space.history)
@@ -181,11 +182,32 @@ class Trajectories:
         part.acted, part._rewards = self.acted[rows], None
         return part, episodes
 
+    def recast(
+        self,
+        spaces: tuple[ObservationSpace, ActionSpace],
+        normaliser: Normaliser,
+        decisions: tuple[np.ndarray, np.ndarray, np.ndarray],
+        acted: np.ndarray,
+    ) -> "Trajectories":
+        """The same episodes with other observations, actions and legal actions."""
+        other = copy.copy(self)
+        other.observation_space, other.action_space = spaces
+        rows, other._actions, other._legal = decisions
+        other._observations = Windows(rows, self.starts, spaces[0].history)
+        other._final_observations, other.normaliser, other.acted = None, normaliser, acted
+        return other
+
     def per_step(self, per_episode: np.ndarray) -> np.ndarray:
         return np.repeat(per_episode, self.lengths, axis=0)
 
     def raw_observations(self, rows: Rows = ALL) -> np.ndarray:
         return self._observations[rows]
+
+    def step_observations(self, rows: Rows = ALL) -> np.ndarray:
+        """Without the history."""
+        if self.observation_space.history == 1:
+            return self._observations[rows]
+        return replace(self._observations, history=1)[rows]
 
     def standard_observations(self, rows: Rows = ALL) -> np.ndarray:
         return self.normaliser(self._observations[rows])

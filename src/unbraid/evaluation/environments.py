@@ -1,8 +1,8 @@
 """Making a Gymnasium environment, and fitting a policy's spaces to it."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 from typing import Any
 
@@ -14,30 +14,38 @@ import unbraid.envs  # noqa: F401
 from unbraid.data.actions import ActionSpace, Choice
 from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError, naming
-from unbraid.evaluation.scores import Evaluation
 
 # For environments that set no limit of their own, where a greedy policy can circle for ever.
 MOST_STEPS = 10_000
 
 
-@contextmanager
-def environment(
-    env_id: str, observations: ObservationSpace, actions: ActionSpace
-) -> Iterator[gymnasium.Env]:
-    """The environment, once it is known to fit the data. Its faults become `InputError`s."""
+def make(env_id: str, **options: Any) -> gymnasium.Env:
     if ":" in env_id and "" not in sys.path:
         # The user's own module is often in the working folder. Last, so that it hides no library.
         sys.path.append("")
     try:
-        env = gymnasium.make(env_id)
+        env = gymnasium.make(env_id, **options)
     except Exception as error:
         raise InputError(f"The environment {env_id!r} cannot be made: {error}") from None
     if env.spec is None or env.spec.max_episode_steps is None:
         env = gymnasium.wrappers.TimeLimit(env, MOST_STEPS)
+    return env
+
+
+@contextmanager
+def environments(
+    env_id: str, observations: ObservationSpace, actions: ActionSpace, most: int = 1
+) -> Iterator[list[gymnasium.Env]]:
+    """Copies of an environment that fits the data. Its faults become `InputError`s."""
+    envs = [make(env_id)]
     try:
-        with env, naming(f"The environment {env_id}"):
-            _require_fit(env, observations, actions)
-            yield env
+        with ExitStack() as opened, naming(f"The environment {env_id}"):
+            _require_fit(opened.enter_context(envs[0]), observations, actions)
+            # One that holds a port or a device may exist only once.
+            with suppress(InputError):
+                while len(envs) < most:
+                    envs.append(opened.enter_context(make(env_id)))
+            yield envs
     except InputError:
         raise
     except Exception as error:
@@ -46,25 +54,13 @@ def environment(
 
 def try_out(env_id: str, observations: ObservationSpace, actions: ActionSpace) -> None:
     """One step, so that a broken environment is found before training and not after it."""
-    with environment(env_id, observations, actions) as env:
+    with environments(env_id, observations, actions) as (env,):
         observation, info = env.reset(seed=0)
         flags = (
             mask_in(observation, info) if isinstance(env.action_space, spaces.Discrete) else None
         )
         env.action_space.seed(0)
         _, _, _, _, _ = env.step(env.action_space.sample(None if flags is None else np.int8(flags)))
-
-
-def remembered_env(evaluations: Sequence[Evaluation]) -> str:
-    """The environment that a run was played in, unless making it would import what it names."""
-    if not evaluations:
-        raise InputError("This run was fitted without an environment. Name one with --env.")
-    if ":" in (env_id := evaluations[0].env):
-        raise InputError(
-            f"This run names the environment {env_id!r}, and a run folder never decides what is "
-            "imported. If you trust that module, pass the name as --env."
-        )
-    return env_id
 
 
 def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:

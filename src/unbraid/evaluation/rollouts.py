@@ -1,18 +1,95 @@
-"""Playing policies in a Gymnasium environment."""
+"""Playing policies in a Gymnasium environment, several episodes at a time."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
 import numpy as np
-from scipy.stats import t as student
 
+from unbraid.data.masks import encode_mask
 from unbraid.errors import InputError
-from unbraid.evaluation.environments import action_for, environment, mask_in
-from unbraid.evaluation.scores import Evaluation, Score
+from unbraid.evaluation import diversity
+from unbraid.evaluation.environments import action_for, environments, mask_in
+from unbraid.evaluation.intervals import interval
+from unbraid.evaluation.scores import PARALLEL, Evaluation, Score
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
+
+
+@dataclass
+class Episode:
+    number: int
+    earned: float = 0.0
+    length: int = 0
+    totals: dict[str, float] = field(default_factory=dict)  # Of each number in `info`.
+    flags: dict[str, float] = field(default_factory=dict)  # The last value of each.
+    inputs: list[np.ndarray] = field(default_factory=list)  # Kept for the first episodes only.
+    actions: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, reward: float, info: Mapping[str, Any]) -> None:
+        if not np.isfinite(reward):
+            raise InputError(f"it paid a reward of {reward}.")
+        self.earned += reward
+        self.length += 1
+        for name, value in info.items():
+            if isinstance(value, bool | np.bool_):
+                self.flags[str(name)] = float(value)
+            elif isinstance(value, int | float | np.integer | np.floating):
+                self.totals[str(name)] = self.totals.get(str(name), 0.0) + float(value)
+
+
+class _Seat:
+    """An environment, and the episode that is under way in it."""
+
+    def __init__(self, policy: Policy, env: gymnasium.Env, number: int, start: int) -> None:
+        self._policy, self.env, self.episode = policy, env, Episode(number)
+        self.inputs = np.zeros(0, np.float32)
+        self._see(*env.reset(seed=start))
+
+    def step(self, encoded: np.ndarray) -> bool:
+        """Whether the episode goes on."""
+        if self.episode.number < diversity.MOST_EPISODES:
+            self.episode.inputs.append(self.inputs)
+            self.episode.actions.append(encoded)
+        action = action_for(self.env.action_space, self._policy.action_space.decode(encoded))
+        observation, reward, terminal, timeout, info = self.env.step(action)
+        self.episode.add(float(reward), info)
+        if not (terminal or timeout):
+            self._see(observation, info)
+        return not (terminal or timeout)
+
+    def _see(self, observation: Any, info: Mapping[str, Any]) -> None:
+        space, actions = self._policy.observation_space, self._policy.action_space
+        now = space.features(observation)
+        before = self.inputs[len(now) :] if len(self.inputs) else np.tile(now, space.history - 1)
+        self.inputs = np.concatenate([before, now])
+        if actions.masked:
+            mask = mask_in(observation, info)
+            everything = np.ones(sum(actions.output_sizes[2:]), bool)
+            self.legal = everything if mask is None else encode_mask(actions, mask, 1)[0]
+
+
+def play(
+    policy: Policy,
+    envs: Sequence[gymnasium.Env],
+    starts: Sequence[int],
+    rng: np.random.Generator | None = None,
+) -> Iterator[Episode]:
+    """An episode from each start, as they end. The policy acts for all `envs` in one batch."""
+    waiting = enumerate(starts)
+    seats = [_Seat(policy, env, *start) for env, start in zip(envs, waiting, strict=False)]
+    while seats:
+        legal = np.stack([seat.legal for seat in seats]) if policy.action_space.masked else None
+        actions = policy.encoded(np.stack([seat.inputs for seat in seats]), legal, rng)
+        playing, seats = seats, []
+        for seat, action in zip(playing, actions, strict=True):
+            if seat.step(action):
+                seats.append(seat)
+                continue
+            yield seat.episode
+            if start := next(waiting, None):
+                seats.append(_Seat(policy, seat.env, *start))
 
 
 def evaluate(
@@ -23,73 +100,77 @@ def evaluate(
     seed: int,
     monitor: Monitor,
     actor: Policy | None = None,
+    parallel: int = PARALLEL,
 ) -> Evaluation:
     """Every policy meets the same starts."""
     rng = np.random.default_rng(seed)
     starts = rng.integers(2**31, size=episodes).tolist()
-    named: dict[int | None, Policy] = dict(enumerate(policies))
-    if actor:
-        named[None] = actor
+    everyone, first = [*policies, *filter(None, [actor])], policies[0]
+    spaces = first.observation_space, first.action_space
     with (
-        environment(env_id, policies[0].observation_space, policies[0].action_space) as env,
-        monitor.progress("playing", episodes * len(named)) as advance,
+        environments(env_id, *spaces, min(parallel, episodes)) as envs,
+        monitor.progress("playing", episodes * len(everyone)) as advance,
     ):
-        scores = [
-            _score(style, policy, rng if sample else None, env, starts, advance)
-            for style, policy in named.items()
+        records = [
+            _Record.of(each, play(each, envs, starts, rng if sample else None), advance)
+            for each in everyone
         ]
+    styles = records[: len(policies)]
+    components = _components(styles) if len(styles) > 1 else ()
+    rows = [each.rows for each in styles]
     return Evaluation(
         env_id,
         episodes,
         sample,
         seed,
-        tuple(scores[: len(policies)]),
-        scores[-1] if actor else None,
+        styles=tuple(record.score(style) for style, record in enumerate(styles)),
+        actor=records[-1].score(None) if actor else None,
+        skill=diversity.skill([each.totals(components) for each in styles]) if components else None,
+        components=components,
+        transport=diversity.transport(rows, first.observation_space.size, rng),
+        discrimination=diversity.discrimination(rows, rng),
     )
 
 
-def _score(
-    style: int | None,
-    policy: Policy,
-    rng: np.random.Generator | None,
-    env: gymnasium.Env,
-    starts: list[int],
-    advance: Callable[[int], None],
-) -> Score:
-    episodes, player = len(starts), policy.player(sample=rng is not None, seed=rng)
-    returns, lengths = np.zeros(episodes), np.zeros(episodes)
-    totals: dict[str, float] = defaultdict(float)
-    for episode, start in enumerate(starts):
-        observation, info = env.reset(seed=start)
-        player.reset()
-        seen: dict[str, float] = {}
-        ended = False
-        while not ended:
-            mask = mask_in(observation, info) if policy.action_space.masked else None
-            action = action_for(env.action_space, player.act(observation, mask=mask))
-            observation, reward, terminal, timeout, info = env.step(action)
-            if not np.isfinite(float(reward)):
-                raise InputError(f"it paid a reward of {reward}.")
-            returns[episode] += float(reward)
-            lengths[episode] += 1
-            _tally(seen, info)
-            ended = terminal or timeout
-        for name, value in seen.items():
-            totals[name] += value
-        advance(1)
-    finite = {name: value / episodes for name, value in totals.items() if np.isfinite(value)}
-    return Score(style, float(returns.mean()), interval(returns), float(lengths.mean()), finite)
+@dataclass(frozen=True)
+class _Record:
+    episodes: list[Episode]
+    rows: list[np.ndarray]
+
+    @classmethod
+    def of(
+        cls, policy: Policy, played: Iterator[Episode], advance: Callable[[int], None]
+    ) -> "_Record":
+        episodes, rows = [], []
+        for episode in played:
+            if episode.actions:
+                inputs, actions = (
+                    diversity.thinned(np.array(each)) for each in (episode.inputs, episode.actions)
+                )
+                vectors = policy.action_space.as_vectors(actions)
+                rows.append(np.hstack([policy.normaliser(inputs), vectors]))
+                episode.inputs, episode.actions = [], []
+            episodes.append(episode)
+            advance(1)
+        return cls(sorted(episodes, key=lambda each: each.number), rows)
+
+    def totals(self, names: Sequence[str]) -> np.ndarray:
+        return np.array([[each.totals.get(name, 0) for name in names] for each in self.episodes])
+
+    def score(self, style: int | None) -> Score:
+        returns = np.array([each.earned for each in self.episodes])
+        length = float(np.mean([each.length for each in self.episodes]))
+        info: dict[str, float] = {}
+        for episode in self.episodes:
+            for name, value in (episode.totals | episode.flags).items():
+                info[name] = info.get(name, 0.0) + value
+        means = {name: value / len(returns) for name, value in info.items() if np.isfinite(value)}
+        return Score(style, float(returns.mean()), interval(returns), length, means)
 
 
-def interval(values: np.ndarray) -> float | None:
-    if len(values) < 2:
-        return None
-    return float(student.ppf(0.975, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
-
-
-def _tally(seen: dict[str, float], info: Mapping[str, Any]) -> None:
-    for name, value in info.items():
-        if isinstance(value, bool | np.bool_):
-            seen[str(name)] = float(value)
-        elif isinstance(value, int | float | np.integer | np.floating):
-            seen[str(name)] = seen.get(str(name), 0.0) + float(value)
+def _components(records: Sequence[_Record]) -> tuple[str, ...]:
+    pooled = _Record([episode for each in records for episode in each.episodes], [])
+    names = list(dict.fromkeys(name for each in pooled.episodes for name in each.totals))
+    returns = np.array([each.earned for each in pooled.episodes])
+    totals = dict(zip(names, pooled.totals(names).T, strict=True))
+    return diversity.reward_components(returns, totals)

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+PARALLEL = 16  # Copies of an environment that play at once.
+
 
 class Score(Struct, frozen=True):
     style: int | None  # None for an actor, which draws on all of them.
@@ -18,3 +20,8 @@ class Evaluation(Struct, frozen=True):
     seed: int
     styles: tuple[Score, ...]
     actor: Score | None = None
+    # How unlike the styles' played episodes are. None with one style, or too few episodes.
+    skill: float | None = None
+    components: tuple[str, ...] = ()  # The entries of `info` that add up to the reward.
+    transport: float | None = None
+    discrimination: float | None = None

@@ -1,7 +1,11 @@
 """The tables of a run, as text cells that the terminal and the page both show."""
 
+import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from unbraid.evaluation.findings import Assessment, Estimate, Estimates
 from unbraid.evaluation.scores import Evaluation
 from unbraid.run import Run
 
@@ -22,7 +26,7 @@ class Table:
             "   ".join([name.ljust(first), *map(str.rjust, cells, others)])
             for name, *cells in lines
         )
-        return "\n".join([self.title, *body, self.footnote]).rstrip()
+        return "\n".join([self.title, *body, textwrap.fill(self.footnote, 100)]).rstrip()
 
 
 def styles_table(run: Run) -> Table:
@@ -70,8 +74,96 @@ def scores_table(evaluation: Evaluation, best: int | None) -> Table:
     return Table(title, ["style", "mean return", "95%", "length", *names], rows)
 
 
-def tables_of(run: Run) -> list[Table]:
-    return [styles_table(run), *(scores_table(each, run.best) for each in run.manifest.evaluations)]
+def estimates_table(run: Run, found: Assessment, estimates: Estimates) -> Table:
+    def cell(estimate: Estimate) -> str:
+        return _with_interval(estimate.mean_return, estimate.interval) + " *" * estimate.leaves_data
+
+    best = None if run.actor else run.best
+    rows = [
+        [
+            style_name(style, best),
+            _with_interval(record.mean_return, found.styles[style].return_interval),
+            cell(estimates.clones[style]),
+            cell(estimates.policies[style]),
+            f"{estimates.policies[style].outside:.0%}",
+        ]
+        for style, record in enumerate(run.manifest.styles)
+    ]
+    if actor := estimates.actor:
+        rows.append(["best", "-", "-", cell(actor), f"{actor.outside:.0%}"])
+    marked = any(each.endswith("*") for row in rows for each in row)
+    footnote = (
+        "Of greedy play, by fitted Q evaluation. The 95% intervals cover the luck of the logs, and "
+        "not the method's own error. Outside: the states in which the policy acts as its style "
+        "would not."
+    ) + " * Leaves the data: it is often outside, or beyond every recorded return." * marked
+    header = ["style", "recorded", "its clone", "its policy", "outside"]
+    return Table("Returns estimated without an environment", header, rows, footnote)
+
+
+def return_tables(run: Run, evaluations: Sequence[Evaluation]) -> list[Table]:
+    found = run.manifest.assessment
+    estimated = [estimates_table(run, found, found.estimates)] if found and found.estimates else []
+    return [*estimated, *(scores_table(each, run.best) for each in evaluations)]
+
+
+def metric_tables(
+    run: Run, evaluations: Sequence[Evaluation], agreement: Mapping[str, float]
+) -> list[Table]:
+    tables, found = [], run.manifest.assessment
+    if found:
+        tables.append(_consistency_table(found))
+    rows = [["recorded", None, found.transport, found.discrimination]] if found else []
+    for each in evaluations:
+        manner = "played, sampled" if each.sample else "played, greedy"
+        rows.append([manner, each.skill, each.transport, each.discrimination])
+    if run.styles.count > 1:
+        cells = [[str(name), *map(_cell, values)] for name, *values in rows]
+        footnote = (
+            "Skill: the area between two styles' rewards by component. Transport: how much further "
+            "apart episodes of different styles are than those of one. Discrimination: how often "
+            f"a classifier names an unseen episode's style; chance is {1 / run.styles.count:.2f}."
+        )
+        header = ["episodes", "skill", "transport", "discrimination"]
+        tables.append(Table("Differences between the styles", header, cells, footnote))
+    if agreement:
+        cells = [
+            [name, *(f"{agreement[key + suffix]:.3f}" for key in ("ari", "nmi"))]
+            for name, suffix in (("steps", ""), ("episodes", "_unweighted"))
+        ]
+        tables.append(Table("Agreement with the labels", ["counting", "ARI", "NMI"], cells))
+    return tables
+
+
+def _consistency_table(found: Assessment) -> Table:
+    names = {
+        "accuracy": "accuracy",
+        "explained_variance": "explained variance",
+        "log_likelihood": "log-likelihood",
+    }
+    columns = {
+        title: [getattr(each.held_out, key, None) for each in found.styles]
+        for key, title in names.items()
+    }
+    columns["its policy"] = [each.policy and each.policy.overall for each in found.styles]
+    kept = {title: own for title, own in columns.items() if any(v is not None for v in own)}
+    rows = [
+        [str(style), *(_cell(own[style]) for own in kept.values())]
+        for style in range(len(found.styles))
+    ]
+    footnote = (
+        "How well a clone foresees its style's actions in episodes that it has not seen. The last "
+        "column is the accuracy or explained variance of the style's policy, which has seen them."
+    )
+    return Table("Consistency", ["style", *kept], rows, footnote)
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else number(value)
+
+
+def _with_interval(mean: float | None, interval: float | None) -> str:
+    return _cell(mean) + ("" if interval is None else f" ± {number(interval)}")
 
 
 def style_name(style: int, best: int | None) -> str:

@@ -3,22 +3,29 @@
 import csv
 import io
 import re
+from pathlib import Path
 
-from unbraid.clustering.styles import Styles
+import numpy as np
+
 from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError, reading
 
+NAME = "episodes.csv"
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def episodes_csv(data: Trajectories, styles: Styles) -> bytes:
+def episodes_csv(
+    data: Trajectories, posterior: np.ndarray, novel: np.ndarray | None = None
+) -> bytes:
     returns = [""] * data.episodes if data.returns is None else data.returns.tolist()
     columns = {
         "episode": range(data.episodes),
         "episode_id": map(as_plain_text, data.episode_ids),
-        "style": styles.labels.tolist(),
-        "confidence": (f"{value:.4f}" for value in styles.posterior.max(1)),
+        "style": posterior.argmax(1).tolist(),
+        "confidence": (f"{value:.4f}" for value in posterior.max(1)),
         "length": data.lengths.tolist(),
         "return": (value if value == "" else f"{value:.10g}" for value in returns),
+        **({} if novel is None else {"novel": novel.astype(int).tolist()}),
         **{f"meta_{name}": map(as_plain_text, values) for name, values in data.metadata.items()},
     }
     text = io.StringIO()
@@ -26,6 +33,20 @@ def episodes_csv(data: Trajectories, styles: Styles) -> bytes:
     writer.writerow(columns)
     writer.writerows(zip(*columns.values(), strict=True))
     return text.getvalue().encode(errors="replace")
+
+
+def read_episodes(folder: Path, count: int) -> tuple[np.ndarray, dict[str, list[str]]]:
+    """Each episode's length, and the metadata. A user may have sorted the rows since."""
+    with (
+        reading(str(folder / NAME)),
+        (folder / NAME).open(newline="", encoding="utf-8-sig") as file,
+    ):
+        rows = sorted(csv.DictReader(file, restval=""), key=lambda row: int(row["episode"]))
+        if [int(row["episode"]) for row in rows] != list(range(count)):
+            raise InputError(f"{folder / NAME} is damaged: it needs a row for each episode.")
+        names = [name for name in rows[0] if name.startswith("meta_")]
+        metadata = {name.removeprefix("meta_"): [row[name] for row in rows] for name in names}
+        return np.array([int(row["length"]) for row in rows]), metadata
 
 
 def as_plain_text(value: str) -> str:

@@ -1,6 +1,7 @@
 """Claiming an output folder, and putting files into it whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -56,15 +57,40 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
             _remove(partial)
 
 
-def write_new_file(path: Path, content: Callable[[], bytes]) -> None:
-    """Asks for the content only once the path is known to be free."""
+def require_new(path: Path) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path} exists already. Remove it, or choose another --out.")
+
+
+def write_new_file(path: Path, content: Callable[[], bytes]) -> None:
+    """Asks for the content only once the path is known to be free."""
+    require_new(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error}). Choose another --out.") from None
     write_files(path.parent, {path.name: content()})
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which then takes the place of `path`: a new or an empty folder."""
+    partial = path.resolve().with_name(f".{path.resolve().name}.{os.getpid()}{PARTIAL}")
+    try:
+        if not path.is_dir() or any(path.iterdir()):
+            require_new(path)
+        partial.mkdir(parents=True)
+        yield partial
+        if path.is_dir():
+            # It may be the working folder, which must stay the one that it is.
+            for made in partial.iterdir():
+                made.rename(path / made.name)
+        else:
+            partial.rename(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error}). Choose another --out.") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _require_free(folder: Path, overwrite: bool) -> None:

@@ -1,5 +1,6 @@
 """`manifest.json`: all of a run but its weights. The format is described in docs/runs.md."""
 
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Source
 from unbraid.errors import InputError
+from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
 from unbraid.policy.policy import PolicyDescription
 
 NAME = "manifest.json"
 FORMAT = "unbraid run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class DataRecord(Struct, frozen=True):
@@ -28,6 +30,7 @@ class DataRecord(Struct, frozen=True):
     notes: tuple[str, ...]
     options: ReadOptions = msgspec.field(default_factory=ReadOptions)
     roles: dict[str, str] = msgspec.field(default_factory=dict)
+    mask_width: int | None = None
 
 
 class StyleRecord(Struct, frozen=True):
@@ -66,6 +69,16 @@ class Manifest(Header, frozen=True):
     evaluations: tuple[Evaluation, ...] = ()
     weights_sha256: str = ""
     actor: PolicyDescription | None = None
+    assessment: Assessment | None = None
+
+    def __post_init__(self) -> None:
+        count, found = len(self.styles), self.assessment
+        lists: list[Sized] = [each.styles for each in self.evaluations]
+        lists += [found.styles] if found else []
+        if found and found.estimates:
+            lists += [found.estimates.clones, found.estimates.policies]
+        if not 0 <= (self.best or 0) < count or any(len(each) != count for each in lists):
+            raise ValueError("its parts count different numbers of styles")
 
 
 def holds_run(folder: Path) -> bool:

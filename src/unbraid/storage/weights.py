@@ -9,17 +9,21 @@ import safetensors.numpy
 
 from unbraid.clustering.styles import Styles
 from unbraid.errors import InputError
+from unbraid.evaluation.novelty import Norms, norm_tensors, norms_in
 from unbraid.policy.policy import Policy, PolicyDescription
 from unbraid.storage.manifest import Manifest
 
 NAME = "weights.safetensors"
 
 
-def encode_weights(styles: Styles, policies: Sequence[Policy], actor: Policy | None) -> bytes:
+def encode_weights(
+    styles: Styles, policies: Sequence[Policy], actor: Policy | None, norms: Norms
+) -> bytes:
     tensors = {
         "styles/posterior": styles.posterior,
         "styles/frequencies": styles.frequencies,
         "styles/centres": styles.centres,
+        **norm_tensors(norms),
     }
     for kind, group in (("clone", styles.clones), ("policy", policies)):
         for style, policy in enumerate(group):
@@ -37,7 +41,7 @@ def checksum(content: bytes) -> str:
 
 def read_weights(
     folder: Path, manifest: Manifest
-) -> tuple[Styles, tuple[Policy, ...], Policy | None]:
+) -> tuple[Styles, tuple[Policy, ...], Policy | None, Norms]:
     try:
         content = (folder / NAME).read_bytes()
     except OSError as error:
@@ -65,6 +69,14 @@ def read_weights(
         )
         policies = [restored(f"policy{at}/", each.policy) for at, each in records if each.policy]
         actor = restored("actor/", manifest.actor) if manifest.actor else None
+        norms = norms_in(tensors, len(records)) if manifest.assessment else ()
+        blank = np.zeros((1, manifest.observation_space.size), np.float32)
+        for policy in (styles.clones[0], *filter(None, [actor])):
+            policy.respond(blank, None, None)
+        if styles.posterior.shape != (manifest.data.episodes, len(records)):
+            raise ValueError("the posterior has another shape")
+    except (ValueError, IndexError) as error:
+        raise InputError(f"the manifest is damaged: it does not fit {NAME} ({error}).") from None
     except KeyError as error:
         raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None
-    return styles, tuple(policies), actor
+    return styles, tuple(policies), actor, norms

@@ -16,6 +16,10 @@ class Monitor:
     console: Console | None = None
     records: list[dict[str, Any]] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, progress: bool) -> "Monitor":
+        return cls(Console(stderr=True) if progress else None)
+
     def record(self, stage: str, **values: Any) -> None:
         self.records.append({"stage": stage, **values})
 

@@ -11,7 +11,7 @@ from msgspec import structs
 from unbraid.data.joining import join
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
-from unbraid.data.preparing import prepared
+from unbraid.data.preparing import cut, prepared
 from unbraid.data.readers import (
     d3rlpy1,
     d3rlpy2,
@@ -68,6 +68,13 @@ def read(
         decimal=decimal,
     )
     given = [*(source if isinstance(source, list | tuple) else [source]), *more]
+    return read_with_log(given, options)[0]
+
+
+def read_with_log(
+    given: Sequence[Any], options: ReadOptions, inherited: bool = False
+) -> tuple[Trajectories, Log]:
+    """Also in the user's own values. `inherited` options may name columns that these logs lack."""
     if not given:
         raise InputError("No data was given. Name at least one file.")
     names = [
@@ -80,8 +87,11 @@ def read(
         options = structs.replace(options, scores=str(Path(options.scores).expanduser().resolve()))
     with naming(names[0] if len(names) == 1 else f"{names[0]} and the {len(names) - 1} after it"):
         actions = [name for field in log.actions for name in field.column_names("action")]
-        options.require_matched([*log.roles, *actions])
-        return Trajectories(log, options, sources)
+        if not inherited:
+            options.require_matched([*log.roles, *actions])
+        if options.episode_length:
+            log = cut(log, options.episode_length)
+        return Trajectories(log, options, sources), log
 
 
 def _read_each(

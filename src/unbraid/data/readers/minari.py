@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -25,6 +25,8 @@ from unbraid.errors import InputError, naming, reading
 NAME = "Minari"
 HDF5_FILE = "main_data.hdf5"
 MASK = "action_mask"
+# What `unbraid select` adds, since Minari has no way to say that something is missing.
+ACTED, UNREWARDED = "action_recorded", "rewards_missing"
 BOOKKEEPING = ("total_steps", "total_timesteps", "rewards_", "options")
 
 Spaces = dict[KeyPath, dict[str, Any]]  # The leaves of a space, each as Minari's JSON has it.
@@ -68,6 +70,8 @@ def read(root: Path) -> Log:
         raise InputError(
             f"its metadata counts {total} steps, but it holds {log.steps}. Download it again."
         )
+    if described.get(UNREWARDED):
+        log = replace(log, rewards=None)
     notes = left_out([dotted(path) for path in images])
     actions = tuple(_declared(each, done[each.path]) for each in log.actions)
     if log.masks is not None and not any(each.discrete for each in actions):
@@ -118,7 +122,12 @@ def _declared(field: Field, space: dict[str, Any]) -> Field:
 
 
 def _episode(
-    name: str, load: Load, seen: Spaces, done: Spaces, has_mask: bool, metadata: dict[str, Any]
+    name: str,
+    load: Load,
+    seen: Spaces,
+    done: Spaces,
+    infos: Container[str],
+    metadata: dict[str, Any],
 ) -> Episode:
     def nested(column: str, spaces: Spaces) -> Any:
         tree: dict[Any, Any] = {}
@@ -136,7 +145,7 @@ def _episode(
         return tree[column]
 
     observations = nested("observations", seen)
-    masks = load("infos", (MASK,)) if has_mask else None
+    masks = load("infos", (MASK,)) if MASK in infos else None
     return Episode(
         id=name,
         observations=observations,
@@ -145,6 +154,7 @@ def _episode(
         terminated=bool(load("terminations", ())[-1:].any()),
         has_final=True,
         masks=observations[MASK] if (MASK,) in seen else masks,
+        acted=load("infos", (ACTED,))[:-1] if ACTED in infos else None,
         metadata={
             key: value
             for key, value in metadata.items()
@@ -163,9 +173,9 @@ def _hdf5_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]:
                 return Archive(group)["/".join([column, *keys])]
 
             with naming(name):
-                masked = f"infos/{MASK}" in group
+                infos = group.get("infos", ())
                 episode = _episode(
-                    name.removeprefix("episode_"), load, seen, done, masked, dict(group.attrs)
+                    name.removeprefix("episode_"), load, seen, done, infos, dict(group.attrs)
                 )
             yield episode
 
@@ -194,8 +204,8 @@ def _arrow_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]
                 return listed_numbers(dotted((column, *path)), values)
 
             infos = table["infos"].type if "infos" in table.column_names else ()
-            masked = any(field.name == MASK for field in infos)
+            names = [field.name for field in infos]
             listing = folder / "metadata.json"
             metadata = json.loads(listing.read_bytes()) if listing.is_file() else {}
-            episode = _episode(folder.name, load, seen, done, masked, metadata)
+            episode = _episode(folder.name, load, seen, done, names, metadata)
         yield episode

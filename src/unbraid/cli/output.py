@@ -1,0 +1,36 @@
+"""What commands show on the terminal."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unbraid.report.tables import Table
+    from unbraid.run import Run
+    from unbraid.training.monitor import Monitor
+
+
+def monitor() -> "Monitor":
+    from unbraid.training.monitor import Monitor
+
+    return Monitor.of(progress=True)
+
+
+def show_run(run: "Run") -> None:
+    from unbraid.report.tables import return_tables
+
+    show_findings(run, return_tables(run, run.manifest.evaluations))
+    print(f"\nSaved in {run.path}. Open report.html there to see the styles.")
+
+
+def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
+    from unbraid.report.tables import styles_table
+    from unbraid.report.verdict import verdict_lines, warning_lines
+
+    print(f"\n{styles_table(run).as_text()}")
+    if (found := run.manifest.assessment) and run.styles.count > 1:
+        verdict = " ".join(verdict_lines(run.manifest, found.verdict))
+        for paragraph in (verdict, *warning_lines(found.verdict)):
+            print(f"\n{textwrap.fill(paragraph, 100)}")
+    for table in tables:
+        print(f"\n{table.as_text()}")

@@ -1,0 +1,91 @@
+"""The commands that start from a run."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import unbraid
+from unbraid.cli.options import Data, Env, Json, Labels, OwnData, RunFolder, Scores, Style
+from unbraid.cli.output import monitor, show_findings
+
+
+def evaluate(
+    run: RunFolder,
+    env: Env = None,
+    episodes: Annotated[int, Option(min=1, max=1_000_000, help="For each policy.")] = 100,
+    sample: Annotated[bool, Option("--sample", help="Draw actions; greedy by default.")] = False,
+    seed: Annotated[int, Option(min=0)] = 0,
+    parallel: Annotated[
+        int | None, Option(min=1, max=1024, help="Copies of the environment; 16 by default.")
+    ] = None,
+    labels: Labels = None,
+    data: OwnData = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a run by its logs and, if fit was given one or --env names one, in an environment."""
+    from unbraid.report.tables import metric_tables, return_tables
+    from unbraid.uses.metrics import Playing, measure
+
+    loaded = unbraid.load(run)
+    playing = Playing.of(env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel)
+    measured = measure(loaded, playing, labels, data or None, monitor())
+    if as_json:
+        print(json.dumps(measured.as_json(), indent=2))
+        return
+    played = [measured.played] if measured.played else []
+    tables = metric_tables(loaded, played, measured.agreement) + return_tables(loaded, played)
+    show_findings(loaded, tables)
+
+
+def report(
+    run: RunFolder,
+    out: Annotated[Path | None, Option(metavar="F.html", help="A new file, not the run's.")] = None,
+    env: Env = None,
+    labels: Labels = None,
+    data: OwnData = None,
+) -> None:
+    """Write a run's report.html again."""
+    path = unbraid.load(run).report(out=out, env=env, labels=labels, data=data or None)
+    print(f"Wrote {path}")
+
+
+def label(
+    run: RunFolder,
+    new: Data,
+    out: Annotated[Path, Option(metavar="F.csv", help="The file to write.")],
+    scores: Scores = None,
+    data: OwnData = None,
+) -> None:
+    """Give new episodes their styles, and mark those that fit none."""
+    found = unbraid.load(run).label(new, out=out, scores=scores, data=data or None)
+    for style in range(found.posterior.shape[1]):
+        print(f"style {style}: {((found.labels == style) & ~found.novel).sum():,}")
+    print(f"novel: {found.novel.sum():,}\nWrote {len(found.novel):,} episodes to {out}")
+
+
+def select(
+    run: RunFolder,
+    style: Style,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write, such as hunters-v0.")],
+    data: OwnData = None,
+) -> None:
+    """Write one style's episodes as a Minari dataset."""
+    count = unbraid.load(run).select(_style(style), out, data=data or None)
+    print(f"Wrote {count:,} episodes to {out}")
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[Path, Option(metavar="F.onnx", help="The file to write.")],
+    style: Style = "best",
+) -> None:
+    """Write a policy as ONNX."""
+    unbraid.load(run).export(_style(style), out)
+    print(f"Wrote {out}")
+
+
+def _style(text: str) -> int | str:
+    text = text.strip().lower()
+    return int(text) if text.isdecimal() and len(text) < 10 else text

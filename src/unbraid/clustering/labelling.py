@@ -1,0 +1,32 @@
+"""The E-step on any episodes, from what a `Styles` keeps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unbraid.clustering.likelihoods import row_log_likelihoods
+from unbraid.clustering.styles import Styles
+from unbraid.clustering.visits import closeness, embed
+from unbraid.clustering.weighing import Weighing, posterior_from
+from unbraid.data.trajectories import ALL, Trajectories
+from unbraid.policy.policy import Policy
+from unbraid.training.cloning import decisions, layers_of
+
+
+def evidence_of(
+    data: Trajectories, clones: Sequence[Policy], weighing: Weighing, near: np.ndarray
+) -> np.ndarray:
+    """[episode, style]: the log posterior, up to a constant. Every step must have an action."""
+    rows = decisions(data, ALL)
+    fits = [row_log_likelihoods(data.action_space, layers_of(each), *rows) for each in clones]
+    return weighing.evidence(np.stack(fits, 1), data.lengths, near)
+
+
+def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:
+    """`data` is in the styles' own spaces. An episode without an action could be anyone's."""
+    posterior = np.full((data.episodes, styles.count), 1 / styles.count)
+    if data.acted.any():
+        acted, judged = data.acted_part()
+        near = closeness(embed(acted, np.arange(len(judged)), styles.frequencies), styles.centres)
+        posterior[judged] = posterior_from(evidence_of(acted, styles.clones, styles.weighing, near))
+    return posterior

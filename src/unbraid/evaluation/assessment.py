@@ -1,0 +1,89 @@
+"""Judging a run by its logs alone: the verdict, the metrics that need no environment, the norms."""
+
+import numpy as np
+
+from unbraid.clustering.likelihoods import row_log_likelihoods
+from unbraid.clustering.sample import rows_within, spread_rows
+from unbraid.clustering.styles import Styles
+from unbraid.data.trajectories import Trajectories
+from unbraid.evaluation import diversity
+from unbraid.evaluation.consistency import consistency, greedy_actions
+from unbraid.evaluation.findings import Assessment, Consistency, StyleFindings
+from unbraid.evaluation.held_out import HeldOut
+from unbraid.evaluation.intervals import interval
+from unbraid.evaluation.novelty import Norms
+from unbraid.evaluation.signs import norms_of
+from unbraid.evaluation.verdict import verdict_on
+from unbraid.policy.mlp import MLP
+from unbraid.policy.policy import Policy
+from unbraid.training.cloning import decisions
+from unbraid.training.monitor import Monitor
+
+MOST_ROWS = 10_000  # For the consistency of one policy.
+
+
+def assess(
+    data: Trajectories,
+    styles: Styles,
+    policies: tuple[Policy, ...],
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> tuple[Assessment, Norms]:
+    with monitor.progress("judging styles", 3) as advance:
+        held_out = HeldOut(data, styles, rng)
+        advance(1)
+        verdict = verdict_on(styles, data, held_out, rng)
+        advance(1)
+        findings = tuple(
+            StyleFindings(
+                None if data.returns is None else interval(data.returns[styles.labels == style]),
+                _held_out_consistency(held_out, style, policy),
+                _consistency(held_out, [(policy, held_out.labels == style)]),
+            )
+            for style, policy in enumerate(policies)
+        )
+        episodes = [_some_episodes(held_out, style, rng) for style in range(styles.count)]
+        transport = diversity.transport(episodes, data.observation_space.size, rng)
+        assessment = Assessment(
+            verdict, findings, transport, diversity.discrimination(episodes, rng)
+        )
+        norms = norms_of(held_out, styles.frequencies)
+        advance(1)
+    return assessment, norms
+
+
+def _held_out_consistency(held_out: HeldOut, style: int, like: Policy) -> Consistency | None:
+    trials = [
+        (Policy(like.observation_space, like.normaliser, MLP(clone), like.action_space), held)
+        for clone, _, held in held_out.halves(style)
+    ]
+    return _consistency(held_out, trials)
+
+
+def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> Consistency | None:
+    """Of each policy on its part of the sample, pooled."""
+    data, recorded, likeliest, likelihoods = held_out.data, [], [], []
+    for policy, chosen in trials:
+        if not chosen.any():
+            continue
+        episodes = held_out.sample.episodes[chosen]
+        rows, _ = spread_rows(data, episodes, rows_within(data.lengths[episodes], MOST_ROWS, 2))
+        recorded.append(data.encoded_actions(rows))
+        likeliest.append(greedy_actions(policy, data, rows))
+        if isinstance(policy.core, MLP) and not policy.core.squashed:
+            layers, columns = policy.core.layers, decisions(data, rows)
+            likelihoods.append(row_log_likelihoods(data.action_space, layers, *columns))
+    if not recorded:
+        return None
+    pooled = np.concatenate(likelihoods) if likelihoods else None
+    return consistency(data.action_space, np.vstack(recorded), np.vstack(likeliest), pooled)
+
+
+def _some_episodes(held_out: HeldOut, style: int, rng: np.random.Generator) -> list[np.ndarray]:
+    data, own = held_out.data, held_out.sample.episodes[held_out.labels == style]
+    episodes = []
+    for episode in rng.permutation(own)[: diversity.MOST_EPISODES]:
+        rows = data.starts[episode] + diversity.thinned(np.arange(data.lengths[episode]))
+        vectors = data.action_space.as_vectors(data.encoded_actions(rows))
+        episodes.append(np.hstack([data.standard_observations(rows), vectors]))
+    return episodes

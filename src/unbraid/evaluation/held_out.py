@@ -1,0 +1,45 @@
+"""A run's styles, cloned again from each half of the episodes and tried on the other half."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unbraid.clustering.crossfit import CrossFit
+from unbraid.clustering.merging import Round
+from unbraid.clustering.search import slots_for
+from unbraid.clustering.styles import Styles
+from unbraid.clustering.survey import Survey
+from unbraid.data.trajectories import Trajectories
+from unbraid.policy.networks import Layers
+
+
+class HeldOut:
+    """`labels` are those of the sample's episodes, and `data` holds the steps that have actions."""
+
+    def __init__(self, whole: Trajectories, styles: Styles, rng: np.random.Generator) -> None:
+        survey, self.count = Survey(whole, rng), styles.count
+        self.data, self.sample = survey.data, survey.sample
+        self.labels = styles.labels[survey.judged[self.sample.episodes]]
+        survey.retemper(self.labels)
+        self.starts = survey.starts()
+        self.networks = CrossFit(self.sample, self.labels, slots_for(self.count), rng)
+        self._members = self.labels[:, None] == np.arange(self.networks.slots)
+        for fold in (0, 1):
+            if (self.networks.folds != fold).any():
+                self.networks.fit(fold, self._members, effort=3)
+
+    def halves(self, style: int) -> Iterator[tuple[Layers, np.ndarray, np.ndarray]]:
+        """A clone, and which of the style's sampled episodes it has and has not seen."""
+        own = self.labels == style
+        for fold in (0, 1):
+            held = self.networks.folds == fold
+            if (own & held).any() and (own & ~held).any():
+                yield self.networks.layers(fold, style), own & ~held, own & held
+
+    def round(self) -> Round:
+        networks, lengths = self.networks, self.sample.lengths[:, None]
+        per_step = np.empty((len(self.labels), self.count))
+        for fold in (0, 1):
+            per_step[networks.folds == fold] = networks.per_step(fold, np.arange(self.count))
+        linear = self.starts.linear.held_out_log_likelihoods(self._members, networks.folds)
+        return Round(self.labels, self.sample.steps, per_step, linear / lengths)

@@ -1,0 +1,98 @@
+"""Whether the styles are real."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from unbraid.clustering.contrast import contrast
+from unbraid.clustering.crossfit import CrossFit
+from unbraid.clustering.merging import LEAST_EPISODES, Merger, neighbours
+from unbraid.clustering.styles import Styles
+from unbraid.data.tables.roles import key_of
+from unbraid.data.trajectories import Trajectories
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.findings import LEAST_AGREEMENT, LEAST_GAIN, Doubt, Tracked, Verdict
+from unbraid.evaluation.held_out import HeldOut
+from unbraid.training.monitor import Monitor
+
+RESTARTS = 2
+STARTS = 3
+TRACKING_ACCURACY = 0.9
+CIRCUMSTANCE = re.compile(
+    r"(.+_)?(source|file|filename|path|session|task|level|map|scene|env|environment)s?(_.+)?"
+)
+
+
+def verdict_on(
+    styles: Styles, data: Trajectories, held_out: HeldOut, rng: np.random.Generator
+) -> Verdict:
+    if styles.count == 1:
+        return Verdict(None)
+    doubts = tuple(_doubts(held_out, rng))
+    agreement = float(np.mean([_restart(held_out, rng) for _ in range(RESTARTS)]))
+    real = not doubts and agreement >= LEAST_AGREEMENT and styles.held_out_gain >= LEAST_GAIN
+    return Verdict(real, agreement, doubts, tuple(tracked(styles.labels, data)))
+
+
+def _doubts(held_out: HeldOut, rng: np.random.Generator) -> list[Doubt]:
+    """The tests that decide the number of styles. The costly one waits for the others to pass."""
+    sizes = np.bincount(held_out.labels, minlength=held_out.count)
+    if small := np.flatnonzero(sizes < LEAST_EPISODES).tolist():
+        return [Doubt(tuple(small), "too few")]
+    state = held_out.round()
+    pairs = state.pairs()
+    return [Doubt(pair, "no gap") for pair in pairs if state.touching(pair)] or [
+        Doubt(pair, "act alike")
+        for pair in neighbours(pairs)
+        if not state.differ(pair, contrast(held_out.networks, state.labels, pair, rng))
+    ]
+
+
+def _restart(held_out: HeldOut, rng: np.random.Generator) -> float:
+    """How well EM from a new start agrees with the run."""
+    sample, count = held_out.sample, held_out.count
+    labels = held_out.starts.best(count, STARTS)
+    # As in the search, networks judge only where they have a few episodes of each cluster.
+    if len(sample) >= 8 * count:
+        networks = CrossFit(sample, labels, held_out.networks.slots, rng)
+        merger = Merger(networks, held_out.starts, rng, Monitor())
+        labels = merger.run(labels, count, lambda _: None)
+    return adjusted_rand_index(held_out.labels, labels, sample.steps)
+
+
+def tracked(labels: np.ndarray, data: Trajectories) -> Iterator[Tracked]:
+    """What gives the styles away by itself. Every style counts the same."""
+    shares = 1 / np.bincount(labels)[labels]
+    tree = DecisionTreeClassifier(
+        max_leaf_nodes=labels.max() + 1, min_samples_leaf=LEAST_EPISODES, random_state=0
+    )
+    lengths = data.lengths[:, None]
+    groupings: dict[str | None, np.ndarray] = {
+        None: tree.fit(lengths, labels, shares).apply(lengths),
+        **_circumstances(data),
+    }
+    for column, values in groupings.items():
+        distinct, groups = np.unique(values, return_inverse=True)
+        table = np.zeros((len(distinct), labels.max() + 1))
+        np.add.at(table, (groups, labels), shares)
+        accuracy = float(table.max(1).sum() / table.sum())
+        if accuracy >= TRACKING_ACCURACY and len(distinct) * LEAST_EPISODES <= len(labels):
+            yield Tracked(column, accuracy)
+
+
+def _circumstances(data: Trajectories) -> dict[str | None, np.ndarray]:
+    """Metadata that names a task or a file, and observed categories that no episode changes."""
+    found: dict[str | None, np.ndarray] = {
+        name: np.array(values, object)
+        for name, values in data.metadata.items()
+        if CIRCUMSTANCE.fullmatch(key_of(name))
+    }
+    space = data.observation_space
+    for part, block in zip(space.all_parts, space.split(data.step_observations()), strict=True):
+        if part.width == len(part.categories):
+            ids = block.argmax(1)
+            if (ids == data.per_step(ids[data.starts])).all():
+                found[part.name] = ids[data.starts]
+    return found

@@ -1,0 +1,195 @@
+"""Writing episodes as a Minari 0.5 dataset in HDF5, with the values that the log has."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+
+from unbraid.data.actions import ActionSpace, Choice, Range
+from unbraid.data.fields import Field, KeyPath
+from unbraid.data.log import Log
+from unbraid.data.observations import Part
+from unbraid.data.readers.minari import ACTED, BOOKKEEPING, HDF5_FILE, MASK, UNREWARDED
+
+MINARI_VERSION = "0.5.0"
+
+
+class Leaf(NamedTuple):
+    path: KeyPath
+    space: dict[str, Any]  # As Minari's JSON has it.
+    values: np.ndarray
+    final: np.ndarray | None
+
+
+def write_minari(
+    folder: Path, name: str, log: Log, space: ActionSpace, episodes: np.ndarray
+) -> list[str]:
+    """Returns a note on each thing that Minari needs and the log lacks."""
+    seen, done = _observations(log.observations), _actions(log, space)
+    stops = log.lengths.cumsum()
+    (folder / "data").mkdir()
+    with h5py.File(folder / "data" / HDF5_FILE, "w", track_order=True) as file:
+        for number, episode in enumerate(episodes):
+            group = file.create_group(f"episode_{number}")
+            rows = np.arange(stops[episode] - log.lengths[episode], stops[episode])
+            for leaf in seen:
+                final = leaf.values[rows[-1]] if leaf.final is None else leaf.final[episode]
+                whole = np.append(leaf.values[rows], [final], 0).astype(leaf.values.dtype)
+                _store(group, ("observations", *leaf.path), whole)
+            for leaf in done:
+                _store(group, ("actions", *leaf.path), leaf.values[rows])
+            _outcomes(group, log, int(episode), rows)
+            group.attrs.update(_attributes(log, int(episode)) | {"id": number})
+    stem = re.sub(r"[^-\w]", "_", name)
+    described = {
+        "dataset_id": stem if re.fullmatch(r".+-v\d+", stem) else f"{stem}-v0",
+        "minari_version": MINARI_VERSION,
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "total_episodes": len(episodes),
+        "total_steps": int(log.lengths[episodes].sum()),
+        "dataset_size": round((folder / "data" / HDF5_FILE).stat().st_size / 1e6, 1),
+        "observation_space": json.dumps(_nested(seen)),
+        "action_space": json.dumps(_nested(done)),
+        UNREWARDED: log.rewards is None,
+    }
+    (folder / "data" / "metadata.json").write_text(json.dumps(described))
+    lacking = {
+        "The logs lack what followed each episode, so its last observation stands twice.": any(
+            leaf.final is None for leaf in seen
+        ),
+        "The logs have no rewards, so they are written as 0.": log.rewards is None,
+        f"Where an action is missing, another stands in, and infos/{ACTED} is false.": log.acted
+        is not None,
+    }
+    return [note for note, holds in lacking.items() if holds]
+
+
+def _outcomes(group: h5py.Group, log: Log, episode: int, rows: np.ndarray) -> None:
+    last = rows == rows[-1]
+    group["rewards"] = (
+        np.zeros(len(rows)) if log.rewards is None else log.rewards[rows].astype(float)
+    )
+    group["terminations"] = last & log.terminated[episode]
+    group["truncations"] = last & ~log.terminated[episode]
+    infos = group.create_group("infos")
+    for key, flags in ((MASK, log.masks), (ACTED, log.acted)):
+        if flags is not None:
+            infos[key] = flags[np.append(rows, rows[-1])]
+
+
+def _attributes(log: Log, episode: int) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    for name, values in log.metadata.items():
+        value = values[episode].replace("\0", "")
+        if name == "seed" and value.isdecimal() and int(value) < 2**64:
+            attributes[name] = np.uint64(value)
+        else:
+            # Minari gives some names a meaning, and nests those with a slash.
+            taken = name in ("id", "seed", "") or name.startswith(BOOKKEEPING)
+            attributes[f"{'own_' * taken}{_key(name)}"] = value
+    own = {"source_episode": episode, "source_episode_id": log.episode_ids[episode]}
+    return attributes | own | {"total_steps": int(log.lengths[episode])}
+
+
+def _observations(fields: Sequence[Field]) -> list[Leaf]:
+    leaves = []
+    for field in fields:
+        ids = Part.of(field).categories
+        leaves += _leaves(field, [ids] * prod(field.shape) if ids else None)
+    return leaves
+
+
+def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
+    fields = log.actions
+    if space.one_hot:
+        table = np.hstack([field.table for field in fields]).astype(np.int8)
+        return [Leaf((), {"type": "MultiBinary", "n": table.shape[1]}, table, None)]
+    if not log.nested_actions and space.kind != "hybrid" and not any(f.words for f in fields):
+        table = np.hstack([field.table for field in fields])
+        fields = (Field((), table.reshape(len(table), *space.shape)),)
+    leaves, columns = [], iter(space.columns)
+    for field in fields:
+        own = [next(columns) for _ in range(prod(field.shape))]
+        if len(space.columns) == 1 and not log.nested_actions:
+            field = replace(field, path=())
+        if len({type(column) for column in own}) == 1:
+            ids = [each.offered or each.values for each in own if isinstance(each, Choice)]
+            leaves += _leaves(field, ids or None, [each for each in own if isinstance(each, Range)])
+            continue
+        # No Minari space mixes ids and amounts, so each column becomes an entry of a tuple.
+        for at, column in enumerate(own):
+            single = Field((*field.path, at), field.table[:, at])
+            if isinstance(column, Choice):
+                leaves += _leaves(single, [column.offered or column.values])
+            else:
+                leaves += _leaves(single, None, [column])
+    return leaves
+
+
+def _leaves(
+    field: Field, ids: Sequence[Sequence[int | str]] | None, ranges: Sequence[Range] = ()
+) -> list[Leaf]:
+    """`ids` are each column's, where they are discrete. Only actions have `ranges`."""
+    if field.words:
+        words = np.array(field.words, object)
+        lengths = [len(word) for word in field.words]
+        text = {"type": "Text", "min_length": min(lengths), "max_length": max(lengths)}
+        text["charset"] = "".join(sorted(set("".join(field.words))))
+        paths = (
+            [(*field.path, at) for at in range(prod(field.shape))] if field.shape else [field.path]
+        )
+        return [Leaf(path, text, words[field.table[:, at]], None) for at, path in enumerate(paths)]
+    if ids:
+        low, high = (np.reshape([end(each) for each in ids], field.shape) for end in (min, max))
+        low = np.minimum(low, 0)
+        kind, key = ("MultiDiscrete", "nvec") if field.shape else ("Discrete", "n")
+        space = {
+            "type": kind,
+            "dtype": "int64",
+            key: (high - low + 1).tolist(),
+            "start": low.tolist(),
+        }
+        return [Leaf(field.path, space, field.values.astype(np.int64), field.final)]
+    values = field.values if field.values.dtype.kind == "f" else field.values.astype(float)
+    bounds = [(each.low, each.high) for each in ranges] or [(-np.inf, np.inf)] * prod(field.shape)
+    low, high = (each.reshape(field.shape).tolist() for each in np.transpose(bounds))
+    box = {
+        "type": "Box",
+        "dtype": str(values.dtype),
+        "shape": field.shape,
+        "low": low,
+        "high": high,
+    }
+    return [Leaf(field.path, box, values, field.final)]
+
+
+def _nested(leaves: Sequence[Leaf], depth: int = 0) -> dict[str, Any]:
+    if len(leaves[0].path) == depth:
+        return leaves[0].space
+    keys = dict.fromkeys(leaf.path[depth] for leaf in leaves)
+    parts = [
+        _nested([each for each in leaves if each.path[depth] == key], depth + 1) for key in keys
+    ]
+    if list(keys) == list(range(len(keys))):
+        return {"type": "Tuple", "subspaces": parts}
+    return {"type": "Dict", "subspaces": dict(zip(map(_key, keys), parts, strict=True))}
+
+
+def _key(key: str | int) -> str:
+    """In HDF5 a slash nests."""
+    return (
+        f"_index_{key}" if isinstance(key, int) else re.sub("[/\0]", lambda m: quote(m[0], ""), key)
+    )
+
+
+def _store(group: h5py.Group, path: KeyPath, values: np.ndarray) -> None:
+    kind = h5py.string_dtype() if values.dtype == object else None
+    group.create_dataset("/".join(map(_key, path)), data=values, dtype=kind)

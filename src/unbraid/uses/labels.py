@@ -1,0 +1,67 @@
+"""`unbraid label`: the styles of episodes that a run has not seen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from unbraid.clustering.labelling import posterior_of
+from unbraid.data.conforming import conformed
+from unbraid.data.readers import read_with_log
+from unbraid.data.trajectories import Trajectories
+from unbraid.errors import naming
+from unbraid.evaluation.signs import oddness
+from unbraid.run import PathLike, Run
+from unbraid.storage.episodes import episodes_csv
+from unbraid.storage.folder import require_new, write_new_file
+from unbraid.training.monitor import Monitor
+from unbraid.uses.judging import judge
+from unbraid.uses.sources import listed, own_data
+
+# Of an episode's steps, with a category or an action that the run's logs never had.
+MOST_STRANGE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """For each episode: the `posterior` of each style, the likeliest, and whether none fits."""
+
+    posterior: np.ndarray
+    novel: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.posterior.argmax(1)
+
+
+def label(
+    run: Run, new: Any, out: Path | None, scores: PathLike | None, data: Any, monitor: Monitor
+) -> Labels:
+    if out:
+        require_new(out)
+    manifest, styles = run.manifest, run.styles
+    if not isinstance(new, Trajectories):
+        options = structs.replace(manifest.data.options, scores=scores and str(scores))
+        new, _ = read_with_log(listed(new), options, inherited=True)
+    with naming(f"{new.sources[0].path if new.sources else 'The new data'} does not fit the run"):
+        spaces = manifest.observation_space, manifest.action_space
+        new, strange = conformed(new, *spaces, styles.clones[0].normaliser)
+    for note in new.notes:
+        monitor.note(note)
+    judge(run, lambda: own_data(run, data), monitor, estimates=False)
+
+    posterior = posterior_of(styles, new)
+    # The likeliest style usually fits, so the others are tried only where it does not.
+    likeliest = posterior.argmax(1)[:, None] == np.arange(styles.count)
+    novel = oddness(new, run.norms, styles.frequencies, likeliest)[likeliest] > 1
+    if novel.any():
+        others = oddness(new, run.norms, styles.frequencies, novel[:, None] & ~likeliest)
+        novel &= ~(others <= 1).any(1)
+    novel |= np.add.reduceat(strange, new.starts) > MOST_STRANGE * new.lengths
+    if unjudged := [style for style, norm in enumerate(run.norms) if norm is None]:
+        monitor.note(f"Styles {unjudged} have too few episodes to tell what is novel for them.")
+    if out:
+        write_new_file(out, lambda: episodes_csv(new, posterior, novel))
+    return Labels(posterior, novel)
