@@ -148,8 +148,13 @@ def test_the_people_who_steered_past_obstacles_are_told_apart_by_route(real_file
     assert adjusted_rand_index(arrays["episode_mode"], styles.labels, data.lengths) >= 0.95
 
 
-def test_the_example_runs(tmp_path):
+def test_the_examples_run(tmp_path):
     example = Path(__file__).parents[1] / "examples" / "log_your_game.py"
     done = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert {line.split()[-1] for line in done.stdout.splitlines()[-2:]} == {"attack", "flee"}
+    unbraid.load(tmp_path / "runs/game").export(0, tmp_path / "bot.onnx")
+    command = [sys.executable, example.with_name("play_onnx.py"), tmp_path / "bot.onnx"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(lines) == 10
+    assert {line.split()[-1] for line in lines} <= {"attack", "flee", "wait"}

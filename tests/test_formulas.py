@@ -14,7 +14,7 @@ from unbraid.clustering.gaps import gap
 from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.evaluation.rollouts import interval
+from unbraid.evaluation.intervals import interval
 from unbraid.learners.advantage import advantage_weights
 from unbraid.learners.values import advantages_from
 from unbraid.nn.adapters import StyledMLP

@@ -52,7 +52,7 @@ def test_episodes_csv_has_a_row_per_episode_and_text_stays_text(run, data):
 
 def test_the_report_draws_each_style_and_text_stays_text(run):
     page = (run.path / "report.html").read_text("utf-8")
-    assert page.count("data:image/png") == 2
+    assert page.count("Where it goes") == 2
     assert SCRIPT not in page
     assert "&lt;script&gt;" in page
 

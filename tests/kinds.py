@@ -1,0 +1,71 @@
+"""A small log of each kind of observation and action, and policies that need no training."""
+
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+import unbraid
+from unbraid.policy.mlp import MLP
+
+EPISODE = np.repeat(np.arange(6), 10)
+
+
+def _arrays(observations, actions, **more):
+    return unbraid.Trajectories.from_arrays(observations, actions, episode_id=EPISODE, **more)
+
+
+def layers(rng, *sizes):
+    shapes = pairwise(sizes)
+    return tuple(
+        (
+            np.float32(rng.normal(0, shape[0] ** -0.5, shape)),
+            np.float32(rng.normal(0, 0.1, shape[1])),
+        )
+        for shape in shapes
+    )
+
+
+def untrained(data, rng):
+    seen, done = data.observation_space, data.action_space
+    core = MLP(layers(rng, seen.size, 16, sum(done.output_sizes)))
+    return unbraid.Policy(seen, data.normaliser, core, done)
+
+
+def table(rng):
+    """Words among the observations and the actions, and a coordinate far from zero."""
+    return pa.table(
+        {
+            "episode": EPISODE,
+            "east": 5e5 + rng.integers(0, 64, 60) / 4,
+            "km/h": rng.normal(size=60),
+            "ground": rng.choice(["ice", "mud", "sand"], 60),
+            "action": rng.choice(["brake", "left", "right"], 60),
+            "reward": rng.normal(size=60),
+            "player": np.where(EPISODE < 3, "=1+1", "bo"),
+        }
+    )
+
+
+def masked(rng):
+    """Ids 0, 2 and 3 of five."""
+    actions = rng.choice([0, 2, 3], 60)
+    legal = (rng.random((60, 5)) < 0.5) | (actions[:, None] == np.arange(5))
+    return _arrays(rng.normal(size=(60, 3)), actions, action_mask=legal)
+
+
+def hybrid(rng):
+    actions = np.stack([rng.choice([-3, 2], 60), rng.uniform(0, 90, 60), rng.integers(0, 3, 60)], 1)
+    return _arrays(rng.normal(size=(60, 3)), actions)
+
+
+KINDS = {
+    "continuous": lambda rng: _arrays(rng.normal(5, 3, (60, 2, 2)), rng.uniform(-9, 30, (60, 2))),
+    "discrete": lambda rng: _arrays(rng.normal(size=(60, 3)), rng.choice([-1, 4, 7], 60)),
+    "buttons": lambda rng: _arrays(rng.normal(size=(60, 3)), rng.integers(0, 2, (60, 3))),
+    "one-hot": lambda rng: _arrays(rng.normal(size=(60, 3)), np.eye(3)[rng.integers(0, 3, 60)]),
+    "history": lambda rng: _arrays(rng.normal(size=(60, 2)), rng.normal(size=60), history=3),
+    "words": lambda rng: unbraid.read(table(rng)),
+    "masked": masked,
+    "hybrid": hybrid,
+}

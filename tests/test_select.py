@@ -1,0 +1,85 @@
+import kinds
+import minari
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import unbraid
+from unbraid.data.options import ReadOptions
+from unbraid.data.readers import read_with_log
+from unbraid.export.minari import write_minari
+
+CHOSEN = np.array([1, 4])
+ROWS = np.isin(kinds.EPISODE, CHOSEN)
+
+
+def written(source, folder, **options):
+    """The log, the same as Minari's loader opens it, and as Unbraid does."""
+    data, log = read_with_log([source], ReadOptions.of(**options))
+    folder.mkdir()
+    write_minari(folder, folder.name, log, data.action_space, CHOSEN)
+    return data, minari.MinariDataset(folder / "data"), unbraid.read(folder)
+
+
+def test_arrays_keep_their_values_ends_and_final_observations(arrays, tmp_path, monkeypatch):
+    following = np.roll(arrays["observations"], -1, 0) + (np.arange(60) % 10 == 9)[:, None]
+    np.savez(tmp_path / "log.npz", **arrays, next_observations=following)
+    written(tmp_path / "log.npz", tmp_path / "ours-v0")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    dataset = minari.load_dataset("ours-v0")
+    assert (dataset.total_episodes, dataset.total_steps, dataset.spec.version) == (2, 20, 0)
+    for episode, at in zip(dataset, CHOSEN, strict=True):
+        rows = at == kinds.EPISODE
+        assert np.array_equal(episode.observations[:-1], arrays["observations"][rows])
+        assert np.array_equal(episode.observations[-1], following[rows][-1])
+        for name, ours in (
+            ("actions",) * 2,
+            ("rewards",) * 2,
+            ("terminations", "terminals"),
+            ("truncations", "timeouts"),
+        ):
+            assert np.array_equal(getattr(episode, name), arrays[ours][rows])
+        assert all(map(dataset.action_space.contains, episode.actions))
+
+
+def test_a_table_keeps_its_words_its_digits_and_its_metadata(tmp_path):
+    table = kinds.table(np.random.default_rng(0))
+    _, dataset, again = written(table, tmp_path / "out")
+    assert dataset[1].actions == table["action"].to_pylist()[40:50]
+    assert dataset[1].observations["ground"][:-1] == table["ground"].to_pylist()[40:50]
+    assert dataset[1].observations["km%2Fh"][:-1].tolist() == table["km/h"].to_pylist()[40:50]
+    assert (again.metadata["player"], again.metadata["source_episode"]) == (
+        ["=1+1", "bo"],
+        ["1", "4"],
+    )
+
+
+@pytest.mark.parametrize("kind", ["discrete", "buttons", "one-hot", "hybrid", "masked"])
+def test_each_kind_of_action_reads_back_the_same(kind, tmp_path):
+    data = kinds.KINDS[kind](np.random.default_rng(0))
+    actions = data.action_space.decode(data.encoded_actions())
+    masks = {} if data.masks is None else {"action_mask": data.masks}
+    np.savez(
+        tmp_path / "log.npz",
+        obs=data.raw_observations(),
+        actions=actions,
+        episode_id=kinds.EPISODE,
+        **masks,
+    )
+    _, dataset, again = written(tmp_path / "log.npz", tmp_path / "out")
+    assert (again.action_kind, again.has_rewards) == (data.action_kind, False)
+    found = again.action_space.decode(again.encoded_actions())
+    np.testing.assert_allclose(
+        np.transpose(found) if kind == "hybrid" else found, actions[ROWS], atol=1e-4
+    )
+    assert dataset.total_steps == len(dataset[0]) + len(dataset[1]) == 20
+    assert (
+        again.masks is None if data.masks is None else np.array_equal(again.masks, data.masks[ROWS])
+    )
+
+
+def test_a_missing_action_is_still_missing(tmp_path):
+    actions = np.where(np.arange(60) == 13, -1, np.arange(60) % 3)
+    table = pa.table({"episode": kinds.EPISODE, "x": np.arange(60.0), "action": actions})
+    _, _, again = written(table, tmp_path / "out", missing_action=-1)
+    assert np.flatnonzero(~again.acted).tolist() == [3]
