@@ -96,17 +96,22 @@ def pendulum(seed: int) -> Figures:
     }
 
 
-def command_cost(*arguments: object) -> Figures:
-    """Seconds and peak gigabytes of an `unbraid` command, in a process of its own."""
+def command_cost(*arguments: object, cached: bool = False) -> Figures:
+    """Of an `unbraid` command. `cached` lets it use the code that earlier ones compiled."""
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "unbraid", *map(str, arguments), "--out", out]
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"This failed: {' '.join(command)}")
-        unit = 1 if sys.platform == "darwin" else 1024
-        return {"seconds": time.perf_counter() - start, "GB": usage.ru_maxrss * unit / 1e9}
+        command = [sys.executable, "-m", "unbraid", *arguments, "--out", out]
+        return cost_of(command, os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str(cached)})
+
+
+def cost_of(command: list[object], environment: dict[str, str] | None = None) -> Figures:
+    """Seconds and peak gigabytes."""
+    words, start = list(map(str, command)), time.perf_counter()
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    _, status, usage = os.wait4(subprocess.Popen(words, env=environment, **quiet).pid, 0)
+    if status:
+        raise SystemExit(f"This failed: {' '.join(words)}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {"seconds": time.perf_counter() - start, "GB": usage.ru_maxrss * unit / 1e9}
 
 
 def labelled(path: Path) -> tuple[unbraid.Trajectories, np.ndarray]:

@@ -9,6 +9,11 @@ from hypothesis import settings
 
 from unbraid.cli import main
 
+# The workers, and the commands that they start, share compiled code, outside the user's own cache.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/compiled")
+os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**28)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -47,22 +47,26 @@ def table(rng):
     )
 
 
-def masked(rng):
+def masked(rng, **more):
     """Ids 0, 2 and 3 of five."""
     actions = rng.choice([0, 2, 3], 60)
     legal = (rng.random((60, 5)) < 0.5) | (actions[:, None] == np.arange(5))
-    return _arrays(rng.normal(size=(60, 3)), actions, action_mask=legal)
+    return _arrays(rng.normal(size=(60, 3)), actions, action_mask=legal, **more)
 
 
-def hybrid(rng):
+def hybrid(rng, **more):
     actions = np.stack([rng.choice([-3, 2], 60), rng.uniform(0, 90, 60), rng.integers(0, 3, 60)], 1)
-    return _arrays(rng.normal(size=(60, 3)), actions)
+    return _arrays(rng.normal(size=(60, 3)), actions, **more)
+
+
+def buttons(rng, **more):
+    return _arrays(rng.normal(size=(60, 3)), rng.integers(0, 2, (60, 3)), **more)
 
 
 KINDS = {
     "continuous": lambda rng: _arrays(rng.normal(5, 3, (60, 2, 2)), rng.uniform(-9, 30, (60, 2))),
     "discrete": lambda rng: _arrays(rng.normal(size=(60, 3)), rng.choice([-1, 4, 7], 60)),
-    "buttons": lambda rng: _arrays(rng.normal(size=(60, 3)), rng.integers(0, 2, (60, 3))),
+    "buttons": buttons,
     "one-hot": lambda rng: _arrays(rng.normal(size=(60, 3)), np.eye(3)[rng.integers(0, 3, 60)]),
     "history": lambda rng: _arrays(rng.normal(size=(60, 2)), rng.normal(size=60), history=3),
     "words": lambda rng: unbraid.read(table(rng)),

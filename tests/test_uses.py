@@ -127,9 +127,31 @@ def test_report_writes_the_same_page_again(cli, folder, tmp_path):
     assert (tmp_path / "again.html").read_bytes() == (folder / "report.html").read_bytes()
 
 
+def test_compare_has_a_row_for_each_run_and_replaces_only_its_own_page(cli, folder, tmp_path):
+    other, page = tmp_path / "<b>one", tmp_path / "both.html"
+    unbraid.fit(folder.parent / "log.csv", out=other, styles=1, learner="bc", **QUICK)
+    command = ("compare", folder, other, "--out", page, "--labels", "player")
+    _, header, first, second, *_ = map(str.split, cli(*command).out.splitlines())
+    assert (header[-1], first[-1], second[-1]) == ("ARI", "1.00", "0.00")
+    assert (first[1:5], second[1:5]) == (["em", "advantage", "2", "yes"], ["em", "bc", "1", "-"])
+    text = page.read_text("utf-8")
+    assert ("quality (estimated)" in text, "&lt;b&gt;one" in text, "<b>one" in text) == (1, 1, 0)
+    shown = json.loads(cli(*command, "--json").out)
+    assert [each["run"] for each in shown] == [str(folder), str(other)]
+    assert "exists already" in cli("compare", other, "--out", other / "report.html").err
+    assert ".html" in cli("compare", other, "--out", tmp_path / "radar.png").err
+
+
 @pytest.mark.parametrize(
     "command",
-    ["evaluate", "report", "export --out x", "select --style 0 --out x", "label x --out x"],
+    [
+        "compare",
+        "evaluate",
+        "report",
+        "export --out x",
+        "select --style 0 --out x",
+        "label x --out x",
+    ],
 )
 @pytest.mark.parametrize(
     ("change", "cause"), [({"format_version": 99}, "Upgrade"), ({"best": 7}, "damaged")]

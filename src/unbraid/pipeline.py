@@ -49,9 +49,9 @@ def fit(
     Args:
         out: the folder to write the run to. Without it nothing is written.
         styles: their number, or what `cluster` found in the same data. By default it is found.
-        method: the clusterer, "em" (the default) or "vq".
-        learner: "advantage", "bc" or, for continuous actions, "lower-bound", "td3-bc" or "svr".
-            The default is the first, or "bc" without rewards.
+        method: the clusterer, "em" (the default), "vq", "hard-em", "infogail" or "kmeans".
+        learner: "advantage", "bc", "awr", "iql", "cql" or, for continuous actions, "lower-bound",
+            "td3-bc" or "svr". The default is the first, or "bc" without rewards.
         steps: gradient steps for the policies. By default they follow from the data's size.
         seed: 0 by default. On one machine, the same seed gives the same run.
         env: a Gymnasium id to play the finished policies in. It never affects them.

@@ -8,22 +8,30 @@ from msgspec import Meta
 
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.em import EM
+from unbraid.clustering.hard_em import HardEM
+from unbraid.clustering.infogail import InfoGAIL
+from unbraid.clustering.kmeans import KMeans
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.vq.method import VQ
 from unbraid.data.options import checked
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.advantage import Advantage
+from unbraid.learners.awr import AWR
 from unbraid.learners.bc import BC
+from unbraid.learners.cql import CQL
+from unbraid.learners.iql import IQL
 from unbraid.learners.learner import Learner
 from unbraid.learners.lower_bound.learner import LowerBound
 from unbraid.learners.svr import SVR
 from unbraid.learners.td3_bc import TD3BC
 from unbraid.settings import build, flattened, keys_of, named, require_known
 
-METHODS: dict[str, type[Clusterer]] = {method.name: method for method in (EM, VQ)}
+METHODS: dict[str, type[Clusterer]] = {
+    method.name: method for method in (EM, VQ, HardEM, InfoGAIL, KMeans)
+}
 LEARNERS: dict[str, type[Learner]] = {
-    learner.name: learner for learner in (Advantage, BC, LowerBound, TD3BC, SVR)
+    learner.name: learner for learner in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL)
 }
 
 

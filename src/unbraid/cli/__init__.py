@@ -1,22 +1,38 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
 import io
+import os
+import platform
 import sys
 
 import typer
 
 from unbraid.cli.fitting import cluster, demo, fit, generate, inspect
-from unbraid.cli.using import evaluate, export, label, report, select
+from unbraid.cli.using import compare, evaluate, export, label, report, select
 from unbraid.errors import InputError, TrainingError
 
 app = typer.Typer(
     help="Find the styles in logs of a game or robot, and train an improved policy for each.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # Rich's help takes twice as long to appear.
     pretty_exceptions_enable=False,
 )
-for command in (demo, generate, inspect, cluster, fit, evaluate, report, label, select, export):
+FROM_LOGS = (demo, generate, inspect, cluster, fit)
+FROM_RUNS = (evaluate, compare, report, label, select, export)
+for command in (*FROM_LOGS, *FROM_RUNS):
     app.command()(command)
+
+
+@app.callback()
+def keep_compiled_code() -> None:
+    from platformdirs import user_cache_path
+
+    # JAX reads these when it is imported. Machines that share a home may differ in their CPUs.
+    folder = user_cache_path("unbraid") / "compiled" / platform.node()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
 def main() -> None:

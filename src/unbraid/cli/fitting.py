@@ -116,7 +116,8 @@ def fit(
     styles: StyleCount = None,
     method: Method = None,
     learner: Annotated[
-        str | None, Option(help="advantage (the default), lower-bound, bc, td3-bc or svr.")
+        str | None,
+        Option(help="advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc or svr."),
     ] = None,
     styles_from: Annotated[
         Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same data.")

@@ -8,20 +8,20 @@ from typer import Argument, Option
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in order.")]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
-Method = Annotated[str | None, Option(help="The clusterer: em (the default) or vq.")]
+Method = Annotated[
+    str | None, Option(help="The clusterer: em (the default), vq, hard-em, infogail or kmeans.")
+]
 Seed = Annotated[int | None, Option(help="0 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]
 Config = Annotated[Path | None, Option(metavar="F.toml", help="A file of settings.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
 ]
-READING = "Reading the logs"
 Columns = Annotated[
     list[str] | None,
     Option(
         "--column",
         metavar="NAME=ROLE",
-        rich_help_panel=READING,
         help="A column's role; * matches any text; may be repeated. Roles: episode, step, "
         "observation, category, action, discrete-action, continuous-action, mask, reward, "
         "terminal, timeout, done, metadata, ignore.",
@@ -29,25 +29,19 @@ Columns = Annotated[
 ]
 ActionKind = Annotated[
     str | None,
-    Option(rich_help_panel=READING, help="continuous, discrete, multi-discrete or hybrid."),
+    Option(help="continuous, discrete, multi-discrete or hybrid."),
 ]
-EpisodeLength = Annotated[
-    int | None, Option(rich_help_panel=READING, help="Cut recordings into pieces this long.")
-]
-History = Annotated[
-    int | None, Option(rich_help_panel=READING, help="Policies see this many last observations.")
-]
+EpisodeLength = Annotated[int | None, Option(help="Cut recordings into pieces this long.")]
+History = Annotated[int | None, Option(help="Policies see this many last observations.")]
 Scores = Annotated[
     Path | None,
-    Option(metavar="F.csv", rich_help_panel=READING, help="A table of episode_id and score."),
+    Option(metavar="F.csv", help="A table of episode_id and score."),
 ]
 MissingAction = Annotated[
     str | None,
-    Option(metavar="ID", rich_help_panel=READING, help="What marks an unrecorded action."),
+    Option(metavar="ID", help="What marks an unrecorded action."),
 ]
-Decimal = Annotated[
-    str | None, Option(metavar="MARK", rich_help_panel=READING, help="A table's decimal mark.")
-]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="A table's decimal mark.")]
 Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, or module:Id, to play in.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
@@ -59,3 +53,8 @@ Labels = Annotated[
     str | None, Option(metavar="COLUMN", help="Metadata to compare the styles with: ARI and NMI.")
 ]
 Style = Annotated[str, Option(metavar="K|best", help="A style's number, or best.")]
+Episodes = Annotated[int, Option(min=1, max=1_000_000, help="For each policy.")]
+Sample = Annotated[bool, Option("--sample", help="Draw actions; greedy by default.")]
+Parallel = Annotated[
+    int | None, Option(min=1, max=1024, help="Copies of the environment; 16 by default.")
+]

@@ -4,27 +4,40 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import unbraid
-from unbraid.cli.options import Data, Env, Json, Labels, OwnData, RunFolder, Scores, Style
+from unbraid.cli.options import (
+    Data,
+    Env,
+    Episodes,
+    Json,
+    Labels,
+    OwnData,
+    Parallel,
+    RunFolder,
+    Sample,
+    Scores,
+    Style,
+)
 from unbraid.cli.output import monitor, show_findings
 
 
 def evaluate(
     run: RunFolder,
     env: Env = None,
-    episodes: Annotated[int, Option(min=1, max=1_000_000, help="For each policy.")] = 100,
-    sample: Annotated[bool, Option("--sample", help="Draw actions; greedy by default.")] = False,
+    episodes: Episodes = 100,
+    sample: Sample = False,
     seed: Annotated[int, Option(min=0)] = 0,
-    parallel: Annotated[
-        int | None, Option(min=1, max=1024, help="Copies of the environment; 16 by default.")
-    ] = None,
+    parallel: Parallel = None,
     labels: Labels = None,
     data: OwnData = None,
     as_json: Json = False,
 ) -> None:
-    """Measure a run by its logs and, if fit was given one or --env names one, in an environment."""
+    """Measure a run, by its logs and in an environment.
+
+    That is the one that --env names, or else the one that fit was given, if any.
+    """
     from unbraid.report.tables import metric_tables, return_tables
     from unbraid.uses.metrics import Playing, measure
 
@@ -37,6 +50,31 @@ def evaluate(
     played = [measured.played] if measured.played else []
     tables = metric_tables(loaded, played, measured.agreement) + return_tables(loaded, played)
     show_findings(loaded, tables)
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The runs' folders.")],
+    out: Annotated[Path, Option(metavar="F.html", help="The page to write.")] = Path(
+        "compare.html"
+    ),
+    env: Env = None,
+    episodes: Episodes = 100,
+    sample: Sample = False,
+    seed: Annotated[int, Option(min=0)] = 0,
+    parallel: Parallel = None,
+    labels: Labels = None,
+    as_json: Json = False,
+) -> None:
+    """Put several runs in one table and one radar plot."""
+    from unbraid.uses import comparing
+    from unbraid.uses.metrics import Playing
+
+    playing = Playing.of(env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel)
+    comparison = comparing.compare(runs, playing, labels, out, monitor())
+    if as_json:
+        print(json.dumps(comparison.as_json(), indent=2))
+    else:
+        print(f"{comparison.table().as_text()}\n\nThe radar plot is in {out}")
 
 
 def report(

@@ -6,14 +6,15 @@ import numpy as np
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
-from threadpoolctl import threadpool_limits
 
 from unbraid.clustering.crossfit import OPENING_STEPS, CrossFit
 from unbraid.clustering.sample import positions, rows_within, spread_rows, sums
 from unbraid.clustering.weighing import bounded
+from unbraid.training.threads import one_thread, together
 
 ROWS_PER_CLUSTER = 20_000
 LEAST_EPISODES = 60
+BINS = 63
 SHARED_LOG_ODDS = 2.2  # A state is shared unless one cluster is nine times as likely to be there.
 
 
@@ -106,21 +107,36 @@ def _log_odds(
     states: np.ndarray, sides: np.ndarray, weights: np.ndarray, folds: np.ndarray
 ) -> np.ndarray:
     """Of the second cluster given the state, from trees that did not see the row's episode."""
-    odds = np.zeros(len(sides))
-    for held in (folds == 0, folds == 1):
-        if held.any() and len(np.unique(sides[~held])) == 2:
-            trees = HistGradientBoostingClassifier(
-                max_iter=40,
-                learning_rate=0.2,
-                max_leaf_nodes=16,
-                max_bins=63,
-                min_samples_leaf=10,
-                l2_regularization=1.0,
-                early_stopping=False,
-                random_state=0,
-            )
-            # On a busy machine OpenMP's waiting threads made this a hundred times slower.
-            with threadpool_limits(1):
-                trees.fit(states[~held], sides[~held], weights[~held] / weights[~held].mean())
-                odds[held] = trees.decision_function(states[held])
+    odds, states = np.zeros(len(sides)), _binned(states)
+
+    def judge(held: np.ndarray) -> None:
+        if not held.any() or len(np.unique(sides[~held])) < 2:
+            return
+        trees = HistGradientBoostingClassifier(
+            max_iter=40,
+            learning_rate=0.2,
+            max_leaf_nodes=16,
+            max_bins=BINS,
+            min_samples_leaf=10,
+            l2_regularization=1.0,
+            early_stopping=False,
+            random_state=0,
+        )
+        # On a busy machine OpenMP's waiting threads made this a hundred times slower.
+        with one_thread():
+            trees.fit(states[~held], sides[~held], weights[~held] / weights[~held].mean())
+            odds[held] = trees.decision_function(states[held])
+
+    together(lambda: judge(folds == 0), lambda: judge(folds == 1))
     return odds
+
+
+def _binned(states: np.ndarray) -> np.ndarray:
+    """By quantiles. Given weights, scikit-learn's own binning takes longer than its trees."""
+    edges = np.quantile(states[:: 1 + len(states) // 4000], np.arange(1, BINS) / BINS, axis=0)
+    # A value that equals many edges gets the middle one, apart from rare values on either side.
+    bins = [
+        np.searchsorted(own, column, "left") + np.searchsorted(own, column, "right")
+        for own, column in zip(edges.T, states.T, strict=True)
+    ]
+    return np.stack(bins, 1) // 2

@@ -107,6 +107,7 @@ class Merger:
         labels, slots = labels.copy(), np.arange(networks.slots)
         per_step, evidence = np.full((2, len(labels), len(slots)), -np.inf)
         used, anchored = np.unique(labels), self._anchored(labels) | (not self.moves)
+        networks.keep_only(used)
         # One fold after the other: at once, they could swap two clusters' meanings for ever.
         for fold in (0, 1):
             members, held = labels[:, None] == slots, networks.folds == fold

@@ -28,7 +28,7 @@ def search(
         with monitor.progress("finding styles", many) as advance:
             labels = starts.best(many, tries)
             advance(many - len(np.unique(labels)))
-            networks = CrossFit(sample, labels, slots_for(many), rng)
+            networks = CrossFit(sample, labels, many, rng)
             labels = Merger(networks, starts, rng, monitor).run(labels, count, advance)
             advance(len(np.unique(labels)))
         return np.unique(labels, return_inverse=True)[1]
@@ -53,11 +53,6 @@ def search(
             f"{'styles' if many > 1 else 'style'}. If you know of more, give --styles."
         )
     return labels
-
-
-def slots_for(clusters: int) -> int:
-    """Adapters for the clusters and for all of them pooled; few sizes, so few compilations."""
-    return max(clusters, FIRST_CLUSTERS) + 1
 
 
 def filled(labels: np.ndarray, count: int) -> np.ndarray:

@@ -6,11 +6,10 @@ import numpy as np
 from msgspec import structs, to_builtins
 
 from unbraid.clustering.clusterer import Clusterer
-from unbraid.clustering.crossfit import held_out_gain
+from unbraid.clustering.crossfit import FEW_ADAPTERS, held_out_gain
 from unbraid.clustering.labelling import evidence_of
 from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.sample import Sample
-from unbraid.clustering.search import slots_for
 from unbraid.clustering.starts import Starts
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.visits import centres_of, closeness, embed, random_frequencies
@@ -34,6 +33,7 @@ VISITS = 5.0
 HIDDEN = (64, 64)
 RANK = 9
 ROUNDS = 4
+EARLY_ROWS = 250_000  # For the E-steps before the last.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,25 +81,33 @@ class Survey:
         rounds: int = ROUNDS,
         hidden: tuple[int, ...] = HIDDEN,
         rank: int = RANK,
+        hard: bool = False,
     ) -> Fit:
         """M-steps and, to `relabel`, E-steps. Episodes with a posterior of zeros join at those."""
         data, score = self.data, 0.0
         steps = passes(data, 8, BATCH_SIZE, 250, 750)
-        network = new_network(data, hidden, posterior.shape[1], rank, self._rng)
-        update = CloneStep(data.action_space, LEARNING_RATE, weight_decay(data, data.steps))
+        count = posterior.shape[1]
+        # Spare adapters let it share the search's compiled code.
+        spare = max(FEW_ADAPTERS - count, 0) if count > 1 else 0
+        network = new_network(data, hidden, count + spare, rank, self._rng)
+        update, decay = CloneStep(data.action_space, LEARNING_RATE), weight_decay(data, data.steps)
         with monitor.progress("fitting styles", rounds * steps) as advance:
-            for _ in range(rounds):
+            for left in reversed(range(rounds)):
                 # Halfway to equal shares, so that a rare style is learned too.
-                rows = CloningRows.of(data, posterior / np.sqrt(data.lengths @ posterior + 1))
+                shares = posterior / np.sqrt(data.lengths @ posterior + 1)
+                rows = CloningRows.of(data, np.pad(shares, ((0, 0), (0, spare))))
                 stage = Stage("fitting styles", steps, BATCH_SIZE, stage_seed(self._rng))
                 draws = draw_table(rows.style_weights.sum(1))
-                network = train(stage, update, network, rows, draws, monitor, advance)
-                clones = policies_of(network.model, data)
+                network = train(stage, update, network, rows, draws, monitor, advance, lookup=decay)
+                clones = policies_of(network.model, data)[:count]
                 centres = centres_of(self._embeddings, posterior)
                 if relabel:
                     near = closeness(self._embeddings, centres)
-                    evidence = evidence_of(data, clones, self.weighing, near)
+                    most = EARLY_ROWS if left else None
+                    evidence = evidence_of(data, clones, self.weighing, near, most)
                     posterior = _none_empty(posterior_from(evidence), posterior)
+                    if hard:
+                        posterior = np.eye(len(clones))[posterior.argmax(1)]
                     score = float(np.logaddexp.reduce(evidence, 1).sum())
         return Fit(posterior, clones, centres, score)
 
@@ -110,7 +118,7 @@ class Survey:
         # An episode without a single action could be anyone's.
         posterior = np.full((self._whole.episodes, found), 1 / found)
         posterior[self.judged] = fit.posterior[:, order]
-        gain = held_out_gain(sample, labels[sample.episodes], slots_for(found), self._rng)
+        gain = held_out_gain(sample, labels[sample.episodes], self._rng)
         return Styles(
             posterior=posterior,
             held_out_gain=gain,

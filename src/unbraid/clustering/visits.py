@@ -1,13 +1,14 @@
 """Where episodes go, as evidence of their style."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from unbraid.clustering.sample import spread_rows, sums
+from unbraid.clustering.sample import spread_rows
 from unbraid.data.trajectories import Trajectories
 
 FREQUENCIES = 256
 MOST_STEPS = 256
-BLOCK_ROWS = 2**14
+BLOCK_ROWS = 2**11
 
 
 def random_frequencies(dimensions: int, rng: np.random.Generator) -> np.ndarray:
@@ -27,8 +28,9 @@ def embed(
         if with_actions:
             steps = np.hstack([steps, data.action_space.as_vectors(data.encoded_actions(rows))])
         phases = steps @ frequencies
-        totals = [sums(wave(phases), counts) for wave in (np.cos, np.sin)]
-        parts.append(np.hstack(totals) / counts[:, None].astype(np.float32))
+        shares = np.repeat(1 / counts, counts).astype(np.float32)
+        means = csr_array((shares, np.arange(len(rows)), np.append(0, counts.cumsum())))
+        parts.append(np.hstack([means @ wave(phases) for wave in (np.cos, np.sin)]))
     return np.concatenate(parts)
 
 

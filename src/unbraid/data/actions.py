@@ -3,6 +3,7 @@
 from functools import reduce
 from math import prod
 from operator import getitem
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -143,12 +144,15 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
             start = own.stop
         return _with_tuples(nest)
 
-    def as_vectors(self, encoded: np.ndarray) -> np.ndarray:
+    def as_vectors(self, encoded: Any, xp: ModuleType = np) -> Any:
         """Encoded actions between which distance means something: ranges, then one-hot choices."""
         one_hots = [
-            encoded[:, [at]] == np.arange(len(choice.values)) for at, choice in self.choices.items()
+            encoded[:, at, None] == np.arange(len(choice.values))
+            for at, choice in self.choices.items()
         ]
-        return np.hstack([encoded[:, list(self.ranges)], *one_hots], dtype=np.float32)
+        return xp.hstack(
+            [encoded[:, np.array(list(self.ranges), int)], *one_hots], dtype=np.float32
+        )
 
     def describe(self) -> str:
         def described(column: Choice | Range) -> str:

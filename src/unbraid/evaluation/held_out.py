@@ -6,7 +6,6 @@ import numpy as np
 
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.merging import Round
-from unbraid.clustering.search import slots_for
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.survey import Survey
 from unbraid.data.trajectories import Trajectories
@@ -22,11 +21,9 @@ class HeldOut:
         self.labels = styles.labels[survey.judged[self.sample.episodes]]
         survey.retemper(self.labels)
         self.starts = survey.starts()
-        self.networks = CrossFit(self.sample, self.labels, slots_for(self.count), rng)
+        self.networks = CrossFit(self.sample, self.labels, self.count, rng)
         self._members = self.labels[:, None] == np.arange(self.networks.slots)
-        for fold in (0, 1):
-            if (self.networks.folds != fold).any():
-                self.networks.fit(fold, self._members, effort=3)
+        self.networks.fit_both(self._members, effort=3)
 
     def halves(self, style: int) -> Iterator[tuple[Layers, np.ndarray, np.ndarray]]:
         """A clone, and which of the style's sampled episodes it has and has not seen."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
@@ -16,6 +17,7 @@ from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.findings import LEAST_AGREEMENT, LEAST_GAIN, Doubt, Tracked, Verdict
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.training.monitor import Monitor
+from unbraid.training.threads import together
 
 RESTARTS = 2
 STARTS = 3
@@ -30,8 +32,13 @@ def verdict_on(
 ) -> Verdict:
     if styles.count == 1:
         return Verdict(None)
-    doubts = tuple(_doubts(held_out, rng))
-    agreement = float(np.mean([_restart(held_out, rng) for _ in range(RESTARTS)]))
+    own, *others = rng.spawn(1 + RESTARTS)
+    restarts = [
+        partial(_restart, held_out, held_out.starts.best(styles.count, STARTS), each)
+        for each in others
+    ]
+    doubts, *agreements = together(lambda: tuple(_doubts(held_out, own)), *restarts)
+    agreement = float(np.mean(agreements))
     real = not doubts and agreement >= LEAST_AGREEMENT and styles.held_out_gain >= LEAST_GAIN
     return Verdict(real, agreement, doubts, tuple(tracked(styles.labels, data)))
 
@@ -50,10 +57,9 @@ def _doubts(held_out: HeldOut, rng: np.random.Generator) -> list[Doubt]:
     ]
 
 
-def _restart(held_out: HeldOut, rng: np.random.Generator) -> float:
-    """How well EM from a new start agrees with the run."""
+def _restart(held_out: HeldOut, labels: np.ndarray, rng: np.random.Generator) -> float:
+    """How well EM from the starting `labels` agrees with the run."""
     sample, count = held_out.sample, held_out.count
-    labels = held_out.starts.best(count, STARTS)
     # As in the search, networks judge only where they have a few episodes of each cluster.
     if len(sample) >= 8 * count:
         networks = CrossFit(sample, labels, held_out.networks.slots, rng)

@@ -24,6 +24,7 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
 
     name: ClassVar[str] = "bc"
     needs_rewards: ClassVar[bool] = False
+    plain: ClassVar[bool] = False  # Without our weight decay, and our balance of the Gaussians.
 
     steps: Steps | None = None
     hidden: Hidden = (192, 192, 192)
@@ -54,7 +55,7 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
         draws = draw_table(weights * rows.style_weights.sum(1))
         network = new_network(data, self.hidden, styles.count, self.rank, rng)
         stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        decay = weight_decay(data, data.steps)
-        update = CloneStep(data.action_space, self.learning_rate, decay, balanced=True)
-        policies = policies_of(train(stage, update, network, rows, draws, monitor).model, data)
-        return Learned(policies).require_finite(data)
+        decay = 0.0 if self.plain else weight_decay(data, data.steps)
+        update = CloneStep(data.action_space, self.learning_rate, balanced=not self.plain)
+        network = train(stage, update, network, rows, draws, monitor, lookup=decay)
+        return Learned(policies_of(network.model, data)).require_finite(data)

@@ -7,12 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.trajectories import Trajectories
-from unbraid.learners.td3 import TD3, Batch, Critics, actions_of, normalised_gain, values_of
-from unbraid.nn.mlp import new_layers
+from unbraid.learners.per_style import Course, Critics, values_of
+from unbraid.learners.td3 import TD3, Batch, actions_of, normalised_gain
 from unbraid.policy.networks import Layers
-from unbraid.training.loop import Sizes, Tick, train
-from unbraid.training.monitor import Monitor
+from unbraid.training.loop import Tick, train
 from unbraid.training.optimiser import Trainee, annealed
 from unbraid.training.options import NonNegative
 from unbraid.training.transitions import return_range
@@ -34,14 +32,14 @@ class SVR(TD3, frozen=True, forbid_unknown_fields=True):
 
     penalty: NonNegative = 0.001
 
-    def prepare(
-        self, data: Trajectories, draws: np.ndarray, rng: np.random.Generator, monitor: Monitor
-    ) -> tuple[Layers, float]:
-        assert self.steps
+    def prepare(self, course: Course) -> tuple[Layers, float]:
+        data, sizes = course.data, course.sizes._replace(steps=-(-course.sizes.steps // 2))
         rows = data.standard_observations(), data.action_space.to_unit(data.encoded_actions())
-        clone = Trainee.of(new_layers((rows[0].shape[1], *self.hidden, rows[1].shape[1]), rng))
-        stage = Sizes(self.hidden, -(-self.steps // 2), self.batch_size).stage("cloning", rng)
-        clone = train(stage, _clone_step, clone, rows, draws, monitor)
+        clone, stage = (
+            Trainee.of(course.network(0, rows[1].shape[1])),
+            sizes.stage("cloning", course.rng),
+        )
+        clone = train(stage, _clone_step, clone, rows, course.draws, course.monitor)
         return clone.model, return_range(data, self.discount)[0]
 
     def regulariser(

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 from jaxtyping import Array
 
-from unbraid.learners.td3 import TD3, Batch, Critics, actions_of, normalised_gain, values_of
+from unbraid.learners.per_style import Critics, values_of
+from unbraid.learners.td3 import TD3, Batch, actions_of, normalised_gain
 from unbraid.policy.networks import Layers
 from unbraid.training.options import NonNegative
 

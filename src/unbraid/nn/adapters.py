@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -71,3 +72,16 @@ class StyledMLP(eqx.Module):
             )
             for layer in jax.device_get(self.layers)
         )
+
+
+def with_styles(tree: Any, kept: np.ndarray) -> Any:
+    """A network, or an optimiser's state for one, with only the adapters `kept`."""
+
+    def cut(part: Any) -> Any:
+        if not isinstance(part, AdaptedLinear):
+            return part
+        arrays = part.down[:, kept], part.up[kept], part.style_bias[kept]
+        return AdaptedLinear(part.weight, part.bias, *arrays)
+
+    parts = jax.tree.map(np.array, tree)
+    return jax.device_put(jax.tree.map(cut, parts, is_leaf=lambda x: isinstance(x, AdaptedLinear)))

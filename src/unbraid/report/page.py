@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Assessment
@@ -15,8 +14,9 @@ from unbraid.evaluation.scores import Evaluation
 from unbraid.report import run_figures, style_figures, tables
 from unbraid.report.drawing import colour_of
 from unbraid.report.episodes import Episodes, metadata_tables
-from unbraid.report.readings import CLOSE, OPEN, Readings
+from unbraid.report.readings import Readings
 from unbraid.report.sentences import Portraits
+from unbraid.report.templating import rendered
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.run import Run
 
@@ -39,14 +39,8 @@ def report_html(
     readings = Readings.of(acted, labels[judged], grid and data.action_kind == "discrete")
     episodes, returns = Episodes(run, data), _returns(run, found, evaluations)
     columns, left_out = episodes.table()
-    templates = Environment(
-        loader=PackageLoader("unbraid.report", "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-    )
-    templates.filters["coded"] = _coded
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return templates.get_template("report.html.jinja").render(
+    return rendered(
+        "report",
         manifest=manifest,
         files=[Path(source.path).name for source in data.sources],
         real=found.verdict.real,
@@ -136,7 +130,3 @@ def _radar(run: Run, found: Assessment, data: Trajectories, returns: Returns) ->
         for style, (name, own) in enumerate(zip(names, found.styles, strict=False))
     }
     return run_figures.radar(shapes, (f"quality ({kind})", "diversity", "consistency"))
-
-
-def _coded(sentence: str) -> Markup:
-    return escape(sentence).replace(OPEN, Markup("<code>")).replace(CLOSE, Markup("</code>"))

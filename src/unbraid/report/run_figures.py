@@ -34,15 +34,21 @@ def radar(shapes: Mapping[str, Sequence[float]], corners: Sequence[str]) -> Axes
     angles = np.pi / 2 + np.arange(len(corners) + 1) * 2 * np.pi / len(corners)
     for at, (name, values) in enumerate(shapes.items()):
         closed = np.clip([*values, values[0]], 0, 1)
-        label = shortened(name, 30) if at < MOST_NAMED else None
+        label = _ending(name) if at < MOST_NAMED else None
         axes.plot(angles, closed, "o-", color=colour_of(at), markersize=3, label=label)
         axes.fill(angles, closed, color=colour_of(at), alpha=0.2 / len(shapes))
     axes.set_xticks(angles[:-1] % (2 * np.pi), corners)
     axes.set(ylim=(0, 1), yticks=[0.5, 1])
     axes.tick_params(axis="x", pad=10)
     axes.grid(color=GREY, alpha=0.5)
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.04), ncols=3)
+    columns = 3 if max(map(len, shapes)) < 12 else 2
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.04), ncols=columns)
     return axes
+
+
+def _ending(name: str) -> str:
+    """Paths differ at their ends. Matplotlib leaves out of a legend what starts with _."""
+    return f" {name}" if len(name) <= 30 else f"…{name[-29:]}"
 
 
 @drawn
@@ -59,7 +65,7 @@ def return_intervals(rows: Mapping[str, Mapping[str, tuple[float, float | None]]
     for at, kind in enumerate(kinds):
         axes.plot([], [], "soD"[at], color=GREY if kind == "recorded" else INK, label=kind)
     axes.set_yticks(range(len(rows)), list(rows))
-    axes.set(xlabel="return of an episode, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlabel="return of an episode, with its interval", ylim=(len(rows) - 0.5, -0.5))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return axes
 

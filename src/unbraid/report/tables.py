@@ -75,27 +75,27 @@ def scores_table(evaluation: Evaluation, best: int | None) -> Table:
 
 
 def estimates_table(run: Run, found: Assessment, estimates: Estimates) -> Table:
-    def cell(estimate: Estimate) -> str:
-        return _with_interval(estimate.mean_return, estimate.interval) + " *" * estimate.leaves_data
+    def shown(estimate: Estimate) -> str:
+        return with_interval(estimate.mean_return, estimate.interval) + " *" * estimate.leaves_data
 
     best = None if run.actor else run.best
     rows = [
         [
             style_name(style, best),
-            _with_interval(record.mean_return, found.styles[style].return_interval),
-            cell(estimates.clones[style]),
-            cell(estimates.policies[style]),
+            with_interval(record.mean_return, found.styles[style].return_interval),
+            shown(estimates.clones[style]),
+            shown(estimates.policies[style]),
             f"{estimates.policies[style].outside:.0%}",
         ]
         for style, record in enumerate(run.manifest.styles)
     ]
     if actor := estimates.actor:
-        rows.append(["best", "-", "-", cell(actor), f"{actor.outside:.0%}"])
+        rows.append(["best", "-", "-", shown(actor), f"{actor.outside:.0%}"])
     marked = any(each.endswith("*") for row in rows for each in row)
     footnote = (
-        "Of greedy play, by fitted Q evaluation. The 95% intervals cover the luck of the logs, and "
-        "not the method's own error. Outside: the states in which the policy acts as its style "
-        "would not."
+        "Of greedy play, by fitted Q evaluation. An interval is the luck of the logs at 95%, plus "
+        "half of the foreseen change for the method's own error. Outside: the states in which the "
+        "policy acts as its style would not."
     ) + " * Leaves the data: it is often outside, or beyond every recorded return." * marked
     header = ["style", "recorded", "its clone", "its policy", "outside"]
     return Table("Returns estimated without an environment", header, rows, footnote)
@@ -118,7 +118,7 @@ def metric_tables(
         manner = "played, sampled" if each.sample else "played, greedy"
         rows.append([manner, each.skill, each.transport, each.discrimination])
     if run.styles.count > 1:
-        cells = [[str(name), *map(_cell, values)] for name, *values in rows]
+        cells = [[str(name), *map(cell, values)] for name, *values in rows]
         footnote = (
             "Skill: the area between two styles' rewards by component. Transport: how much further "
             "apart episodes of different styles are than those of one. Discrimination: how often "
@@ -148,7 +148,7 @@ def _consistency_table(found: Assessment) -> Table:
     columns["its policy"] = [each.policy and each.policy.overall for each in found.styles]
     kept = {title: own for title, own in columns.items() if any(v is not None for v in own)}
     rows = [
-        [str(style), *(_cell(own[style]) for own in kept.values())]
+        [str(style), *(cell(own[style]) for own in kept.values())]
         for style in range(len(found.styles))
     ]
     footnote = (
@@ -158,12 +158,12 @@ def _consistency_table(found: Assessment) -> Table:
     return Table("Consistency", ["style", *kept], rows, footnote)
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     return "-" if value is None else number(value)
 
 
-def _with_interval(mean: float | None, interval: float | None) -> str:
-    return _cell(mean) + ("" if interval is None else f" ± {number(interval)}")
+def with_interval(mean: float | None, interval: float | None) -> str:
+    return cell(mean) + ("" if interval is None else f" ± {number(interval)}")
 
 
 def style_name(style: int, best: int | None) -> str:

@@ -39,11 +39,13 @@ def decisions(data: Trajectories, rows: Rows) -> tuple[np.ndarray, np.ndarray, n
 
 @dataclass(frozen=True)
 class CloneStep:
-    """Minimises `-Σ_k style_weights[k] · log π_k(action | observation)`."""
+    """Minimises `-Σ_k style_weights[k] · log π_k(action | observation)`.
+
+    Its lookup is the weight decay, which as a field would be compiled again for every log.
+    """
 
     space: ActionSpace
     learning_rate: float
-    decay: float = 0.0
     balanced: bool = False
 
     def __call__(
@@ -56,7 +58,7 @@ class CloneStep:
             actions, legal = jnp.asarray(batch.actions), jnp.asarray(batch.legal)
             return -log_likelihood(self.space, outputs, actions, legal, self.balanced).mean()
 
-        return state.descend(loss, annealed(self.learning_rate, tick.done), self.decay)
+        return state.descend(loss, annealed(self.learning_rate, tick.done), tick.lookup)
 
 
 def draw_styles(weights: np.ndarray, key: Array) -> Array:

@@ -16,6 +16,7 @@ from unbraid.training.monitor import Monitor
 State = TypeVar("State")
 
 CHUNK_STEPS = 250
+BLOCK_BYTES = 2**24
 SWEEP_ROWS = 4096
 
 
@@ -64,7 +65,8 @@ def train(
     """Runs a stage on batches of `rows`, a tree of arrays with a row per step.
 
     A batch is the rows at uniformly drawn entries of `draws`, so a row's weight is how often it
-    stands there. Keys derive from the step number alone. `state` is consumed. A stage that is
+    stands there. Batches are gathered here, a block of steps at a time, so the compiled code does
+    not depend on how many rows there are. `state` is consumed. A stage that is
     part of a longer job reports to that job's bar through `advance`. `lookup` reaches every
     update whole, for it to index itself. What `watch` returns joins the metrics.
     """
@@ -73,12 +75,20 @@ def train(
             return train(
                 stage, update, state, rows, draws, monitor, own_bar, lookup=lookup, watch=watch
             )
-    arrays = jax.device_put((rows, draws.astype(np.int32), lookup))
+    lookup = jax.device_put(lookup)
+    row_bytes = sum(column[:1].nbytes for column in jax.tree.leaves(rows))
+    block = int(np.clip(BLOCK_BYTES // (row_bytes * stage.batch_size), 1, CHUNK_STEPS))
     for start in range(0, stage.steps, CHUNK_STEPS):
-        stop = min(start + CHUNK_STEPS, stage.steps)
-        span = np.array([start, stop, stage.steps, stage.seed], np.int32)
-        state, total = _chunk(update, stage.batch_size, state, arrays, span)
-        loss = float(total) / (stop - start)
+        stop, total = min(start + CHUNK_STEPS, stage.steps), 0.0
+        for first in range(start, stop, block):
+            rng = np.random.default_rng([stage.seed, first])
+            picked = draws[rng.integers(len(draws), size=(block, stage.batch_size))]
+            batches = jax.tree.map(partial(np.take, indices=picked, axis=0), rows)
+            keys = rng.integers(2**32, size=(block, 2), dtype=np.uint32)
+            span = np.array([first, min(block, stop - first), stage.steps], np.int32)
+            state, part = _steps(update, state, batches, keys, lookup, span)
+            total += float(part)
+        loss = total / (stop - start)
         if not np.isfinite(loss):
             raise TrainingError(
                 f"The loss of '{stage.name}' became {loss} between steps {start} and {stop}, so "
@@ -90,31 +100,30 @@ def train(
     return state
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def _chunk(
-    update: Update[State], batch_size: int, state: State, arrays: Any, span: Array
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _steps(
+    update: Update[State], state: State, batches: Any, keys: Array, lookup: Any, span: Array
 ) -> tuple[State, Array]:
-    (rows, draws, lookup), (start, stop, steps, seed) = arrays, span
-    root = jax.random.key(seed)
+    first, count, steps = span
 
-    def step(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        batch_key, update_key = jax.random.split(jax.random.fold_in(root, number))
-        picked = draws[jax.random.randint(batch_key, (batch_size,), 0, len(draws))]
-        batch = jax.tree.map(lambda column: column[picked], rows)
-        tick = Tick(update_key, (number + 0.5) / steps, number, lookup)
-        state, loss = update(carry[0], batch, tick)
+    def step(at: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        batch, number = jax.tree.map(lambda column: column[at], batches), first + at
+        key = jax.random.wrap_key_data(keys[at], impl="threefry2x32")
+        state, loss = update(carry[0], batch, Tick(key, (number + 0.5) / steps, number, lookup))
         return state, carry[1] + loss
 
-    # Traced bounds, where a scan's length is fixed: a last, shorter chunk compiles nothing new.
-    return jax.lax.fori_loop(start, stop, step, (state, jnp.zeros(())))
+    # A traced bound, where a scan's length is fixed: a last, shorter block compiles nothing new.
+    return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(())))
 
 
 def sweep(function: Callable[..., Array], *columns: np.ndarray) -> np.ndarray:
     """A compiled function of rows, over all of them in blocks of one size."""
     count, results = len(columns[0]), []
     for start in range(0, count, SWEEP_ROWS):
-        block = np.minimum(np.arange(start, start + SWEEP_ROWS), count - 1)
-        results.append(np.asarray(function(*(column[block] for column in columns))))
+        block: Any = slice(start, start + SWEEP_ROWS)
+        if block.stop > count:
+            block = np.minimum(np.arange(start, block.stop), count - 1)
+        results.append(function(*(column[block] for column in columns)))
     return np.concatenate(results)[:count]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
@@ -14,32 +15,46 @@ from unbraid.data.trajectories import Trajectories
 Model = TypeVar("Model")
 
 WARM_UP_SHARE = 0.02
-_DIRECTION = optax.chain(optax.clip_by_global_norm(10.0), optax.scale_by_adam(b2=0.99))
+LONGEST_GRADIENT = 10.0
+_ADAM = {False: optax.scale_by_adam(b2=0.99), True: optax.scale_by_adam()}
 
 
 class Trainee(eqx.Module, Generic[Model]):
     model: Model
     moments: Any
+    # Adam as the published learners have it. Ours forgets sooner, and clips the gradient.
+    plain: bool = eqx.field(static=True, default=False)
 
     @classmethod
-    def of(cls, model: Model) -> "Trainee[Model]":
-        return cls(model, jax.jit(_DIRECTION.init)(model))
+    def of(cls, model: Model, plain: bool = False) -> "Trainee[Model]":
+        # Zeros from NumPy, since JAX would compile a program to make them.
+        shapes = jax.eval_shape(_ADAM[plain].init, model)
+        zeros = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes)
+        return cls(model, jax.device_put(zeros), plain)
 
     def descend(
-        self, loss: Callable[[Model], Array], learning_rate: Array | float, decay: float = 0.0
+        self,
+        loss: Callable[[Model], Array],
+        learning_rate: Array | float,
+        decay: Array | float = 0.0,
     ) -> tuple["Trainee[Model]", Array]:
         """One step of AdamW, and the loss before it."""
         value, gradient = jax.value_and_grad(loss)(self.model)
         return self.moved(gradient, learning_rate, decay), value
 
     def moved(
-        self, gradient: Model, learning_rate: Array | float, decay: float = 0.0
+        self, gradient: Model, learning_rate: Array | float, decay: Array | float = 0.0
     ) -> "Trainee[Model]":
-        direction, moments = _DIRECTION.update(gradient, self.moments)
+        if not self.plain:
+            # On a CPU a sum of squares compiles to three kernels, and a dot product to one.
+            length = jnp.sqrt(sum(jnp.vdot(each, each) for each in jax.tree.leaves(gradient)))
+            scale = LONGEST_GRADIENT / jnp.maximum(length, LONGEST_GRADIENT)
+            gradient = jax.tree.map(lambda each: scale * each, gradient)
+        direction, moments = _ADAM[self.plain].update(gradient, self.moments)
         model = jax.tree.map(
             lambda old, step: old - learning_rate * (step + decay * old), self.model, direction
         )
-        return Trainee(model, moments)
+        return Trainee(model, moments, self.plain)
 
 
 def annealed(learning_rate: float, done: Array) -> Array:

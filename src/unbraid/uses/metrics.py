@@ -106,7 +106,13 @@ class Measured:
 
 
 def measure(run: Run, playing: Playing, labels: Any, data: Any, monitor: Monitor) -> Measured:
-    env = playing.env or remembered_env(run)
+    """In the environment that `playing` names, or else in the run's own."""
+    return measure_in(playing.env or remembered_env(run), run, playing, labels, data, monitor)
+
+
+def measure_in(
+    env: str | None, run: Run, playing: Playing, labels: Any, data: Any, monitor: Monitor
+) -> Measured:
     logs = cache(lambda: own_data(run, data))
     if data is not None:
         logs()

@@ -9,7 +9,7 @@ from msgspec import Meta, structs
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.merging import Merger
-from unbraid.clustering.search import filled, slots_for
+from unbraid.clustering.search import filled
 from unbraid.clustering.starts import k_means
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.survey import Survey
@@ -120,7 +120,7 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
         if self.merge:
             own = codes[sample.episodes]
             with monitor.progress("comparing codes", len(np.unique(own))) as advance:
-                networks = CrossFit(sample, own, slots_for(self.codes), rng)
+                networks = CrossFit(sample, own, own.max() + 1, rng)
                 merger = Merger(networks, survey.starts(), rng, monitor, moves=False)
                 merged = merger.run(own, count, advance)
                 advance(len(np.unique(merged)))

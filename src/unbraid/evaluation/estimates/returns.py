@@ -28,6 +28,8 @@ PROBED_STEPS = 8192
 # less likely than 99% of the recorded ones.
 OUTSIDE_NATS = np.log(20)
 MOST_OUTSIDE = 0.05
+# The jackknife misses the features' own error, which grows with the change that is foreseen.
+METHOD_ERROR = 0.5
 
 
 def estimate_returns(
@@ -93,6 +95,8 @@ class _Episodes:
             rounding = 1e-3 * max(abs(low), abs(high))
             leaves = outside > MOST_OUTSIDE or not low - rounding <= earned <= high + rounding
             interval = jackknife_interval(left_out[:, at, 0])
+            if interval is not None:
+                interval += METHOD_ERROR * abs(earned - float(self._totals[:, 0].mean()))
             estimates.append(Estimate(earned, interval, length, outside, bool(leaves)))
         return estimates
 

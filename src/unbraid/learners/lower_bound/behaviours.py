@@ -50,9 +50,10 @@ def fit_support(
     rows = rows._replace(actions=coordinates.of(rows.actions))
     draws = draw_table(rows.style_weights.sum(1) * (data.acted & ~held_out))
     decay = weight_decay(data, data.steps)
-    update = CloneStep(coordinates.space, LEARNING_RATE, decay)
+    update = CloneStep(coordinates.space, LEARNING_RATE)
     network = new_network(data, sizes.hidden, styles.count, rank, rng)
-    network = train(sizes.stage("fitting the support", rng), update, network, rows, draws, monitor)
+    stage = sizes.stage("fitting the support", rng)
+    network = train(stage, update, network, rows, draws, monitor, lookup=decay)
     behaviours = tuple(map(network.model.folded, range(styles.count)))
 
     hidden = sizes.hidden if styles.count > 1 else ()

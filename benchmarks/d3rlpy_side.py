@@ -1,0 +1,117 @@
+"""Trains one of d3rlpy's algorithms. It runs in d3rlpy's own environment, without Unbraid.
+
+The file that it writes has the greedy policy as plain layers, at every checkpoint and at the end.
+"""
+
+import argparse
+import os
+import time
+from pathlib import Path
+
+import d3rlpy
+import numpy as np
+import torch
+
+CHECKPOINT_STEPS = 5000
+EPOCH_STEPS = 50  # d3rlpy keeps averaging all of an epoch's losses, so long epochs slow it.
+
+
+def configured(name: str, steps: int) -> d3rlpy.base.LearnableConfig:
+    """As in d3rlpy's reproductions of the papers, with two layers of 256 throughout."""
+    shared = {
+        "batch_size": 256,
+        "observation_scaler": d3rlpy.preprocessing.StandardObservationScaler(),
+    }
+    if name == "bc":
+        return d3rlpy.algos.BCConfig(**shared)
+    if name == "td3-bc":
+        return d3rlpy.algos.TD3PlusBCConfig(**shared)
+    if name == "cql":
+        return d3rlpy.algos.CQLConfig(alpha_learning_rate=0.0, **shared)
+    cosine = d3rlpy.optimizers.CosineAnnealingLRFactory(T_max=steps)
+    return d3rlpy.algos.IQLConfig(
+        actor_optim_factory=d3rlpy.optimizers.AdamFactory(lr_scheduler_factory=cosine),
+        reward_scaler=d3rlpy.preprocessing.ReturnBasedRewardScaler(multiplier=1000.0),
+        **shared,
+    )
+
+
+def gather_batches(dataset: d3rlpy.dataset.MDPDataset) -> None:
+    """The same draws without a Python call for each row. It shortens runs that are not timed."""
+    picked = [dataset.transition_picker(*each) for each in dataset.buffer]
+    whole = d3rlpy.dataset.TransitionMiniBatch.from_transitions(picked)
+    columns = {name: values for name, values in vars(whole).items() if name != "transitions"}
+    rng = np.random.default_rng(torch.initial_seed())
+
+    def batch(size: int) -> d3rlpy.dataset.TransitionMiniBatch:
+        rows = rng.integers(len(picked), size=size)
+        own = {name: values[rows] for name, values in columns.items()}
+        return d3rlpy.dataset.TransitionMiniBatch(**own, transitions=[])
+
+    dataset.sample_transition_batch = batch
+
+
+def greedy_layers(algorithm: d3rlpy.algos.QLearningAlgoBase, probes: np.ndarray) -> list:
+    """Weights and biases from raw observations; tanh of the last layer is the action."""
+    network = getattr(algorithm.impl.modules, "imitator", None) or algorithm.impl.policy
+    layers = [
+        (layer.weight.detach().numpy().T.astype(float), layer.bias.detach().numpy().astype(float))
+        for name, layer in network.named_modules()
+        if isinstance(layer, torch.nn.Linear) and "logstd" not in name
+    ]
+    scaler, (weight, bias) = algorithm.config.observation_scaler, layers[0]
+    gain = 1 / (scaler.std + scaler.eps)
+    layers[0] = gain[:, None] * weight, bias - (scaler.mean * gain) @ weight
+    hidden = probes
+    for weight, bias in layers:
+        outputs = hidden @ weight + bias
+        hidden = np.maximum(outputs, 0)
+    np.testing.assert_allclose(np.tanh(outputs), algorithm.predict(probes), atol=1e-3)
+    return [np.float32(array) for layer in layers for array in layer]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("algorithm", choices=("bc", "td3-bc", "iql", "cql"))
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int, required=True, help="a multiple of 50")
+    parser.add_argument("--untimed", action="store_true")
+    options = parser.parse_args()
+
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    d3rlpy.seed(options.seed)
+    arrays = dict(np.load(options.data))
+    dataset = d3rlpy.dataset.MDPDataset(
+        *(arrays[key] for key in ("observations", "actions", "rewards")),
+        terminals=arrays["terminals"],
+        timeouts=arrays["timeouts"] & ~arrays["terminals"],
+    )
+    if options.untimed:
+        gather_batches(dataset)
+    algorithm = configured(options.algorithm, options.steps).create()
+    kept, clock = {}, []
+
+    def after_step(_: object, epoch: int, step: int) -> None:
+        clock.append(time.perf_counter())
+        if step == options.steps or step % CHECKPOINT_STEPS == 0:
+            layers = greedy_layers(algorithm, arrays["observations"][:64])
+            kept.update({f"{step}/{at}": array for at, array in enumerate(layers)})
+
+    algorithm.fit(
+        dataset,
+        n_steps=options.steps,
+        n_steps_per_epoch=EPOCH_STEPS,
+        logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
+        show_progress=False,
+        callback=after_step,
+    )
+    warm = clock[len(clock) // 5 :]
+    partial = options.out.with_suffix(".partial.npz")
+    np.savez(partial, rate=(len(warm) - 1) / (warm[-1] - warm[0]), **kept)
+    partial.replace(options.out)
+
+
+if __name__ == "__main__":
+    main()

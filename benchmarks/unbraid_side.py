@@ -1,0 +1,33 @@
+"""Runs `unbraid fit` with one style and two layers of 256, and writes its steps per second."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import unbraid
+from unbraid.job import carry_out
+from unbraid.plan import Plan
+from unbraid.training.monitor import Monitor
+
+SIZES = {"hidden": (256, 256), "batch_size": 256}
+
+
+class Stopwatch(Monitor):
+    def record(self, stage: str, **values: object) -> None:
+        super().record(stage, **values, time=time.perf_counter())
+
+
+def main(learner: str, logs: str, out: str, steps: str) -> None:
+    data, watch = unbraid.read(logs), Stopwatch()
+    plan = Plan.of(data, SIZES, learns=True, styles=1, learner=learner, steps=int(steps))
+    with tempfile.TemporaryDirectory() as folder:
+        carry_out(plan, data, Path(folder), False, watch)
+    first, *_, last = (each for each in watch.records if each["stage"].startswith("training"))
+    np.savez(out, rate=(last["step"] - first["step"]) / (last["time"] - first["time"]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

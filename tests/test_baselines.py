@@ -1,0 +1,71 @@
+"""AWR, IQL and CQL: their formulas by hand, and tiny problems with known answers."""
+
+import jax.numpy as jnp
+import kinds
+import numpy as np
+import pytest
+import synthetic
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import log_ndtr, softmax
+
+import unbraid
+from unbraid.learners.cql import KEPT, resampled, squashed_draws
+from unbraid.learners.iql import expectile_loss
+from unbraid.nn.distributions import log_tail
+
+FAST = {"hidden": (32, 32), "learning_rate": 0.003, "batch_size": 64, "steps": 1500}
+
+
+def best_of(data, learner, **settings):
+    run = unbraid.fit(data, styles=1, learner=learner, settings=FAST | settings, progress=False)
+    return run.policy("best")
+
+
+def test_the_expectile_weighs_what_lies_above_more():
+    assert expectile_loss(jnp.array([2.0, -1.0]), 0.7) == pytest.approx((0.7 * 4 + 0.3) / 2)
+
+
+def test_a_squashed_draw_has_the_density_of_its_change_of_variable():
+    drawn, density = squashed_draws(jnp.array([[0.5, np.log(2)]]), jnp.array([[0.25]]))
+    assert drawn[0, 0] == pytest.approx(0.76159, abs=1e-5)
+    assert density[0] == pytest.approx(-0.03125 - 0.91894 - 0.69315 + 0.86756, abs=1e-4)
+
+
+@given(st.lists(st.floats(-5, 5), min_size=6, max_size=6))
+def test_resampled_probes_come_as_often_as_the_softmax_says(scores):
+    places = (np.arange(200)[:, None] + 0.5) / 200
+    drawn = np.asarray(resampled(jnp.tile(jnp.array(scores), (200, 1)), places))
+    shares = np.bincount(drawn.ravel(), minlength=6) / (200 * KEPT)
+    assert shares == pytest.approx(softmax(scores), abs=0.002)
+
+
+def test_the_gaussian_tail_is_scipys():
+    distances = np.linspace(-40, 10, 501, dtype=np.float32)
+    np.testing.assert_allclose(log_tail(distances), log_ndtr(distances.astype(float)), atol=1e-3)
+
+
+@pytest.mark.parametrize("learner", ["awr", "iql", "cql"])
+def test_a_choice_that_pays_only_a_step_later_beats_the_habit(learner):
+    """At the start, action 1 is taken 40% of the time. It pays nothing, but opens a door."""
+    first = (np.random.default_rng(0).random(400) < 0.4).astype(int)
+    states = np.stack([np.zeros(400), 2 * first - 1], 1)[..., None]
+    actions, rewards = np.stack([first, 0 * first], 1), np.stack([1 - first, 5 * first], 1)
+    assert best_of(synthetic.as_data(states, actions, rewards, True), learner).act([0.0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings"), [("awr", {}), ("iql", {}), ("cql", {"alpha": 0.1, "steps": 1000})]
+)
+def test_an_amount_moves_from_the_habit_of_50_to_what_pays_at_58(learner, settings):
+    rng = np.random.default_rng(0)
+    actions = rng.normal(50, 10, (2000, 1, 1))
+    rewards = 10 * np.exp(-(((actions[..., 0] - 58) / 10) ** 2))
+    data = synthetic.as_data(rng.normal(size=actions.shape), actions, rewards, True)
+    assert best_of(data, learner, **settings).act([0.0])[0] == pytest.approx(58, abs=3.5)
+
+
+def test_cql_refuses_hybrid_actions_up_front():
+    data = kinds.hybrid(np.random.default_rng(0), rewards=np.ones(60))
+    with pytest.raises(unbraid.InputError, match="--learner iql"):
+        unbraid.fit(data, learner="cql")

@@ -1,0 +1,72 @@
+"""What every clusterer and every learner promises: fit, act, save, load, export."""
+
+import kinds
+import numpy as np
+import onnxruntime
+import pytest
+import synthetic
+
+import unbraid
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.plan import LEARNERS, METHODS
+
+SMALL = {"hidden": (16, 16), "batch_size": 32, "steps": 20}
+BRIEF = {"vq": {"vq.steps": 150}, "infogail": {"infogail.steps": 1000}}
+
+
+def keeps_the_contract(run, data, folder):
+    loaded, observations = unbraid.load(run.path), data.raw_observations()
+    assert np.array_equal(loaded.styles.posterior, run.styles.posterior)
+    for style in (*range(run.styles.count), "best"):
+        actions = run.policy(style).act(observations)
+        assert np.array_equal(loaded.policy(style).act(observations), actions)
+        np.testing.assert_allclose(loaded.policy(style).act(observations[0]), actions[0], atol=1e-4)
+        loaded.export(style, folder / f"{style}.onnx")
+        session = onnxruntime.InferenceSession(folder / f"{style}.onnx")
+        (exported,) = session.run(["action"], {"observation": observations})
+        np.testing.assert_allclose(exported, actions, atol=1e-4, strict=True)
+
+
+@pytest.fixture(scope="module")
+def two_pushes():
+    """Two styles that every clusterer can tell: one pushes left and the other right."""
+    rng, labels = np.random.default_rng(0), np.arange(24) % 2
+    states, actions = synthetic.rolled_out(
+        rng.normal(size=(24, 2)),
+        lambda state: 2 * labels[:, None] - 1 + rng.normal(0, 0.3, state.shape),
+        lambda state, action: 0.7 * state + 0.15 * action + rng.normal(0, 0.6, state.shape),
+        20,
+    )
+    data = synthetic.as_data(states, actions, actions[..., 0])
+    return data, labels, unbraid.cluster(data, styles=2, progress=False)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_clusterer(method, two_pushes, tmp_path):
+    data, labels, _ = two_pushes
+    options = {"learner": "bc", "settings": SMALL | BRIEF.get(method, {}), "progress": False}
+    run = unbraid.fit(data, out=tmp_path / "run", styles=2, method=method, **options)
+    assert adjusted_rand_index(labels, run.styles.labels, data.lengths) > 0.8
+    keeps_the_contract(run, data, tmp_path)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_learner(learner, two_pushes, tmp_path):
+    data, _, styles = two_pushes
+    options = {"learner": learner, "settings": SMALL, "progress": False}
+    keeps_the_contract(
+        unbraid.fit(data, out=tmp_path / "run", styles=styles, **options), data, tmp_path
+    )
+
+
+@pytest.mark.parametrize(
+    ("learner", "kind"),
+    [("iql", "hybrid"), ("iql", "masked"), ("cql", "masked"), ("cql", "buttons")],
+)
+def test_the_baselines_take_other_kinds_of_action(learner, kind):
+    rng = np.random.default_rng(0)
+    data = kinds.KINDS[kind](rng, rewards=rng.normal(size=60))
+    run = unbraid.fit(data, styles=1, learner=learner, settings=SMALL, progress=False)
+    actions = run.policy(0).act(data.raw_observations(), mask=data.masks)
+    assert len(np.unique(actions)) > 1
+    assert data.masks is None or data.masks[np.arange(60), actions].all()
