@@ -80,12 +80,13 @@ def quality(bench: Bench) -> None:
 
 
 def race(bench: Bench) -> None:
-    """d3rlpy gets the steps that it takes in ten times our wall time, not counting its start."""
+    """d3rlpy gets the steps that it takes in so many times our wall time, not counting its start."""
     found, python = timings(bench), trials.d3rlpy_python(bench.cache)
     ours = {name: trials.default_fit(bench.paths[name]) for name in SCORED_SETS if "mixed" in name}
     rows = []
     for name, own in ours.items():
-        counts = [50 * round(own["seconds"] * found[at][1]["rate"] / 5) for at in TRAINED]
+        seconds = bench.handicap * own["seconds"]
+        counts = [50 * round(seconds * found[at][1]["rate"] / 50) for at in TRAINED]
         theirs = [
             bench.pool.submit(trials.their_score, 0, bench.paths[name], learner, python, count)
             for learner, count in zip(TRAINED, counts, strict=True)
@@ -97,7 +98,7 @@ def race(bench: Bench) -> None:
     }
     scores["mean"] = list(map(mean, zip(*scores.values(), strict=True)))
     table(
-        "Default fit against d3rlpy with ten times the time",
+        f"Default fit against d3rlpy with {bench.handicap:g} times the time",
         f"set | our seconds | ours | {' | '.join(TRAINED)}",
         ([name, *(f"{figure:.1f}" for figure in own)] for name, own in scores.items()),
     )

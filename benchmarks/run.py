@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--data-seed", type=int, default=1, help="defaults were chosen on 0")
+    parser.add_argument("--handicap", type=float, default=10, help="d3rlpy's, in the race")
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache")
     options = parser.parse_args()
 
@@ -41,8 +42,9 @@ def main() -> None:
     for core in usable:
         cores.put(core)
     with ProcessPoolExecutor(len(usable), context, take_a_core, (cores,)) as pool:
+        bench = Bench(pool, options.cache, options.data_seed, options.seeds, options.handicap)
         for part in options.parts:
-            PARTS[part](Bench(pool, options.cache, options.data_seed, options.seeds))
+            PARTS[part](bench)
 
 
 if __name__ == "__main__":

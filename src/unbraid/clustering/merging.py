@@ -34,6 +34,7 @@ class Round:
 
     labels: np.ndarray
     steps: np.ndarray
+    lengths: np.ndarray
     network: np.ndarray
     linear: np.ndarray
 
@@ -64,8 +65,10 @@ class Round:
     def differ(self, pair: Pair, found: Contrast | None) -> bool:
         gaps = self.gaps(pair)
         if found is None:
-            # No state shows both. They are one style if one simple rule explains them.
-            return gaps[1] >= least_gap(min(self.sizes(pair)))
+            # No state shows both. They are one style if one simple rule explains them, or if
+            # their episodes are single steps, so that nobody chose to be in those states.
+            lasting = self.lengths[np.isin(self.labels, pair)].max() > 1
+            return lasting and gaps[1] >= least_gap(min(self.sizes(pair)))
         return found.throughout or (found.at_a_fork and max(gaps) >= FORK_GAP)
 
 
@@ -125,7 +128,9 @@ class Merger:
         labels = np.where(viable, evidence, -np.inf).argmax(1)
         members = labels[:, None] == slots
         linear = starts.linear.held_out_log_likelihoods(members, networks.folds)
-        return Round(labels, sample.steps, per_step, linear / sample.lengths[:, None])
+        return Round(
+            labels, sample.steps, sample.lengths, per_step, linear / sample.lengths[:, None]
+        )
 
     def _anchored(self, labels: np.ndarray) -> np.ndarray:
         networks = self.networks

@@ -39,4 +39,6 @@ class HeldOut:
         for fold in (0, 1):
             per_step[networks.folds == fold] = networks.per_step(fold, np.arange(self.count))
         linear = self.starts.linear.held_out_log_likelihoods(self._members, networks.folds)
-        return Round(self.labels, self.sample.steps, per_step, linear / lengths)
+        return Round(
+            self.labels, self.sample.steps, self.sample.lengths, per_step, linear / lengths
+        )
