@@ -80,7 +80,7 @@ def quality(bench: Bench) -> None:
 
 
 def race(bench: Bench) -> None:
-    """d3rlpy gets the steps that it takes in so many times our wall time, not counting its start."""
+    """d3rlpy gets the steps that it takes in so many times our wall time, once started."""
     found, python = timings(bench), trials.d3rlpy_python(bench.cache)
     ours = {name: trials.default_fit(bench.paths[name]) for name in SCORED_SETS if "mixed" in name}
     rows = []

@@ -158,3 +158,16 @@ def test_the_examples_run(tmp_path):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert len(lines) == 10
     assert {line.split()[-1] for line in lines} <= {"attack", "flee", "wait"}
+
+
+def test_label_takes_one_episodes_file_with_a_blank_category_and_an_idle_button(rng, tmp_path):
+    def write(name, items, presses):
+        rows = zip(rng.normal(size=30), items, rng.normal(size=30), presses, strict=True)
+        lines = ["x,item,action_steer,action_fire", *(",".join(map(str, row)) for row in rows)]
+        (tmp_path / name).write_text("\n".join(lines))
+        return tmp_path / name
+
+    files = [write(f"{at}.csv", ["", "key"] * 15, [0, 1] * 15) for at in range(6)]
+    options = {"styles": 1, "steps": 10, "settings": {"hidden": (8,)}, "progress": False}
+    run = unbraid.fit(unbraid.read(files, action_kind="hybrid"), **options)
+    assert run.label(write("new.csv", [""] * 30, [0] * 30), progress=False).labels.tolist() == [0]

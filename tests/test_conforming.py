@@ -10,7 +10,7 @@ from unbraid.data.conforming import conformed
 
 
 def like(old, new):
-    return conformed(new, old.observation_space, old.action_space, old.normaliser)
+    return conformed(new, old.observation_space, old.action_space, old.normaliser, old.action_names)
 
 
 @pytest.mark.parametrize("kind", kinds.KINDS)
@@ -60,3 +60,12 @@ def test_a_column_that_is_missing_is_named():
     table = kinds.table(np.random.default_rng(0))
     with pytest.raises(unbraid.InputError, match="had the observations km/h"):
         like(unbraid.read(table), unbraid.read(table.rename_columns({"km/h": "mph"})))
+
+
+def test_one_hot_columns_are_matched_by_name():
+    ids = np.arange(12) % 3
+    flags = {f"action_{name}": (ids == at) * 1 for at, name in enumerate(("left", "up", "right"))}
+    table = pa.table({"episode": ids * 0, "x": ids * 0.5, **flags})
+    old, new = unbraid.read(table), unbraid.read(table.select(table.column_names[::-1]))
+    assert not np.array_equal(new.encoded_actions(), old.encoded_actions())
+    assert np.array_equal(like(old, new)[0].encoded_actions(), old.encoded_actions())

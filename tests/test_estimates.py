@@ -59,3 +59,13 @@ def test_a_policy_that_does_what_the_logs_hardly_did_is_marked():
     usual, rare = estimates(data, np.log([0.998, 0.002]), [0, 1])
     assert (usual.outside, usual.leaves_data, rare.outside, rare.leaves_data) == (0, False, 1, True)
     assert usual.mean_return == pytest.approx(data.returns.mean(), abs=0.1)
+
+
+def test_the_last_step_earns_its_reward_though_nothing_marks_an_end():
+    rng = np.random.default_rng(0)
+    actions = rng.integers(0, 2, 3000)
+    data = unbraid.Trajectories.from_arrays(
+        rng.normal(size=(3000, 2)), actions, rewards=actions, episode_length=1
+    )
+    never, always = estimates(data, [0.1, 0], [0, 1])
+    assert (never.mean_return, always.mean_return) == pytest.approx((0, 1), abs=0.05)

@@ -11,7 +11,7 @@ from msgspec import structs, to_builtins
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import InputError
+from unbraid.errors import InputError, TrainingError
 from unbraid.learners.best import best_style
 from unbraid.learners.learner import Learned
 from unbraid.plan import Plan
@@ -67,9 +67,9 @@ def carry_out(
                 )
                 evaluations = (*run.manifest.evaluations, played)
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
-        except InputError as error:
+        except (InputError, TrainingError) as error:
             saved = f" The run is saved in {out}; use unbraid evaluate." if out else ""
-            raise InputError(f"{error}{saved}") from None
+            raise type(error)(f"{error}{saved}") from None
         finally:
             # Nothing that fails after the training may cost it.
             if out:
@@ -109,6 +109,7 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
             data.options,
             data.roles,
             None if data.masks is None else data.masks.shape[1],
+            data.action_names,
         ),
         observation_space=data.observation_space,
         action_space=data.action_space,

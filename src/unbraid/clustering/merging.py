@@ -67,7 +67,7 @@ class Round:
         if found is None:
             # No state shows both. They are one style if one simple rule explains them, or if
             # their episodes are single steps, so that nobody chose to be in those states.
-            lasting = self.lengths[np.isin(self.labels, pair)].max() > 1
+            lasting = int(self.lengths[np.isin(self.labels, pair)].max()) > 1
             return lasting and gaps[1] >= least_gap(min(self.sizes(pair)))
         return found.throughout or (found.at_a_fork and max(gaps) >= FORK_GAP)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 from msgspec import structs
@@ -44,12 +45,16 @@ class Column(NamedTuple):
 
 
 def conformed(
-    data: Trajectories, observations: ObservationSpace, actions: ActionSpace, normaliser: Normaliser
+    data: Trajectories,
+    observations: ObservationSpace,
+    actions: ActionSpace,
+    normaliser: Normaliser,
+    action_names: Sequence[str] = (),
 ) -> tuple[Trajectories, np.ndarray]:
     """And the steps with a category or action that the spaces lack, which count as unrecorded."""
     notes: list[str] = []
     rows, strange = _observations(data, observations, notes)
-    encoded, legal = _actions(data, actions, notes)
+    encoded, legal = _actions(data, actions, action_names, notes)
     strange |= (encoded[:, list(actions.choices)] < 0).any(1) & data.acted
     spaces, decisions = (observations, actions), (rows, encoded, legal)
     result = data.recast(spaces, normaliser, decisions, data.acted & ~strange)
@@ -86,7 +91,7 @@ def _observations(
 
 
 def _actions(
-    data: Trajectories, space: ActionSpace, notes: list[str]
+    data: Trajectories, space: ActionSpace, flag_names: Sequence[str], notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     own, recorded = data.action_space, data.encoded_actions()
     given = [
@@ -95,10 +100,17 @@ def _actions(
         else Column(each.name, values.astype(int), each.values, each.offered)
         for each, values in zip(own.columns, recorded.T, strict=True)
     ]
+    masks = data.masks
     if own.one_hot and len(space.columns) > 1:
         # Buttons that happened never to be pressed together.
-        flags, names = own.decode(recorded).T, numbered("action", own.shape[0])
-        given = [Column(*pair, ids=(0, 1)) for pair in zip(names, flags, strict=True)]
+        flags = own.decode(recorded).T
+        given = [Column(*pair, ids=(0, 1)) for pair in zip(data.action_names, flags, strict=True)]
+    elif own.one_hot and space.one_hot and flag_names:
+        numbers = [Column(name, np.array(at)) for at, name in enumerate(data.action_names)]
+        order = [int(each.values) for each in _matched(list(flag_names), numbers, "action", notes)]
+        ids = tuple(order.index(int(at)) if at in order else -1 for at in given[0].ids)
+        given = [given[0]._replace(ids=ids, offered=tuple(range(len(order))))]
+        masks = masks[:, order] if masks is not None and masks.shape[1] == len(numbers) else masks
     columns = _matched([each.name for each in space.columns], given, "action", notes)
     encoded = np.empty((data.steps, len(columns)), np.float32)
     laid_out = list(space.columns)
@@ -111,10 +123,15 @@ def _actions(
             encoded[:, at] = wanted.scaled(column.amounts())
     if not space.masked:
         return encoded, np.zeros((data.steps, 0), bool)
-    if data.masks is None:
+    if masks is None:
         raise InputError("the run's logs said which actions were legal, and these do not.")
-    places = mask_places(structs.replace(space, columns=tuple(laid_out)), data.masks.shape[1])
-    return encoded, data.masks[:, places]
+    places = mask_places(structs.replace(space, columns=tuple(laid_out)), masks.shape[1])
+    return encoded, masks[:, places]
+
+
+def _key(name: str) -> str:
+    """`select` has to escape the slashes in a name."""
+    return unquote(name).casefold()
 
 
 def _matched(wanted: list[str], given: list[Column], role: str, notes: list[str]) -> list[Column]:
@@ -123,14 +140,14 @@ def _matched(wanted: list[str], given: list[Column], role: str, notes: list[str]
     if names == wanted:
         return given
     unnamed = numbered(role, len(wanted)) == wanted or numbered(role, len(names)) == names
-    by_name = {column.name.casefold(): column for column in given}
-    missing = [name for name in wanted if name.casefold() not in by_name]
+    by_name = {_key(column.name): column for column in given}
+    missing = [name for name in wanted if _key(name) not in by_name]
     if unnamed and len(names) != len(wanted):
         raise InputError(
             f"an {role} has {len(names)} values, and in the run's logs it had {len(wanted)}."
         )
     if not missing:
-        columns = [by_name.pop(name.casefold()) for name in wanted]
+        columns = [by_name.pop(_key(name)) for name in wanted]
         if extra := [column.name for column in by_name.values()]:
             notes.append(f"Not used, since the run's logs lacked them: {abridged(extra)}.")
         return columns

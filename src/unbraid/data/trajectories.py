@@ -46,6 +46,7 @@ class Trajectories:
             log = cut(log, options.episode_length)
         self.action_space, self._actions, guesses = encode_actions(log, options)
         self.observation_space = space = ObservationSpace.of(log.observations, options.history)
+        self.action_names = tuple(at for each in log.actions for at in each.column_names("action"))
         self.options = options
         self.sources = tuple(sources)
         self.lengths = log.lengths

@@ -53,7 +53,9 @@ class IQL(PerStyle, frozen=True, forbid_unknown_fields=True):
 
     def trained(self, course: Course) -> MLP:
         space, returns = course.data.action_space, np.asarray(course.data.returns)
-        span = max(np.ptp(returns), 0.01 * np.abs(returns).max()) or RETURN_SPAN
+        size = np.abs(returns).max() or RETURN_SPAN
+        # Where every episode earns about the same, that amount is the scale.
+        span = np.ptp(returns) if np.ptp(returns) > 0.01 * size else size
         critics = tuple(course.network(sum(space.output_sizes[1:]), 1) for _ in range(2))
         actor, value = course.network(0, sum(space.output_sizes)), course.network(0, 1)
         state = State(published(actor), published(value), published(critics), copied(critics))

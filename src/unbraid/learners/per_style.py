@@ -35,7 +35,7 @@ class Known(NamedTuple):
     """What an update looks up by a step's place, or by that of the next."""
 
     states: np.ndarray
-    legal: np.ndarray  # No columns without masks. After an episode's end, everything is legal.
+    legal: np.ndarray  # No columns without masks. A final state has that of the step before.
     extra: Any = None
 
 
@@ -81,13 +81,10 @@ class PerStyle(Learner, frozen=True, forbid_unknown_fields=True):
     ) -> Learned:
         assert self.steps
         rows = Steps(Transitions.of(data, self.discount), data.encoded_actions())
-        legal = np.pad(data.legal_actions(), ((0, data.episodes), (0, 0)), constant_values=True)
         # A step without an action may have been recorded with nothing legal.
-        legal[: data.steps][~data.acted] |= ~legal[: data.steps][~data.acted].any(1, keepdims=True)
-        known, sizes = (
-            Known(all_states(data), legal),
-            Sizes(self.hidden, self.steps, self.batch_size),
-        )
+        legal = data.legal_actions() | ~data.legal_actions().any(1, keepdims=True)
+        known = Known(all_states(data), np.vstack([legal, legal[data.lengths.cumsum() - 1]]))
+        sizes = Sizes(self.hidden, self.steps, self.batch_size)
         policies = []
         for style, posterior in enumerate(styles.posterior.T):
             draws = draw_table(data.per_step(posterior) * data.acted)

@@ -31,6 +31,7 @@ class DataRecord(Struct, frozen=True):
     options: ReadOptions = msgspec.field(default_factory=ReadOptions)
     roles: dict[str, str] = msgspec.field(default_factory=dict)
     mask_width: int | None = None
+    action_names: tuple[str, ...] = ()  # The log's own, which a one-hot action's space lacks.
 
 
 class StyleRecord(Struct, frozen=True):

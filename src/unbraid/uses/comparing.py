@@ -36,7 +36,7 @@ def compare(
 
 def _shared_env(runs: Sequence[Run], monitor: Monitor) -> str | None:
     """The one environment that any of the runs was played in."""
-    named = {env for run in runs if (env := remembered_env(run))}
+    named = {env for run in runs if (env := remembered_env(run, monitor))}
     if len(named) > 1:
         monitor.note("The runs were played in different environments. Name one with --env.")
     return named.pop() if len(named) == 1 else None

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from unbraid.clustering.labelling import posterior_of
 from unbraid.data.conforming import conformed
+from unbraid.data.options import ReadOptions
 from unbraid.data.readers import read_with_log
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import naming
@@ -16,6 +17,7 @@ from unbraid.evaluation.signs import oddness
 from unbraid.run import PathLike, Run
 from unbraid.storage.episodes import episodes_csv
 from unbraid.storage.folder import require_new, write_new_file
+from unbraid.storage.manifest import DataRecord
 from unbraid.training.monitor import Monitor
 from unbraid.uses.judging import judge
 from unbraid.uses.sources import listed, own_data
@@ -43,11 +45,12 @@ def label(
         require_new(out)
     manifest, styles = run.manifest, run.styles
     if not isinstance(new, Trajectories):
-        options = structs.replace(manifest.data.options, scores=scores and str(scores))
-        new, _ = read_with_log(listed(new), options, inherited=True)
+        new, _ = read_with_log(listed(new), _options(manifest.data, scores), inherited=True)
     with naming(f"{new.sources[0].path if new.sources else 'The new data'} does not fit the run"):
         spaces = manifest.observation_space, manifest.action_space
-        new, strange = conformed(new, *spaces, styles.clones[0].normaliser)
+        new, strange = conformed(
+            new, *spaces, styles.clones[0].normaliser, manifest.data.action_names
+        )
     for note in new.notes:
         monitor.note(note)
     judge(run, lambda: own_data(run, data), monitor, estimates=False)
@@ -65,3 +68,16 @@ def label(
     if out:
         write_new_file(out, lambda: episodes_csv(new, posterior, novel))
     return Labels(posterior, novel)
+
+
+def _options(record: DataRecord, scores: PathLike | None) -> ReadOptions:
+    """The run's. A few episodes may leave a category blank, or never press a button."""
+    own = record.options
+    categories = {name: role for name, role in record.roles.items() if role == "category"}
+    return structs.replace(
+        own,
+        scores=scores and str(scores),
+        columns={name: role for name, role in categories.items() if not own.role_of(name)}
+        | own.columns,
+        action_kind=None if own.action_kind == "hybrid" else own.action_kind,
+    )

@@ -106,8 +106,9 @@ class Measured:
 
 
 def measure(run: Run, playing: Playing, labels: Any, data: Any, monitor: Monitor) -> Measured:
-    """In the environment that `playing` names, or else in the run's own."""
-    return measure_in(playing.env or remembered_env(run), run, playing, labels, data, monitor)
+    return measure_in(
+        playing.env or remembered_env(run, monitor), run, playing, labels, data, monitor
+    )
 
 
 def measure_in(
@@ -127,14 +128,25 @@ def measure_in(
     return Measured(run, played, agreement)
 
 
-def remembered_env(run: Run) -> str | None:
-    """The environment that a run was played in, unless making it would import what it names."""
+def remembered_env(run: Run, monitor: Monitor) -> str | None:
+    """The environment that a run was played in, if it can be made here without an import."""
     env = next((each.env for each in run.manifest.evaluations), None)
-    if env and ":" in env:
-        raise InputError(
-            f"This run names the environment {env!r}, and a run folder never decides what is "
-            "imported. If you trust that module, pass the name as --env."
-        )
+    if env is None:
+        return None
+    from unbraid.evaluation.environments import try_out
+
+    try:
+        if ":" in env:
+            raise InputError(
+                f"This run names the environment {env!r}, and a run folder never decides what is "
+                "imported. If you trust that module, pass the name as --env."
+            )
+        try_out(env, run.manifest.observation_space, run.manifest.action_space)
+    except InputError as error:
+        if not run.manifest.assessment:
+            raise
+        monitor.note(f"Nothing is played. {error}")
+        return None
     return env
 
 

@@ -81,7 +81,7 @@ def read_with_log(
         str(each) if isinstance(each, str | os.PathLike) else f"table {at}"
         for at, each in enumerate(given)
     ]
-    logs, sources = _read_each(given, names, options)
+    logs, sources = _read_each(given, names, options, inherited or len(given) > 1)
     log = with_scores(join(logs, names), options)
     if options.scores:
         options = structs.replace(options, scores=str(Path(options.scores).expanduser().resolve()))
@@ -95,7 +95,7 @@ def read_with_log(
 
 
 def _read_each(
-    given: Sequence[Any], names: Sequence[str], options: ReadOptions
+    given: Sequence[Any], names: Sequence[str], options: ReadOptions, may_be_episodes: bool
 ) -> tuple[list[Log], list[Source]]:
     logs, sources = [], []
     for each, name in zip(given, names, strict=True):
@@ -107,7 +107,7 @@ def _read_each(
                 sources.append(Source(str(path.resolve()), format))
             else:
                 log = tables.read_in_memory(each, options)
-            if not log.bounded and len(given) > 1 and not options.episode_length:
+            if not log.bounded and may_be_episodes and not options.episode_length:
                 note = "Nothing marks episodes, so each file is one. --episode-length cuts them."
                 log = replace(
                     log, bounded=True, episode_ids=[Path(name).stem], notes=(*log.notes, note)

@@ -54,6 +54,8 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
 
 def _observation(name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark) -> Field:
     column, category = sheet.table[name], cast.roles[name] == "category"
+    if category and column.null_count == len(column):
+        return Field(sheet.paths[name], np.zeros(len(column), np.int32), ("",), discrete=True)
     if cells.holds_words(column) or (category and cells.is_text(column)):
         cast.roles[name] = "category"
         return _words(name, sheet, cast)

@@ -24,6 +24,9 @@ class Sums(NamedTuple):
     steps: np.ndarray
     gram: np.ndarray  # c × c
     fit: np.ndarray  # c × outcome
+    # The last steps before time-outs. Their actions earn the reward, but do not bring on the end.
+    cut_gram: np.ndarray  # c × c
+    cut_fit: np.ndarray  # c × reward
     traces: np.ndarray  # z
     traced_outcomes: np.ndarray  # z × outcome
     shifts: np.ndarray  # [policy]: χ(s, π(s)) − χ(s, a)
@@ -49,7 +52,10 @@ def gains(sums: Sums) -> np.ndarray:
     By the performance difference lemma, that is what the policy adds to the recorded episodes.
     """
     ridge = (EFFECT_RIDGE * sums.steps + 1) * np.eye(len(sums.gram))
-    effects = np.linalg.solve(sums.gram + ridge, sums.fit)[: sums.shifts.shape[1]]
+    effects = np.linalg.solve(sums.gram + ridge, sums.fit)
+    whole = sums.gram + sums.cut_gram + ridge
+    effects[:, 0] = np.linalg.solve(whole, sums.fit[:, 0] + sums.cut_fit)
+    effects = effects[: sums.shifts.shape[1]]
     system = VALUE_RIDGE * sums.steps * np.eye(len(sums.traces)) - sums.traced_outcomes[:, 1:]
     inverse = np.linalg.pinv(system)
     # The recorded player's values, of the rewards and of a reward of 1 at every step.

@@ -131,11 +131,17 @@ class _Episodes:
                 for actions in (data.encoded_actions(own), *(self._act(p, own) for p in policies))
             )
             shifts = (np.array(chosen) - done) * acted[:, None]
-            # No action brings on a time-out.
-            causes = np.hstack([done, features]) * (acted & ~cut[block])[:, None]
+            causes, ends = np.hstack([done, features]) * acted[:, None], cut[block]
+            final, causes = causes[ends], causes * ~ends[:, None]
+            fits = (
+                causes.T @ causes,
+                causes.T @ outcomes,
+                final.T @ final,
+                outcomes[ends, 0] @ final,
+            )
             traces = traces_of(features, steps[block] == 0)
-            products = (causes.T @ causes, causes.T @ outcomes, traces.sum(0), traces.T @ outcomes)
-            part = (len(own), *products, shifts.sum(1, float), traces.T @ shifts)
+            traced = traces.sum(0), traces.T @ outcomes, shifts.sum(1, float), traces.T @ shifts
+            part = (len(own), *fits, *traced)
             parts.append(Sums(*(np.asarray(each, float) for each in part)))
         return Sums.total(parts)
 
