@@ -8,6 +8,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 from locomotion_sets import ENVS, normalised_score, task_of
 from trials import LOCOMOTION_EPISODES, Figures, cost_of, labelled, played
@@ -47,9 +48,13 @@ def timed(learner: str, path: Path, python: Path) -> tuple[Figures, Figures]:
 
 
 def multiply_limit() -> float:
-    """Operations a second in large float32 products, by NumPy's BLAS on every core."""
-    square = np.ones((2048, 2048), np.float32)
-    return 2 * 2048**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=10))
+    """Operations a second in large float32 products, by the faster of NumPy's BLAS and XLA."""
+    squares = np.ones((2048, 2048), np.float32), jnp.ones((2048, 2048), jnp.float32)
+    seconds = (
+        timeit.repeat(lambda square=square: np.asarray(square @ square), number=1, repeat=10)
+        for square in squares
+    )
+    return 2 * 2048**3 / min(map(min, seconds))
 
 
 def our_score(seed: int, path: Path, learner: str) -> Figures:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import unbraid
@@ -21,3 +22,20 @@ def test_version_2_opens_and_acts_as_it_did():
     assert run.policy("best").act([-0.7, 0.7]).ravel() == pytest.approx([10, -10.157], abs=1e-3)
     assert run.in_support([0, 0, 0], [10, 0, -10]).tolist() == [True, False, True]
     assert squashed.policy("best").act([0.7]) == pytest.approx([-2.9719], abs=1e-3)
+
+
+def test_version_3_opens_and_judges_without_its_logs():
+    run = unbraid.load(RUNS / "version-3")
+    assert run.policy("best").act([0.5, -1]) == pytest.approx([0.55418], abs=1e-4)
+    shown = run.evaluate(progress=False)
+    assert shown["styles_are_real"]
+    assert shown["best_policy"]["estimate"]["mean_return"] == pytest.approx(9.6384, abs=1e-3)
+
+    # Its two players, and a stranger who does nothing.
+    states = np.random.default_rng(1).normal(size=(60, 2))
+    actions = np.repeat([1, -1, 0], 20)[:, None] * (0.5 + 0.2 * states[:, :1])
+    new = unbraid.Trajectories.from_arrays(
+        observations=states, actions=actions, timeouts=np.arange(60) % 20 == 19
+    )
+    found = run.label(new, progress=False)
+    assert (found.labels[:2].tolist(), found.novel.tolist()) == ([1, 0], [False, False, True])
