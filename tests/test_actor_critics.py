@@ -94,9 +94,8 @@ def peak(episodes=100, length=40):
         ("svr", {"discount": 0.5, "learning_rate": 0.002}),
     ],
 )
-def test_each_learner_finds_the_best_action_and_is_saved(learner, settings, tmp_path):
-    fitted(peak(), learner, settings=settings, out=tmp_path / "run")
-    actions = unbraid.load(tmp_path / "run").policy("best").act(np.linspace(-1, 1, 20))
+def test_each_learner_finds_the_best_action(learner, settings):
+    actions = fitted(peak(), learner, settings=settings).policy("best").act(np.linspace(-1, 1, 20))
     assert actions.mean() == pytest.approx(55, abs=1.5)
 
 

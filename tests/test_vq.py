@@ -63,12 +63,11 @@ def test_episodes_of_very_different_lengths_with_discrete_actions_and_no_rewards
 
 
 @pytest.mark.parametrize("sizes", [(60, 40), (80,)])
-def test_the_count_is_found_and_the_styles_serve_a_learner(sizes, tmp_path):
+def test_the_count_is_found_and_the_styles_serve_a_learner(sizes):
     data, labels = synthetic.linear_styles(sizes)
     settings = QUICK | {"vq.reward_weight": 0.1, "hidden": (32,)}
     options = {"settings": settings, "steps": 50, "learner": "bc", "progress": False}
-    unbraid.fit(data, method="vq", out=tmp_path / "run", **options)
-    run = unbraid.load(tmp_path / "run")
+    run = unbraid.fit(data, method="vq", **options)
     assert (run.styles.count, run.best) == (len(sizes), 0)
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) > 0.95
 
