@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# pip would compile every module of every library. Python does so for the few that are used.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test benchmark
 
 demo: .venv/installed
@@ -18,5 +21,5 @@ benchmark: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
