@@ -1,6 +1,6 @@
 """Trains one of d3rlpy's algorithms. It runs in d3rlpy's own environment, without Unbraid.
 
-The file that it writes has the greedy policy as plain layers, at every checkpoint and at the end.
+The file that it writes has the last greedy policy as plain layers, and the steps a second.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import d3rlpy
 import numpy as np
 import torch
 
-CHECKPOINT_STEPS = 5000
 EPOCH_STEPS = 50  # d3rlpy keeps averaging all of an epoch's losses, so long epochs slow it.
 
 
@@ -91,25 +90,19 @@ def main() -> None:
     if options.untimed:
         gather_batches(dataset)
     algorithm = configured(options.algorithm, options.steps).create()
-    kept, clock = {}, []
-
-    def after_step(_: object, epoch: int, step: int) -> None:
-        clock.append(time.perf_counter())
-        if step == options.steps or step % CHECKPOINT_STEPS == 0:
-            layers = greedy_layers(algorithm, arrays["observations"][:64])
-            kept.update({f"{step}/{at}": array for at, array in enumerate(layers)})
-
+    clock = []
     algorithm.fit(
         dataset,
         n_steps=options.steps,
         n_steps_per_epoch=EPOCH_STEPS,
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
         show_progress=False,
-        callback=after_step,
+        callback=lambda *_: clock.append(time.perf_counter()),
     )
     warm = clock[len(clock) // 5 :]
+    layers = greedy_layers(algorithm, arrays["observations"][:64])
     partial = options.out.with_suffix(".partial.npz")
-    np.savez(partial, rate=(len(warm) - 1) / (warm[-1] - warm[0]), **kept)
+    np.savez(partial, *layers, rate=(len(warm) - 1) / (warm[-1] - warm[0]))
     partial.replace(options.out)
 
 

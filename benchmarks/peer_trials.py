@@ -74,17 +74,14 @@ def their_score(seed: int, path: Path, learner: str, python: Path, steps: int) -
         kept.parent.mkdir(exist_ok=True)
         options = ["--seed", seed, "--steps", steps, "--untimed"]
         cost_of([python, HERE / "d3rlpy_side.py", learner, path, kept, *options])
-    return {"score": checkpoint_score(seed, path, kept, steps)}
-
-
-def checkpoint_score(seed: int, path: Path, kept: Path, step: int) -> float:
     data, arrays = labelled(path)[0], np.load(kept)
-    layers = tuple((arrays[f"{step}/{at}"], arrays[f"{step}/{at + 1}"]) for at in (0, 2, 4))
+    layers = tuple((arrays[f"arr_{at}"], arrays[f"arr_{at + 1}"]) for at in (0, 2, 4))
     size, space = data.observation_space.size, data.action_space
     raw = _Unchanged(np.zeros(size), np.ones(size))
     # A squashed policy spans the recorded range, and d3rlpy's spans ±1.
     np.testing.assert_allclose(np.abs(space.decode(np.array(space.bounds))), 1, atol=0.02)
-    return _score(unbraid.Policy(data.observation_space, raw, MLP(layers, True), space), path, seed)
+    policy = unbraid.Policy(data.observation_space, raw, MLP(layers, True), space)
+    return {"score": _score(policy, path, seed)}
 
 
 class _Unchanged(Normaliser):
