@@ -7,6 +7,7 @@ import numpy as np
 from unbraid.data.actions import ActionSpace, Choice, Entry, Range
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError, abridged
 
 # Whole numbers that take more values than this are more likely a rounded amount than ids.
@@ -40,17 +41,19 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
             "Every action is a single 1 among 0s, so it is taken as one choice, and answered in "
             "that form. For independent buttons, pass --action-kind multi-discrete."
         ]
-    encoded = np.empty((log.steps, len(columns)), np.float32)
+    encoded = scratch().empty((log.steps, len(columns)), np.float32)
     described: list[Choice | Range] = []
     for at, (column, is_discrete) in enumerate(zip(columns, discrete, strict=True)):
         if is_discrete:
-            choice, encoded[:, at] = _choice(column, log)
-            described.append(choice)
+            described.append(_choice(column, log))
+            for block in blocks_of(encoded):
+                encoded[block, at] = np.asarray(column.distinct).searchsorted(column.values[block])
         elif column.words:
             raise InputError(f"{column.name} cannot be continuous: it holds words.")
         else:
             described.append(amount := Range.of(column.name, column.values))
-            encoded[:, at] = amount.scaled(column.values)
+            for block in blocks_of(encoded):
+                encoded[block, at] = amount.scaled(column.values[block])
     shape = log.actions[0].shape if len(log.actions) == 1 else (len(columns),)
     if len(columns) == 1:
         # As Gymnasium has them: a lone id is a scalar, a lone real number a vector.
@@ -79,11 +82,18 @@ def _columns(log: Log, options: ReadOptions) -> list[_Column]:
                 None if options.action_kind == "hybrid" and not field.words else field.discrete
             )
             told = for_all.get(options.action_kind or "", declared) if named is None else named
-            whole = values.dtype.kind != "f" or (values == np.round(values)).all()
             offered = tuple(field.ids[at][: MOST_IDS + 1]) if field.ids else ()
-            distinct = np.unique(values) if whole else None
-            columns.append(_Column(name, values, field.words, offered, told, distinct))
+            columns.append(_Column(name, values, field.words, offered, told, _distinct(values)))
     return columns
+
+
+def _distinct(values: np.ndarray) -> np.ndarray | None:
+    found = []
+    for block in blocks_of(values):
+        if values.dtype.kind == "f" and (values[block] != np.round(values[block])).any():
+            return None
+        found.append(np.unique(values[block]))
+    return np.unique(np.concatenate(found))
 
 
 def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
@@ -120,7 +130,7 @@ def _is_one_hot(columns: list[_Column], log: Log) -> bool:
     return binary and bool(np.all(sum(each.values.astype(int) for each in columns) == 1))
 
 
-def _choice(column: _Column, log: Log) -> tuple[Choice, np.ndarray]:
+def _choice(column: _Column, log: Log) -> Choice:
     if column.distinct is None:
         row = int((column.values != np.round(column.values)).argmax())
         raise InputError(
@@ -135,4 +145,4 @@ def _choice(column: _Column, log: Log) -> tuple[Choice, np.ndarray]:
     ids = [int(value) for value in column.distinct]
     values = tuple(column.words[at] for at in ids) if column.words else tuple(ids)
     offered = column.offered if set(values) <= set(column.offered) else ()
-    return Choice(column.name, values, offered), np.searchsorted(column.distinct, column.values)
+    return Choice(column.name, values, offered)

@@ -42,8 +42,11 @@ class Range(Struct, frozen=True, tag="range", tag_field="kind"):
         low, high = float(values.min()), float(values.max())
         if low == high:
             return cls(name, low, high, low, 1.0)
-        scale = float(values.std(dtype=float)) or high - low
-        return cls(name, low, high, float(values.mean(dtype=float)), scale)
+        mean, blocks = values.mean(dtype=float), np.array_split(values, 1 + len(values) // 2**24)
+        squares = sum(np.square(np.subtract(block, mean, dtype=float)).sum() for block in blocks)
+        return cls(
+            name, low, high, float(mean), float(np.sqrt(squares / len(values))) or high - low
+        )
 
     def scaled(self, values: ArrayLike) -> np.ndarray:
         return ((np.asarray(values, float) - self.centre) / self.scale).astype(np.float32)

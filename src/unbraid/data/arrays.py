@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
 from unbraid.data.fields import Field, as_text, leaves, numbers_of, rows_of
 from unbraid.data.log import Log
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError
 
 
@@ -73,7 +74,7 @@ def log_from_rows(
     if following:
         origins = last_rows if found.order is None else found.order[last_rows]
         observations = [
-            now if now.words else replace(now, final=then.values[origins])
+            now if now.words else replace(now, final=scratch().taken(then.values, origins))
             for now, then in zip(observations, following, strict=True)
         ]
     return Log(
@@ -147,6 +148,8 @@ def _resets(seen: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
     for now, then in zip(seen, following, strict=True):
         if not now.words:
             # The tolerance lets the two arrays be stored at different precisions.
-            same = np.isclose(then.table[:-1], now.table[1:], rtol=1e-6, atol=1e-9, equal_nan=True)
-            resets[:-1] |= ~same.all(1)
+            promised, came = then.table[:-1], now.table[1:]
+            for block in blocks_of(came):
+                same = np.isclose(promised[block], came[block], 1e-6, 1e-9, equal_nan=True)
+                resets[block] |= ~same.all(1)
     return resets

@@ -31,17 +31,16 @@ class Boundaries:
 
 def find_boundaries(marks: Marks, resets: np.ndarray | None = None) -> Boundaries:
     """Episodes in the order of their first rows. After `resets`, the game began again."""
-    rows = np.arange(len(marks.terminals))
     order = _grouped(marks)
     if order is None:
-        return _split(marks, resets, rows)
+        return _split(marks, resets, range(len(marks.terminals)))
     found = _split(marks.at(order), None, order)
     # An id that recurs, as in two recordings one after the other, has been split again.
     firsts = np.minimum.reduceat(order, found.lengths.cumsum() - found.lengths)
     order = order[np.argsort(np.repeat(firsts, found.lengths), kind="stable")]
     episodes = np.argsort(firsts)
     found = replace(found, lengths=found.lengths[episodes], terminated=found.terminated[episodes])
-    if np.array_equal(order, rows):
+    if (order[:-1] < order[1:]).all():
         return found
     note = "Rows were interleaved or out of order, and are now in order within each episode."
     return replace(found, order=order, notes=(note, *found.notes))
@@ -49,15 +48,18 @@ def find_boundaries(marks: Marks, resets: np.ndarray | None = None) -> Boundarie
 
 def by_first_appearance(ids: np.ndarray) -> np.ndarray:
     """Each row's id as a number from 0, in the order in which the ids first appear."""
-    _, first_rows, inverse = np.unique(ids, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first_rows))[inverse]
+    # Runs of equal ids are few, where rows can be very many.
+    runs = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
+    _, first_runs, inverse = np.unique(ids[runs], return_index=True, return_inverse=True)
+    numbers = np.argsort(np.argsort(first_runs)).astype(np.int32)[inverse]
+    return np.repeat(numbers, np.diff(runs, append=len(ids)))
 
 
 def _grouped(marks: Marks) -> np.ndarray | None:
     ids, steps = marks.ids, marks.steps
     if ids is None:
         return None
-    order = np.argsort(ids, kind="stable") if (np.diff(ids) < 0).any() else None
+    order = np.argsort(ids, kind="stable") if (ids[1:] < ids[:-1]).any() else None
     if steps is None:
         return order
     at = slice(None) if order is None else order
@@ -68,9 +70,9 @@ def _grouped(marks: Marks) -> np.ndarray | None:
     return order if repeats.any() else by_step
 
 
-def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray) -> Boundaries:
+def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray | range) -> Boundaries:
     terminals, ids = marks.terminals, marks.ids
-    new_id = np.zeros(len(terminals), bool) if ids is None else np.append(np.diff(ids) != 0, True)
+    new_id = np.zeros(len(terminals), bool) if ids is None else np.append(ids[1:] != ids[:-1], True)
     stopped = marks.timeouts | new_id
     notes = []
     if marks.steps is not None:
@@ -120,7 +122,7 @@ def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray) -> Boun
 
 
 def _restarts(
-    steps: np.ndarray, stopped: np.ndarray, terminals: np.ndarray, origins: np.ndarray
+    steps: np.ndarray, stopped: np.ndarray, terminals: np.ndarray, origins: np.ndarray | range
 ) -> np.ndarray:
     """Rows after which the count begins again. Any other way of not rising is ambiguous."""
     change = np.append(np.diff(steps), 1)

@@ -1,16 +1,19 @@
 """The named parts of observations and of actions, as a reader finds them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from unbraid.data.scratch import scratch
 from unbraid.errors import InputError
 
 # Keys of nested dicts and positions in tuples. Empty for a lone array.
 KeyPath = tuple[str | int, ...]
+MOST_DEPTH = 32
+MOST_PARTS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,8 @@ class Field:
     ids: tuple[range | tuple[int | str, ...], ...] = ()  # Each column's declared ids.
     labels: tuple[str, ...] = ()  # Each column's own name.
     final: np.ndarray | None = None  # What followed each episode's last action.
+    image: bool = False
+    shrunk_from: tuple[int, ...] = ()  # The shape of a video's images, which are frames already.
 
     @classmethod
     def of(cls, path: KeyPath, given: Any, role: str) -> "Field":
@@ -50,7 +55,10 @@ class Field:
         return list(self.labels) or numbered(self.name or role, prod(self.shape))
 
     def at(self, rows: np.ndarray | slice) -> "Field":
-        return replace(self, values=self.values[rows])
+        values = (
+            self.values[rows] if isinstance(rows, slice) else scratch().taken(self.values, rows)
+        )
+        return replace(self, values=values)
 
 
 def dotted(path: KeyPath) -> str:
@@ -61,13 +69,39 @@ def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name} {index}" for index in range(count)]
 
 
-def leaves(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+def leaves(tree: Any) -> Iterator[tuple[KeyPath, Any]]:
     """The arrays of nested dicts. Keys are sorted, so that the order never rests on a writer's."""
-    if isinstance(tree, Mapping):
-        for key in sorted(tree):
-            yield from leaves(tree[key], (*path, key))
-    else:
-        yield path, tree
+    waiting: list[tuple[KeyPath, Any]] = [((), tree)]
+    for _ in range(MOST_PARTS):
+        if not waiting:
+            return
+        path, branch = waiting.pop()
+        require_shallow(path)
+        if isinstance(branch, Mapping):
+            waiting += [((*path, key), branch[key]) for key in sorted(branch, reverse=True)]
+        else:
+            yield path, branch
+    raise InputError(f"it nests more than {MOST_PARTS:,} arrays and groups, which is the limit.")
+
+
+def require_shallow(path: KeyPath) -> None:
+    if len(path) > MOST_DEPTH:
+        raise InputError(
+            f"{dotted(path[:4])}… is nested more than {MOST_DEPTH} deep, which is the limit."
+        )
+
+
+def nest_of(found: Iterable[tuple[KeyPath, Any]]) -> Any:
+    """The reverse of `leaves`."""
+    tree: dict[Any, Any] = {}
+    for path, values in found:
+        if not path:
+            return values
+        holder = tree
+        for key in path[:-1]:
+            holder = holder.setdefault(key, {})
+        holder[path[-1]] = values
+    return tree
 
 
 def rows_of(name: str, given: Any) -> np.ndarray:
@@ -108,9 +142,9 @@ def concatenated(fields: Sequence[Field]) -> Field:
     finals = [field.final.reshape(shape) for field in fields if field.final is not None]
     return replace(
         fields[0],
-        values=np.concatenate([each.reshape(shape) for each in values]),
+        values=scratch().joined([each.reshape(shape) for each in values]),
         words=tuple(words),
         discrete=next((field.discrete for field in fields if field.discrete is not None), None),
         ids=fields[0].ids if len({field.ids for field in fields}) == 1 else (),
-        final=np.concatenate(finals) if len(finals) == len(fields) and not words else None,
+        final=scratch().joined(finals) if len(finals) == len(fields) and not words else None,
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from unbraid.data.fields import Field, concatenated
 from unbraid.data.log import Log
+from unbraid.data.scratch import scratch
 from unbraid.errors import InputError, abridged, naming
 
 
@@ -23,7 +24,7 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
             _require_alike(first, log)
 
     def stacked(name: str) -> np.ndarray:
-        return np.concatenate([getattr(log, name) for log in logs])
+        return scratch().joined([getattr(log, name) for log in logs])
 
     counts = [len(log.lengths) for log in logs]
     metadata = {column: np.repeat(names, counts).tolist()} if column else {}
@@ -48,10 +49,13 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         metadata=metadata,
         acted=np.concatenate(acted) if any(log.acted is not None for log in logs) else None,
         masks=None if first.masks is None else stacked("masks"),
-        origins=np.concatenate([log.origins_of(np.arange(log.steps)) for log in logs]),
+        origins=scratch().joined(
+            [scratch().kept(log.origins_of(np.arange(log.steps))) for log in logs]
+        ),
         mask_names=first.mask_names,
         nested_actions=first.nested_actions,
         roles={name: role for log in logs for name, role in log.roles.items()},
+        unread=tuple(dict.fromkeys(name for log in logs for name in log.unread)),
         notes=tuple(f"{abridged(where, most=3)}: {note}" for note, where in noted.items()),
     )
 
@@ -72,6 +76,8 @@ def _matched(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> tuple
         name = one.name or role
         if one.shape != other.shape and max(prod(one.shape), prod(other.shape)) > 1:
             raise InputError(f"their {name} have shapes {one.shape} and {other.shape}.")
+        if one.shrunk_from != other.shrunk_from:
+            raise InputError(f"their {name} are images of different sizes.")
         if one.labels and other.labels and one.labels != other.labels:
             raise InputError(
                 f"their {name} name other dimensions: {abridged(one.labels)} against "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from unbraid.data.fields import Field
+from unbraid.data.scratch import blocks_of
 from unbraid.errors import InputError
 
 # Beyond this, squares overflow float32. Real logs reach it only through sentinels and bad casts.
@@ -32,6 +33,7 @@ class Log:
     nested_actions: bool = False  # An action is a dict or tuple, and not a row of columns.
     bounded: bool = True  # False where nothing marked the episodes, and all rows are one.
     roles: dict[str, str] = field(default_factory=dict)
+    unread: tuple[str, ...] = ()  # The images that were passed over.
     notes: tuple[str, ...] = ()
 
     @property
@@ -72,7 +74,10 @@ def _first_unusable(field: Field, values: np.ndarray, role: str) -> tuple[int, s
     if float(values.min()) > -LARGEST_VALUE and float(values.max()) < LARGEST_VALUE:
         return None
     table = values.reshape(len(values), -1)
-    row, column = divmod(int(np.argmin(np.abs(table, dtype=float) < LARGEST_VALUE)), table.shape[1])
+    for block in blocks_of(table):
+        if not (usable := np.abs(table[block], dtype=float) < LARGEST_VALUE).all():
+            break
+    row, column = divmod(block.start * table.shape[1] + int(usable.argmin()), table.shape[1])
     value = table[row, column]
     fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else ""
     where = f" column {field.labels[column] if field.labels else column}"

@@ -28,3 +28,6 @@ class Normaliser:
         standard = rows - self.mean
         standard *= self.gain
         return standard.clip(-LIMIT, LIMIT, out=standard)
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        return {"normaliser/mean": self.mean, "normaliser/gain": self.gain}

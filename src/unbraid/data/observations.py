@@ -8,9 +8,12 @@ import numpy as np
 from msgspec import Struct
 
 from unbraid.data.fields import Field, KeyPath, as_text, dotted, numbered
+from unbraid.data.pictures import MOST_CHANNELS, Picture
+from unbraid.data.scratch import blocks_of, is_mapped, scratch
 from unbraid.errors import InputError, abridged
 
 MOST_INPUTS = 4096
+MOST_IMAGES = 16
 # float32 has seven digits. A map coordinate or a clock would spend most on what never changes.
 FAR_FROM_ZERO = 1e3
 
@@ -23,9 +26,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
     categories: tuple[int | str, ...] = ()
     labels: tuple[str, ...] = ()
     offsets: tuple[float, ...] = ()  # Taken off each column before it is rounded to float32.
+    picture: Picture | None = None
 
     @classmethod
     def of(cls, field: Field) -> "Part":
+        if field.image:
+            picture = Picture(field.shrunk_from) if field.shrunk_from else Picture.of(field.values)
+            return cls(field.path, picture.shape, picture=picture)
         categories: tuple[int | str, ...] = field.words
         if field.discrete and not field.words:
             seen = [np.unique(each) for each in (field.values, field.final) if each is not None]
@@ -45,7 +52,9 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
     @property
     def width(self) -> int:
-        return prod(self.shape) * (len(self.categories) or 1)
+        return prod(self.picture.frame if self.picture else self.shape) * (
+            len(self.categories) or 1
+        )
 
     def column_names(self) -> list[str]:
         """One for each of its values."""
@@ -54,7 +63,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     def features(self, given: Any) -> np.ndarray:
         """Shaped (..., width), where the dots are whatever axes `given` has before `shape`."""
         try:
-            values = np.asarray(given, object if self.categories else float)
+            in_bytes = self.picture and getattr(given, "dtype", None) == np.uint8
+            values = np.asarray(given, object if self.categories else None if in_bytes else float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The observation's {self.name} must be numbers: {error}") from None
         if self.shape == (1,) and values.ndim < 2 and values.shape != (1,):
@@ -69,6 +79,9 @@ class Part(Struct, frozen=True, omit_defaults=True):
             values = self._positions(values)[:, None] == np.arange(len(self.categories))
         elif not np.isfinite(values).all():
             raise InputError(f"The {self.name} holds NaN or an infinite value.")
+        if self.picture:
+            frames = self.picture.frames(values.reshape(-1, *self.shape))
+            return frames.reshape(*leading, self.width).astype(np.float32)
         return (values.reshape(*leading, self.width) - np.array(self.offsets or 0)).astype(
             np.float32
         )
@@ -85,7 +98,10 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class ObservationSpace(Struct, frozen=True, omit_defaults=True):
-    """An array of `shape` or, where there are `parts`, their values by name or in a flat row."""
+    """An array of `shape` or, where there are `parts`, their values by name or in a flat row.
+
+    Images are the last parts.
+    """
 
     shape: tuple[int, ...]
     parts: tuple[Part, ...] = ()
@@ -93,19 +109,27 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, fields: Sequence[Field], history: int) -> "ObservationSpace":
-        parts = tuple(map(Part.of, fields))
+        parts = tuple(map(Part.of, sorted(fields, key=lambda field: field.image)))
         only = parts[0] if len(parts) == 1 else None
         shape = only.shape if only and only.shape else (sum(prod(part.shape) for part in parts),)
         plain = only is not None and not (
-            only.path or only.categories or only.labels or only.offsets
+            only.path or only.categories or only.labels or only.offsets or only.picture
         )
         space = cls(shape, () if plain else parts, history)
-        if space.size > MOST_INPUTS:
-            widest = max(parts, key=lambda part: part.width)
+        if history * space.numbers > MOST_INPUTS:
+            widest = max(space.number_parts, key=lambda part: part.width)
             raise InputError(
-                f"a policy would have {space.size} inputs, and the limit is {MOST_INPUTS}. The "
-                f"widest part is {widest.name}, of shape {widest.shape}. Images are not "
-                "supported. Log fewer values, lower --history, or pass --column NAME=ignore."
+                f"a policy would have {history * space.numbers} inputs beside any images, and the "
+                f"limit is {MOST_INPUTS}. The widest part is {widest.name}, of shape "
+                f"{widest.shape}. Log fewer values, lower --history, or pass --column NAME=ignore. "
+                "An image needs an axis for its height and one for its width."
+            )
+        channels = history * max((each.frame[2] for each in space.pictures), default=0)
+        if len(space.pictures) > MOST_IMAGES or channels > MOST_CHANNELS:
+            raise InputError(
+                f"a policy would see {len(space.pictures)} images with up to {channels} channels, "
+                f"and the limits are {MOST_IMAGES} and {MOST_CHANNELS}. Lower --history, or pass "
+                "--column NAME=ignore."
             )
         return space
 
@@ -120,31 +144,68 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         return self.history * self.width
 
     @property
+    def pictures(self) -> tuple[Picture, ...]:
+        return tuple(part.picture for part in self.parts if part.picture)
+
+    @property
+    def number_parts(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.all_parts if not part.picture)
+
+    @property
+    def numbers(self) -> int:
+        """So many of `width` are not pixels."""
+        return sum(part.width for part in self.number_parts)
+
+    @property
     def all_parts(self) -> tuple[Part, ...]:
         """A plain array is one part without a name."""
         return self.parts or (Part((), self.shape),)
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Each part's columns of rows that are `width` wide."""
-        return np.split(rows, np.cumsum([part.width for part in self.all_parts])[:-1], axis=1)
+        """The columns of each of `number_parts`."""
+        return np.split(rows, np.cumsum([part.width for part in self.number_parts], dtype=int), 1)[
+            :-1
+        ]
 
     def rows(self, fields: Sequence[Field], columns: Sequence[np.ndarray]) -> np.ndarray:
-        """A log's observations. `columns` are the fields' values, or their final ones."""
-        tables = []
-        for at, (field, values) in enumerate(zip(fields, columns, strict=True)):
-            table = values.reshape(len(values), -1)
-            if self.parts and (categories := self.parts[at].categories):
-                ids = np.arange(len(categories)) if field.words else categories
-                table = (table[..., None] == ids).reshape(len(table), -1)
-            elif self.parts and (offsets := self.parts[at].offsets):
-                table = table - offsets
-            tables.append(table)
-        rows = np.empty((len(tables[0]), self.width), np.float32)
+        """A log's numbers. `columns` are the fields' values, or their final ones."""
+        own = [
+            (f, v.reshape(len(v), -1)) for f, v in zip(fields, columns, strict=True) if not f.image
+        ]
+        if len(own) == 1 and _is_ready(own[0][1], np.float32) and not own[0][0].discrete:
+            return own[0][1]
+
+        def encoded(part: Part, field: Field, table: np.ndarray) -> np.ndarray:
+            if part.categories:
+                ids = np.arange(len(part.categories)) if field.words else part.categories
+                return (table[..., None] == ids).reshape(len(table), -1)
+            return table - part.offsets if part.offsets else table
+
+        parts = list(zip(self.number_parts, own, strict=True))
+        rows = scratch().empty((len(columns[0]), self.numbers), np.float32)
         # In blocks that fit the cache: a table's columns are written across the rows.
-        for start in range(0, len(rows), 4096):
+        for start in range(0, len(rows) if own else 0, 4096):
             block = slice(start, start + 4096)
-            np.concatenate([table[block] for table in tables], 1, rows[block], casting="unsafe")
+            tables = [encoded(part, field, table[block]) for part, (field, table) in parts]
+            np.concatenate(tables, 1, rows[block], casting="unsafe")
         return rows
+
+    def frames(self, fields: Sequence[Field]) -> np.ndarray:
+        """A log's images, as a row of bytes for each step."""
+        own = list(zip(self.pictures, (field for field in fields if field.image), strict=True))
+        steps, pixels, first = len(fields[0].values), self.width - self.numbers, 0
+        if len(own) == 1 and _is_ready(own[0][1].values, np.uint8):
+            picture, field = own[0]
+            if field.table.shape[1] == pixels and not picture.channels_first:
+                return field.table
+        frames = scratch().empty((steps, pixels), np.uint8)
+        for picture, field in own:
+            columns = slice(first, first := first + prod(picture.frame))
+            for block in blocks_of(field.values):
+                images = field.values[block]
+                images = images if field.shrunk_from else picture.frames(images)
+                frames[block, columns] = images.reshape(len(images), -1)
+        return frames
 
     def features(self, observation: Any) -> np.ndarray:
         """Shaped (..., width), from one observation or from an array of them."""
@@ -208,10 +269,15 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         def described(part: Part) -> str:
             shape = f" {list(part.shape)}" if part.shape else ""
             categories = f" ({abridged(part.categories, most=6)})" if part.categories else ""
-            return f"{part.name}{shape}{categories}"
+            return f"{part.name}{shape}{categories}{' (image)' * bool(part.picture)}"
 
         step = abridged([described(part) for part in self.parts]) or f"shape {self.shape}"
         return step if self.history == 1 else f"{step}; the last {self.history} steps"
+
+
+def _is_ready(values: np.ndarray, dtype: type) -> bool:
+    """A mapped array is ours, so it needs no copy."""
+    return is_mapped(values) and values.dtype == dtype and values.flags.c_contiguous
 
 
 def _offsets(table: np.ndarray) -> tuple[float, ...]:

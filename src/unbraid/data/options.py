@@ -16,6 +16,7 @@ ROLES = (
     "step",
     "observation",
     "category",
+    "image",
     *ACTION_ROLES,
     "mask",
     "reward",
@@ -37,11 +38,12 @@ class ReadOptions(Struct, frozen=True):
     scores: str | None = None
     missing_action: str | None = None
     decimal: Literal[".", ","] | None = None
+    images: bool = False  # True but in runs before format version 4, whose logs are read as then.
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
         """Checked. None is not given."""
-        values = {}
+        values: dict[str, Any] = {"images": True}
         for field in msgspec.structs.fields(cls):
             if (value := given.get(field.name)) is not None:
                 if field.name in ("scores", "missing_action"):
@@ -64,6 +66,10 @@ class ReadOptions(Struct, frozen=True):
             if any(_matches(name, pattern) for name in names):
                 return role
         return None
+
+    def takes(self, name: str) -> bool:
+        """Whether a stored image is worth loading."""
+        return self.images and self.role_of(name or "observations") != "ignore"
 
     def require_matched(self, names: Iterable[str]) -> None:
         known = list(dict.fromkeys(names))

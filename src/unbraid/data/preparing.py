@@ -7,6 +7,8 @@ import numpy as np
 from unbraid.data.fields import Field, as_text
 from unbraid.data.log import Log, require_usable
 from unbraid.data.options import ACTION_ROLES, ReadOptions
+from unbraid.data.pictures import is_image
+from unbraid.data.scratch import scratch
 from unbraid.errors import InputError
 
 
@@ -23,10 +25,11 @@ def prepared(log: Log, options: ReadOptions) -> Log:
         log = replace(log, episode_ids=as_text(np.arange(len(log.lengths))), bounded=True)
     if not log.roles:
         log = _with_roles(log, options)
+    log = _with_images(log, options)
     if not log.observations:
         raise InputError(
-            "nothing is left to observe (images are not supported). Log what the player saw as "
-            "numbers, or name a column with --column NAME=observation."
+            "nothing is left to observe. Log what the player saw, or name a column with "
+            "--column NAME=observation."
         )
     log = _with_missing_actions(log, options.missing_action)
     require_usable(log)
@@ -52,7 +55,7 @@ def cut(log: Log, most: int) -> Log:
     last = numbers == pieces[owners] - 1
 
     def with_final(field: Field) -> Field:
-        final = field.values[lengths.cumsum() - last]
+        final = scratch().taken(field.values, lengths.cumsum() - last)
         if field.final is not None:
             final[last] = field.final
         return replace(field, final=final)
@@ -78,7 +81,7 @@ def _with_roles(log: Log, options: ReadOptions) -> Log:
     for field in log.observations:
         name = field.name or "observations"
         role = options.role_of(name) or ("category" if field.discrete else "observation")
-        roles[name] = _allowed(name, role, ("observation", "category", "ignore"))
+        roles[name] = _allowed(name, role, ("observation", "category", "image", "ignore"))
         if role != "ignore":
             observations.append(replace(field, discrete=role == "category" or bool(field.words)))
     for field in log.actions:
@@ -87,6 +90,20 @@ def _with_roles(log: Log, options: ReadOptions) -> Log:
         roles[name] = _allowed(name, role, tuple(ACTION_ROLES))
         actions.append(field if role == "action" else replace(field, discrete=ACTION_ROLES[role]))
     return replace(log, observations=tuple(observations), actions=tuple(actions), roles=roles)
+
+
+def _with_images(log: Log, options: ReadOptions) -> Log:
+    roles, observations = dict(log.roles), []
+    for field in log.observations:
+        name = field.name or "observations"
+        guessed = (
+            options.images and not field.discrete and is_image(field.shape, field.values.dtype)
+        )
+        role = options.role_of(name)
+        if field.shrunk_from or role == "image" or (guessed and role is None):
+            field, roles[name] = replace(field, image=True, labels=()), "image"
+        observations.append(field)
+    return replace(log, observations=tuple(observations), roles=roles)
 
 
 def _allowed(name: str, role: str, roles: tuple[str, ...]) -> str:

@@ -1,5 +1,6 @@
 """A log's observations, each with the steps before it. They are stacked only when asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,4 +27,28 @@ class Windows:
         return self.rows[window].reshape(len(at), self.history * self.rows.shape[1])
 
     def only(self, kept: np.ndarray) -> "Windows":
-        return replace(self, kept=kept)
+        return replace(self, kept=kept if self.kept is None else self.kept[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """Stands in for an array that would not fit. Rows are worked out when they are asked for."""
+
+    length: int
+    rows_at: Callable[[np.ndarray], np.ndarray]
+    streamed: bool = False  # They come from disk, where neighbours are cheaper than strangers.
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, wanted: Rows) -> np.ndarray:
+        at = np.arange(*wanted.indices(self.length)) if isinstance(wanted, slice) else wanted
+        return self.rows_at(at)
+
+
+Column = np.ndarray | Lazy
+
+
+def derived(source: Column, length: int, rows_at: Callable[[np.ndarray], np.ndarray]) -> Lazy:
+    """Rows that are worked out from those of `source`."""
+    return Lazy(length, rows_at, isinstance(source, Lazy) and source.streamed)

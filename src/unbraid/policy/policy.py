@@ -10,6 +10,7 @@ from unbraid.data.actions import ActionSpace
 from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
+from unbraid.data.sight import normaliser_in
 from unbraid.errors import InputError
 from unbraid.policy.actor import Actor, ActorDescription
 from unbraid.policy.mlp import MLP, MLPDescription
@@ -85,8 +86,7 @@ class Policy:
         return self.core.description()
 
     def tensors(self) -> dict[str, np.ndarray]:
-        tensors = {"normaliser/mean": self.normaliser.mean, "normaliser/gain": self.normaliser.gain}
-        return tensors | self.core.tensors()
+        return self.normaliser.tensors() | self.core.tensors()
 
     @classmethod
     def restore(
@@ -101,8 +101,7 @@ class Policy:
             if isinstance(description, MLPDescription)
             else Actor.restore(description, tensors, action_space)
         )
-        normaliser = Normaliser(tensors["normaliser/mean"], tensors["normaliser/gain"])
-        return cls(observation_space, normaliser, core, action_space)
+        return cls(observation_space, normaliser_in(tensors, observation_space), core, action_space)
 
 
 class Player:

@@ -13,6 +13,7 @@ from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
 from unbraid.data.readers import (
+    atari_head,
     d3rlpy1,
     d3rlpy2,
     flat,
@@ -25,6 +26,7 @@ from unbraid.data.readers import (
 from unbraid.data.readers.archives import is_archive, open_archive
 from unbraid.data.readers.folders import data_files
 from unbraid.data.scores import with_scores
+from unbraid.data.scratch import Memory, within
 from unbraid.data.trajectories import Source, Trajectories
 from unbraid.errors import InputError, naming, reading
 
@@ -44,6 +46,7 @@ def read(
     scores: PathLike | None = None,
     missing_action: float | str | None = None,
     decimal: str | None = None,
+    memory: Memory = None,
 ) -> Trajectories:
     """The episodes of one or more logs, joined in order. Formats are told by content.
 
@@ -57,6 +60,8 @@ def read(
         scores: a table of `episode_id` and `score`, paid at each episode's last step.
         missing_action: the value that marks a row whose action was not recorded.
         decimal: "." or ",", where a table leaves its decimal mark open.
+        memory: a budget in bytes, or such as "2GB". Past it the logs are kept on disk and
+            streamed. By default it follows from what is free. See docs/scaling.md.
     """
     options = ReadOptions.of(
         columns=None if columns is None else dict(columns),
@@ -68,13 +73,20 @@ def read(
         decimal=decimal,
     )
     given = [*(source if isinstance(source, list | tuple) else [source]), *more]
-    return read_with_log(given, options)[0]
+    return read_with_log(given, options, memory=memory)[0]
 
 
 def read_with_log(
-    given: Sequence[Any], options: ReadOptions, inherited: bool = False
+    given: Sequence[Any], options: ReadOptions, inherited: bool = False, memory: Memory = None
 ) -> tuple[Trajectories, Log]:
     """Also in the user's own values. `inherited` options may name columns that these logs lack."""
+    with within(memory):
+        return _read_all(given, options, inherited)
+
+
+def _read_all(
+    given: Sequence[Any], options: ReadOptions, inherited: bool
+) -> tuple[Trajectories, Log]:
     if not given:
         raise InputError("No data was given. Name at least one file.")
     names = [
@@ -88,7 +100,7 @@ def read_with_log(
     with naming(names[0] if len(names) == 1 else f"{names[0]} and the {len(names) - 1} after it"):
         actions = [name for field in log.actions for name in field.column_names("action")]
         if not inherited:
-            options.require_matched([*log.roles, *actions])
+            options.require_matched([*log.roles, *actions, *log.unread])
         if options.episode_length:
             log = cut(log, options.episode_length)
         return Trajectories(log, options, sources), log
@@ -120,14 +132,16 @@ def _read_path(path: Path, options: ReadOptions) -> tuple[Log, str]:
     if not path.exists():
         raise InputError("no such file, folder or Minari dataset. Check the path.")
     if root := minari.root_of(path):
-        return minari.read(root), minari.NAME
+        return minari.read(root, options), minari.NAME
+    if trials := atari_head.trials_in(path):
+        return atari_head.read(trials), atari_head.NAME
     if path.is_dir():
         return _read_folder(path, options)
     if not path.is_file():
         raise InputError("this is a pipe or a device. Save it to a file first.")
     if not is_archive(path):
         return tables.read_file(path, options)
-    with open_archive(path) as archive:
+    with open_archive(path, options) as archive:
         reader = next(reader for reader in ARCHIVE_FORMATS if reader.recognises(archive))
         return reader.read(archive), reader.NAME
 

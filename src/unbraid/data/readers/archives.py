@@ -3,15 +3,19 @@
 import mmap
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
+from unbraid.data.fields import leaves, nest_of
+from unbraid.data.options import ReadOptions
+from unbraid.data.readers.loading import hdf5_array, npy_array
 from unbraid.errors import InputError, abridged, reading
 
 HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
@@ -21,6 +25,7 @@ HEAP_SEARCH_BYTES = 2**30
 @dataclass(frozen=True)
 class Archive:
     root: Mapping[str, Any]  # An HDF5 file or group, an `.npz` file, or a dict.
+    options: ReadOptions = field(default_factory=ReadOptions.of)
 
     @property
     def names(self) -> list[str]:
@@ -36,18 +41,12 @@ class Archive:
                 f"there is no array named {name!r}. It holds: {abridged(self.names) or 'nothing'}."
             )
         with reading(f"the array {name!r}"):
-            try:
-                entry = self.root[name]
-            except ValueError as error:
-                if "allow_pickle" not in str(error):
-                    raise
-                raise InputError(
-                    f"the array {name!r} holds pickled objects, which are never opened. Save it "
-                    "as numbers, or as text with .astype(str)."
-                ) from None
-            if isinstance(entry, h5py.Group):
-                return {key: Archive(entry)[key] for key in entry}
-            return np.asarray(entry[()])
+            if isinstance(self.root, NpzFile):
+                return npy_array(self.root.zip, name)
+            return nest_of(
+                (path, hdf5_array(each) if isinstance(each, h5py.Dataset) else each)
+                for path, each in leaves(self.root[name])
+            )
 
 
 def is_archive(path: Path) -> bool:
@@ -56,17 +55,17 @@ def is_archive(path: Path) -> bool:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
+def open_archive(path: Path, options: ReadOptions) -> Iterator[Archive]:
     with path.open("rb") as file:
         if not h5py.is_hdf5(path):
             with np.load(file, allow_pickle=False) as arrays:
                 if "[Content_Types].xml" in arrays.files:
                     raise InputError("this is an Excel workbook. Save the sheet as CSV UTF-8.")
                 _require_sound_listing(arrays.zip)
-                yield Archive(arrays)
+                yield Archive(arrays, options)
             return
     with open_hdf5(path) as groups:
-        yield Archive(groups)
+        yield Archive(groups, options)
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -102,12 +101,6 @@ def _require_sound_listing(archive: zipfile.ZipFile) -> None:
         raise InputError("this ZIP file holds no NumPy arrays. Unpack it, and name what it holds.")
 
 
-def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
-    """By one step's shape, channels first or last."""
-    return (
-        len(shape) in (2, 3) and sorted(shape)[-2] >= 32 and (len(shape) == 3 or dtype == "uint8")
-    )
-
-
-def left_out(images: list[str]) -> tuple[str, ...]:
-    return (f"Not used, since images are not supported: {abridged(images)}.",) if images else ()
+def left_out(images: Iterable[str]) -> tuple[str, ...]:
+    names = list(images)
+    return (f"Images that are not used: {abridged(names)}.",) if names else ()

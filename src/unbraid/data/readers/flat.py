@@ -8,9 +8,8 @@ import numpy as np
 from unbraid.data.arrays import log_from_arrays
 from unbraid.data.fields import as_text
 from unbraid.data.log import Log
-from unbraid.data.observations import MOST_INPUTS
 from unbraid.data.readers.archives import Archive
-from unbraid.errors import InputError, abridged
+from unbraid.errors import abridged
 
 NAME = "flat arrays"
 
@@ -42,12 +41,6 @@ def read(
         if present := [name for name in names if name in archive]:
             found[role] = present[0]
     arrays = {role: archive[name] for role, name in found.items()}
-    seen = arrays["observations"]
-    if isinstance(seen, np.ndarray) and seen[:1].size > MOST_INPUTS:
-        raise InputError(
-            f"an observation of shape {seen.shape[1:]} has more than {MOST_INPUTS} values. "
-            "Images are not supported; log features instead."
-        )
     notes = []
     if found.get("terminals") in ("dones", "done"):
         notes.append(f"{found['terminals']} is taken to mark true ends. Add timeouts for others.")

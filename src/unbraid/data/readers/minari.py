@@ -13,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unbraid.data.fields import Field, KeyPath, dotted
+from unbraid.data.fields import Field, KeyPath, dotted, nest_of, require_shallow
 from unbraid.data.log import Log
-from unbraid.data.readers.archives import Archive, is_image, left_out, open_hdf5
+from unbraid.data.options import ReadOptions
+from unbraid.data.pictures import is_image
+from unbraid.data.readers.archives import Archive, left_out, open_hdf5
+from unbraid.data.readers.decoding import decoded_images
 from unbraid.data.readers.episodes import Episode, log_from_episodes
 from unbraid.data.readers.folders import natural_order
 from unbraid.data.tables.cells import is_text, listed_numbers
@@ -49,7 +52,7 @@ def root_of(path: Path) -> Path | None:
     return None
 
 
-def read(root: Path) -> Log:
+def read(root: Path, options: ReadOptions) -> Log:
     described = _description(root)
     try:
         seen, done = (
@@ -60,10 +63,12 @@ def read(root: Path) -> Log:
         raise InputError(
             f"its metadata has no {error}. Name the dataset's folder, or download it again."
         ) from None
-    images = [path for path, each in seen.items() if is_image(_shape(each), each.get("dtype"))]
+    images = [
+        path for path, each in seen.items() if _is_image(each) and not options.takes(dotted(path))
+    ]
     seen = {path: space for path, space in seen.items() if path not in images}
     if not seen:
-        raise InputError("it observes only images, which are not supported.")
+        raise InputError("nothing is left to observe. Keep one of its images.")
     episodes = _hdf5_episodes if (root / HDF5_FILE).is_file() else _arrow_episodes
     log = log_from_episodes(episodes(root, seen, done))
     if (total := described.get("total_steps", log.steps)) != log.steps:
@@ -72,7 +77,8 @@ def read(root: Path) -> Log:
         )
     if described.get(UNREWARDED):
         log = replace(log, rewards=None)
-    notes = left_out([dotted(path) for path in images])
+    log = replace(log, unread=tuple(dotted(path) for path in images))
+    notes = left_out(log.unread)
     actions = tuple(_declared(each, done[each.path]) for each in log.actions)
     if log.masks is not None and not any(each.discrete for each in actions):
         log, notes = (
@@ -96,6 +102,7 @@ def _description(root: Path) -> dict[str, Any]:
 
 
 def _leaves(space: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    require_shallow(path)
     parts = space.get("subspaces")
     if parts is None:
         yield path, space
@@ -108,6 +115,10 @@ def _shape(space: dict[str, Any]) -> tuple[int, ...]:
     if space["type"] == "MultiBinary":
         return tuple(np.ravel(space["n"]).tolist())
     return np.shape(space["nvec"]) if "nvec" in space else tuple(space.get("shape", ()))
+
+
+def _is_image(space: dict[str, Any]) -> bool:
+    return is_image(_shape(space), space.get("dtype"))
 
 
 def _declared(field: Field, space: dict[str, Any]) -> Field:
@@ -129,20 +140,19 @@ def _episode(
     infos: Container[str],
     metadata: dict[str, Any],
 ) -> Episode:
+    def loaded(column: str, path: KeyPath, space: dict[str, Any]) -> np.ndarray:
+        values, shape = load(column, path), _shape(space)
+        if _is_image(space) and values.size != len(values) * prod(shape):
+            with naming(dotted((column, *path))):
+                values = decoded_images(values, shape)  # A JPEG for each step.
+        if values.size != len(values) * prod(shape):
+            raise InputError(
+                f"{dotted((column, *path))} is not stored in its declared shape, {shape}."
+            )
+        return values.reshape(len(values), *shape)
+
     def nested(column: str, spaces: Spaces) -> Any:
-        tree: dict[Any, Any] = {}
-        for path, space in spaces.items():
-            holder, keys = tree, (column, *path)
-            for key in keys[:-1]:
-                holder = holder.setdefault(key, {})
-            values = load(column, path)
-            if values.size != len(values) * prod(_shape(space)):
-                raise InputError(
-                    f"{dotted(keys)} is not stored in its declared shape, {_shape(space)}. If it "
-                    "was saved as JPEG, save the dataset with jpeg_encoding=False."
-                )
-            holder[keys[-1]] = values.reshape(len(values), *_shape(space))
-        return tree[column]
+        return nest_of((path, loaded(column, path, space)) for path, space in spaces.items())
 
     observations = nested("observations", seen)
     masks = load("infos", (MASK,)) if MASK in infos else None
@@ -199,6 +209,8 @@ def _arrow_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]
                 )
                 for key in path:
                     values = pc.struct_field(values, [str(key)])
+                if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
+                    return np.array(values.to_pylist(), object)
                 if is_text(values):
                     return np.array(values.to_pylist())
                 return listed_numbers(dotted((column, *path)), values)

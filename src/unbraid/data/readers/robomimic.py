@@ -8,11 +8,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from unbraid.data.fields import as_text, leaves
+from unbraid.data.fields import as_text, dotted, leaves, nest_of
 from unbraid.data.log import Log
-from unbraid.data.readers.archives import Archive, is_image, left_out
+from unbraid.data.options import ReadOptions
+from unbraid.data.pictures import is_image
+from unbraid.data.readers.archives import Archive, left_out
 from unbraid.data.readers.episodes import Episode, log_from_episodes
 from unbraid.data.readers.folders import natural_order
+from unbraid.data.readers.loading import hdf5_array
+from unbraid.data.scratch import scratch
 from unbraid.errors import InputError, naming
 
 NAME = "robomimic"
@@ -31,10 +35,11 @@ def read(archive: Archive) -> Log:
     images: dict[str, None] = {}
     notes: dict[str, None] = {}
     log = log_from_episodes(
-        _episode(name, demos[name], masks[name], images, notes)
+        _episode(name, demos[name], masks[name], images, notes, archive.options)
         for name in sorted(demos, key=natural_order)
     )
-    return replace(as_robot_actions(log), notes=(*log.notes, *notes, *left_out(list(images))))
+    log = replace(log, unread=tuple(images), notes=(*log.notes, *notes, *left_out(images)))
+    return as_robot_actions(log)
 
 
 def as_robot_actions(log: Log) -> Log:
@@ -45,7 +50,12 @@ def as_robot_actions(log: Log) -> Log:
 
 
 def _episode(
-    name: str, demo: h5py.Group, masks: list[str], images: dict[str, None], notes: dict[str, None]
+    name: str,
+    demo: h5py.Group,
+    masks: list[str],
+    images: dict[str, None],
+    notes: dict[str, None],
+    options: ReadOptions,
 ) -> Episode:
     arrays = Archive(demo)
     with naming(f"data/{name}"):
@@ -55,7 +65,7 @@ def _episode(
         if source not in demo:
             raise InputError("it has neither obs nor states. Extract the observations first.")
         following = demo.get("next_obs") if source == "obs" else None
-        observations = _observed(demo[source], following, images)
+        observations = _observed(demo[source], following, images, options)
         operators = [found[1] for mask in masks if (found := OPERATOR.fullmatch(mask))]
         attributes = {k: v for k, v in demo.attrs.items() if k not in ("num_samples", "model_file")}
         # `dones` may be up at every successful step, or never. Only its last value says anything.
@@ -73,23 +83,18 @@ def _episode(
         )
 
 
-def _observed(now: Any, following: Any, images: dict[str, None]) -> Any:
-    """Images are never loaded. The last row of `following` is added to each array."""
-    observed: dict[str, Any] = {}
+def _observed(now: Any, following: Any, images: dict[str, None], options: ReadOptions) -> Any:
+    """Unwanted images are never loaded. The last row of `following` is added to each array."""
+    observed = []
     for path, dataset in leaves(now):
-        name = "/".join(map(str, path))
-        if is_image(dataset.shape[1:], dataset.dtype):
-            images[name or "obs"] = None
+        if is_image(dataset.shape[1:], dataset.dtype) and not options.takes(dotted(path)):
+            images[dotted(path) or "observations"] = None
             continue
-        values = dataset[()]
+        values = hdf5_array(dataset)
         if following is not None:
-            values = np.concatenate([values, (following[name] if path else following)[-1:]])
-        if not path:
-            return values
-        holder = observed
-        for key in path[:-1]:
-            holder = holder.setdefault(str(key), {})
-        holder[str(path[-1])] = values
+            final = (following["/".join(map(str, path))] if path else following)[-1:]
+            values = scratch().joined([values, final])
+        observed.append((path, values))
     if not observed:
-        raise InputError("it observes only images, which are not supported.")
-    return observed
+        raise InputError("nothing is left to observe. Keep one of its images.")
+    return nest_of(observed)

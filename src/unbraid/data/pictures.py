@@ -1,0 +1,90 @@
+"""Images among the observations, and how they become frames: small, channels last, in bytes."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from unbraid.errors import InputError
+
+LEAST_SIDE = 32
+MOST_SIDE = 8192
+MOST_CHANNELS = 256  # Of an image, times the history.
+FRAME_SIDE = 128  # Larger images are shrunk.
+MOST_AS_NUMBERS = 4096
+# Half, and a little: an average that ends in .5 then rounds alike in every runtime.
+ROUNDING = np.float32(0.5 + 2**-13)
+
+
+def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
+    """By one step's shape, channels first or last. A small grid of real numbers is none."""
+    if len(shape) not in (2, 3) or sorted(shape)[-2] < LEAST_SIDE:
+        return False
+    return dtype == "uint8" or len(shape) == 3 or prod(shape) > MOST_AS_NUMBERS
+
+
+class Picture(Struct, frozen=True):
+    shape: tuple[int, ...]  # As the user has it.
+    # The values that become 0 and 255.
+    low: float = 0.0
+    high: float = 255.0
+
+    def __post_init__(self) -> None:
+        if len(self.shape) not in (2, 3) or min(self.shape) < 1:
+            raise InputError(f"an image needs two or three axes, and this has shape {self.shape}.")
+        height, width, channels = self.layout
+        if max(height, width) > MOST_SIDE or channels > MOST_CHANNELS:
+            raise InputError(
+                f"an image has shape {self.shape}, and the limits are {MOST_SIDE} pixels a side "
+                f"and {MOST_CHANNELS} channels. Shrink it, or pass --column NAME=ignore."
+            )
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Picture":
+        if values.dtype == np.uint8:
+            return cls(values.shape[1:])
+        low, high = float(values.min()), float(values.max())
+        if low >= 0 and (high <= 1 or 32 <= high <= 255):
+            low, high = 0.0, 1.0 if high <= 1 else 255.0
+        return cls(values.shape[1:], low, high if high > low else low + 1)
+
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """Height, width and channels."""
+        return (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
+
+    @property
+    def shrink(self) -> tuple[int, int]:
+        """A frame's pixel is the mean of so many rows and columns. Any left over are dropped."""
+        height, width, _ = self.layout
+        factor = -(-max(height, width) // FRAME_SIDE)
+        return min(factor, height), min(factor, width)
+
+    @property
+    def frame(self) -> tuple[int, int, int]:
+        (height, width, channels), (down, across) = self.layout, self.shrink
+        return height // down, width // across, channels
+
+    def frames(self, images: np.ndarray) -> np.ndarray:
+        """[image, *frame]"""
+        if images.dtype != np.uint8 or (self.low, self.high) != (0, 255):
+            levels = (images.astype(np.float32) - np.float32(self.low)) * self.gain
+            images = (levels + ROUNDING).clip(0, 255).astype(np.uint8)
+        if self.channels_first:
+            images = images.transpose(0, 2, 3, 1)
+        images = images.reshape(len(images), *self.layout)
+        (height, width, _), (down, across) = self.frame, self.shrink
+        if down == across == 1:
+            return images
+        rows = sum(images[:, at::down][:, :height].astype(np.float32) for at in range(down))
+        totals = sum(np.asarray(rows)[:, :, at::across][:, :, :width] for at in range(across))
+        return np.asarray(totals / np.float32(down * across) + ROUNDING).astype(np.uint8)
+
+    @property
+    def gain(self) -> np.float32:
+        return np.float32(255 / (self.high - self.low))
