@@ -10,6 +10,7 @@ import numpy as np
 import unbraid
 from unbraid.job import carry_out
 from unbraid.plan import Plan
+from unbraid.resuming import Output
 from unbraid.training.monitor import Monitor
 
 SIZES = {"hidden": (256, 256), "batch_size": 256}
@@ -24,7 +25,7 @@ def main(learner: str, logs: str, out: str, steps: str) -> None:
     data, watch = unbraid.read(logs), Stopwatch()
     plan = Plan.of(data, SIZES, learns=True, styles=1, learner=learner, steps=int(steps))
     with tempfile.TemporaryDirectory() as folder:
-        carry_out(plan, data, Path(folder), False, watch)
+        carry_out(plan, data, Output(Path(folder)), watch)
     first, *_, last = (each for each in watch.records if each["stage"].startswith("training"))
     np.savez(out, rate=(last["step"] - first["step"]) / (last["time"] - first["time"]))
 

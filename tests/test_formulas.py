@@ -20,7 +20,7 @@ from unbraid.learners.values import advantages_from
 from unbraid.nn.adapters import StyledMLP
 from unbraid.nn.distributions import censored_gaussian, log_likelihood
 from unbraid.policy.networks import apply_layers
-from unbraid.training.loop import draw_table
+from unbraid.training.draws import draw_table
 from unbraid.training.transitions import discounted_sums
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]

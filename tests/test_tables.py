@@ -69,7 +69,7 @@ def test_inspect_shows_roles_and_options_override_them(cli, tmp_path):
 def test_next_observations_are_never_observed_but_end_each_episode(read):
     data = read("episode,x,action,next_x\n0,1,0.5,2\n0,2,0.5,1\n")
     assert data.raw_observations().tolist() == [[1], [2]]
-    assert data.standard_final_observations() == data.standard_observations()[0]
+    assert data.final_states() == data.standard_observations()[0]
 
 
 def test_a_step_number_that_restarts_marks_episodes(read):

@@ -12,6 +12,7 @@ from unbraid.envs.datasets import DATASETS, encode_dataset
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.job import carry_out
 from unbraid.plan import Plan
+from unbraid.resuming import Output
 from unbraid.run import Run
 from unbraid.training.monitor import Monitor
 
@@ -32,6 +33,6 @@ def run_demo(out: Path, seed: int, overwrite: bool, monitor: Monitor) -> tuple[R
     plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
     rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))
     run = carry_out(
-        plan, data, out, overwrite, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)}
+        plan, data, Output(out, overwrite), monitor, rollouts, {DATA_FILE: encode_dataset(arrays)}
     )
     return run, adjusted_rand_index(arrays["episode_label"], run.styles.labels, data.lengths)

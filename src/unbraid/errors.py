@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Data, a setting or a path cannot be used. The message names the cause and the remedy."""
 
 
+class StorageError(InputError):
+    """A disk is at fault, and not the job, which can go on once that is mended."""
+
+
 class TrainingError(RuntimeError):
     """A loss stopped being finite."""
 
@@ -18,7 +22,7 @@ def naming(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise type(error)(f"{place}: {error}") from None
 
 
 @contextmanager

@@ -2,28 +2,33 @@
 
 import platform
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
-from msgspec import structs, to_builtins
+from msgspec import convert, structs, to_builtins
 
 from unbraid.clustering.styles import Styles
+from unbraid.data.normaliser import Normaliser
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import InputError, TrainingError
+from unbraid.errors import InputError, StorageError, TrainingError
 from unbraid.learners.best import best_style
 from unbraid.learners.learner import Learned
 from unbraid.plan import Plan
-from unbraid.run import Run
+from unbraid.resuming import Output, holding, job_of
+from unbraid.run import Run, load
 from unbraid.storage import episodes, records, weights
 from unbraid.storage import manifest as manifests
-from unbraid.storage.folder import claim, write_files
-from unbraid.storage.manifest import Algorithm, DataRecord, Manifest, StyleRecord
+from unbraid.storage.checkpoint import Checkpoint
+from unbraid.storage.folder import write_files
+from unbraid.storage.manifest import Algorithm, DataRecord, Job, Manifest, StyleRecord
+from unbraid.training import journal
+from unbraid.training.devices import Processes
+from unbraid.training.journal import Entry
 from unbraid.training.monitor import Monitor
 from unbraid.uses.judging import judge
 from unbraid.uses.reporting import REPORT, page_of
 
+MILESTONE = "styles-and-policies"  # In the journal, in place of the stages that led to them.
 LIBRARIES = ("unbraid", "jax", "equinox", "optax", "numpy", "scikit-learn")
 NO_REPORT = b"<!doctype html><title>No report</title><p>Make it with <code>unbraid report</code>."
 
@@ -31,8 +36,7 @@ NO_REPORT = b"<!doctype html><title>No report</title><p>Make it with <code>unbra
 def carry_out(
     plan: Plan,
     data: Trajectories,
-    out: Path | None,
-    overwrite: bool,
+    output: Output | None,
     monitor: Monitor,
     rollouts: Sequence[tuple[int, bool]] = ((20, False),),
     extra_files: Mapping[str, bytes] | None = None,
@@ -43,23 +47,26 @@ def carry_out(
         from unbraid.evaluation.rollouts import evaluate
 
         try_out(plan.env, data.observation_space, data.action_space)
-    with claim(out, overwrite) if out else nullcontext():
+    job, processes = job_of(plan, data), Processes()
+    with holding(output, job, data.budget, monitor) as hold:
+        if hold.finished:
+            assert output
+            return load(output.folder)
         for note in (*data.notes, *plan.notes):
             monitor.note(note)
-        # A stream each, so that `cluster` and then `fit` on its styles equals one `fit`.
-        clustering_rng, learning_rng = np.random.default_rng(plan.seed).spawn(2)
-        styles = plan.styles
-        if not isinstance(styles, Styles):
-            styles = plan.method.find(data, styles, clustering_rng, monitor)
-        learned = Learned()
-        if plan.learner:
-            learned = plan.learner.learn(data, styles, learning_rng, monitor)
-        manifest = _manifest(plan, data, styles, learned)
-        run = Run(manifest, styles, learned.policies, learned.actor, (), out)
-        run.data, run.records = data, monitor.records
-        files = dict(extra_files or {})
+        data = data.within(hold.memory)
+        if data.scratch.mapped:
+            monitor.note(f"The logs stream from disk, within {data.budget / 1e9:.3g} GB of memory.")
+        if processes.count > 1 and data.peers is None:
+            data = data.shared_among(processes)
+        run, data = _trained(plan, data, job, hold.checkpoint, monitor)
+        run.path = output.folder if output else None
+        # A share is of no use once the other processes have gone their ways.
+        run.data, run.records = None if data.peers else data, monitor.records
+
+        files, fault = {**(extra_files or {}), REPORT: NO_REPORT}, None
         try:
-            if out:
+            if output:
                 judge(run, lambda: data, monitor, estimates=plan.learner is not None)
             for count, sample in rollouts if plan.env else ():
                 played = evaluate(
@@ -67,20 +74,69 @@ def carry_out(
                 )
                 evaluations = (*run.manifest.evaluations, played)
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
-        except (InputError, TrainingError) as error:
-            saved = f" The run is saved in {out}; use unbraid evaluate." if out else ""
-            raise type(error)(f"{error}{saved}") from None
-        finally:
-            # Nothing that fails after the training may cost it.
-            if out:
-                files[REPORT] = NO_REPORT
-                try:
-                    if run.manifest.assessment:
-                        env = plan.env if run.manifest.evaluations else None
-                        files[REPORT] = page_of(run, data, run.manifest.evaluations, env, monitor)
-                finally:
-                    write_files(out, files | _files(run, learned, data, monitor))
+        except Exception as error:
+            fault = _survivable(error, processes)
+        try:
+            if output and run.manifest.assessment:
+                env = plan.env if run.manifest.evaluations and hold.checkpoint else None
+                files[REPORT] = page_of(run, data, run.manifest.evaluations, env, monitor)
+        except Exception as error:
+            fault = _survivable(error, processes)
+        if hold.checkpoint:
+            write_files(hold.checkpoint.run, files | _files(run, data, monitor))
+    if isinstance(fault, InputError | TrainingError):
+        saved = f" The run is saved in {run.path}; use unbraid evaluate." if output else ""
+        raise type(fault)(f"{fault}{saved}") from None
+    if fault:
+        raise fault
     return run
+
+
+def _survivable(error: Exception, processes: Processes) -> Exception:
+    """Nothing that fails after the training may cost it. What a resumed run can mend is raised."""
+    lost_peer = processes.count > 1 and not isinstance(error, InputError | TrainingError)
+    if lost_peer or isinstance(error, StorageError):
+        raise error
+    return error
+
+
+def _trained(
+    plan: Plan, data: Trajectories, job: Job, checkpoint: Checkpoint | None, monitor: Monitor
+) -> tuple[Run, Trajectories]:
+    """And the data, with the states that the styles' encoder makes of any images."""
+    # A stream each, so that `cluster` and then `fit` on its styles equals one `fit`.
+    clustering_rng, learning_rng, *_, seeing_rng = np.random.default_rng(plan.seed).spawn(5)
+
+    def seen(normaliser: Normaliser) -> Trajectories:
+        if not data.observation_space.pictures:
+            return data
+        with monitor.progress("encoding images", data.steps) as advance:
+            return data.seen_by(normaliser, advance)
+
+    def reached(styles: Styles, learned: Learned) -> Run:
+        manifest = structs.replace(_manifest(plan, data, styles, learned), job=job)
+        run = Run(manifest, styles, learned.policies, learned.actor, (), None)
+        if checkpoint:
+            facts = {"manifest": to_builtins(manifest), "records": monitor.records}
+            journal.keep(MILESTONE, Entry(facts, [np.frombuffer(_tensors(run), np.uint8)]))
+            checkpoint.keep_only(MILESTONE)
+        return run
+
+    if entry := journal.recalled(MILESTONE):
+        manifest = convert(entry.facts["manifest"], Manifest)
+        run = Run(manifest, *weights.decode_weights(entry.arrays[0].tobytes(), manifest), None)
+        monitor.records += entry.facts["records"]
+        data = seen(run.styles.clones[0].normaliser)
+    elif isinstance(plan.styles, Styles):
+        data = seen(plan.styles.clones[0].normaliser)
+        run = reached(plan.styles, Learned())
+    else:
+        if plan.encoder:
+            data = seen(plan.encoder.trained(data, seeing_rng, monitor))
+        run = reached(plan.method.find(data, plan.styles, clustering_rng, monitor), Learned())
+    if plan.learner and not run.manifest.styles[0].policy:
+        run = reached(run.styles, plan.learner.learn(data, run.styles, learning_rng, monitor))
+    return run, data
 
 
 def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) -> Manifest:
@@ -108,7 +164,7 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
             (*data.notes,),
             data.options,
             data.roles,
-            None if data.masks is None else data.masks.shape[1],
+            data.mask_width,
             data.action_names,
         ),
         observation_space=data.observation_space,
@@ -123,8 +179,13 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
     )
 
 
-def _files(run: Run, learned: Learned, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
-    tensors = weights.encode_weights(run.styles, learned.policies, learned.actor, run.norms)
+def _tensors(run: Run) -> bytes:
+    improved = run.policies if run.manifest.styles[0].policy else ()
+    return weights.encode_weights(run.styles, improved, run.actor, run.norms)
+
+
+def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
+    tensors = _tensors(run)
     run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
     return {
         episodes.NAME: episodes.episodes_csv(data, run.styles.posterior),

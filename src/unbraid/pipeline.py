@@ -1,7 +1,6 @@
 """The two jobs that Python users start."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from unbraid.clustering.styles import Styles
@@ -9,6 +8,7 @@ from unbraid.data.readers import PathLike, read
 from unbraid.data.trajectories import Trajectories
 from unbraid.job import carry_out
 from unbraid.plan import Plan
+from unbraid.resuming import Output
 from unbraid.run import Run
 from unbraid.training.monitor import Monitor
 
@@ -22,12 +22,13 @@ def cluster(
     settings: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     progress: bool = True,
 ) -> Styles:
     """Finds the styles in `data`. The arguments are those of `fit`."""
     data = _opened(data)
     plan = Plan.of(data, settings, learns=False, styles=styles, method=method, seed=seed)
-    return carry_out(plan, data, _folder(out), overwrite, Monitor.of(progress)).styles
+    return carry_out(plan, data, Output.of(out, overwrite, resume), Monitor.of(progress)).styles
 
 
 def fit(
@@ -42,6 +43,7 @@ def fit(
     env: str | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     progress: bool = True,
 ) -> Run:
     """Finds the styles in `data`, and trains a policy for each.
@@ -57,17 +59,14 @@ def fit(
         env: a Gymnasium id to play the finished policies in. It never affects them.
         settings: any of docs/settings.md, such as `{"hidden": (128, 128), "em.rank": 4}`.
         overwrite: replace a run that is in `out`.
+        resume: go on from the checkpoint in `out`, if it has one; a finished run is just loaded.
         progress: show bars and notes on standard error.
     """
     data = _opened(data)
     given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
     plan = Plan.of(data, settings, learns=True, seed=seed, env=env, **given)
-    return carry_out(plan, data, _folder(out), overwrite, Monitor.of(progress))
+    return carry_out(plan, data, Output.of(out, overwrite, resume), Monitor.of(progress))
 
 
 def _opened(data: Trajectories | PathLike) -> Trajectories:
     return data if isinstance(data, Trajectories) else read(data)
-
-
-def _folder(out: PathLike | None) -> Path | None:
-    return None if out is None else Path(out).expanduser()

@@ -26,6 +26,7 @@ from unbraid.learners.lower_bound.learner import LowerBound
 from unbraid.learners.svr import SVR
 from unbraid.learners.td3_bc import TD3BC
 from unbraid.settings import build, flattened, keys_of, named, require_known
+from unbraid.training.seeing import Encoder
 
 METHODS: dict[str, type[Clusterer]] = {
     method.name: method for method in (EM, VQ, HardEM, InfoGAIL, KMeans)
@@ -40,6 +41,7 @@ class Plan:
     styles: int | Styles | None
     method: Clusterer
     learner: Learner | None
+    encoder: Encoder | None  # Where there are images, and no styles whose encoder is used.
     seed: int
     env: str | None
     notes: tuple[str, ...]
@@ -59,10 +61,13 @@ class Plan:
         prefix = f"{method_kind.name}."
         known = ["styles", "method", "learner", "seed", "env"]
         known += [*keys_of(learner_kind), *keys_of(method_kind, prefix)]
+        if sees := bool(data.observation_space.pictures):
+            known += keys_of(Encoder, "encoder.")
         require_known(
             values, known, f"the method {method_kind.name} or the learner {learner_kind.name}"
         )
-        method, learner = build(method_kind, values, prefix), build(learner_kind, values)
+        method, encoder = build(method_kind, values, prefix), build(Encoder, values, "encoder.")
+        learner = build(learner_kind, {**learner_kind.on_images, **values} if sees else values)
 
         notes = []
         styles = values.get("styles")
@@ -73,7 +78,7 @@ class Plan:
                     "Those styles were found in other data. Give the same files in the same "
                     "order, read with the same options, or find this data's own styles."
                 )
-            if unused := [key for key in values if key.startswith(prefix)]:
+            if unused := [key for key in values if key.startswith((prefix, "encoder."))]:
                 notes.append(f"The styles are given, so these do nothing: {', '.join(unused)}.")
         else:
             styles = checked("The number of styles", styles, Annotated[int, Meta(ge=1)] | None)
@@ -86,6 +91,11 @@ class Plan:
                 f"The learner {learner.name} needs continuous actions, and these are "
                 f"{data.action_kind}. Use --learner {default.name} or, if they are amounts, "
                 "--action-kind continuous."
+            )
+        elif sees and not learner.takes_images:
+            raise InputError(
+                f"The learner {learner.name} takes no images. Use --learner {default.name}, or "
+                "leave them out with --column NAME=ignore."
             )
         elif not data.has_rewards:
             if learner.needs_rewards:
@@ -101,6 +111,7 @@ class Plan:
             styles=styles,
             method=method,
             learner=learner.sized_for(data) if learns else None,
+            encoder=encoder.sized_for(data) if sees and not isinstance(styles, Styles) else None,
             seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
             env=checked("The environment", values.get("env"), str | None) if learns else None,
             notes=tuple(notes),

@@ -6,20 +6,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from unbraid.cli.launching import joined, process_count
 from unbraid.cli.options import (
     ActionKind,
     Columns,
     Config,
+    Coordinator,
     Data,
     Decimal,
     Env,
     EpisodeLength,
     History,
     Json,
+    Memory,
     Method,
     MissingAction,
     Out,
     Overwrite,
+    ProcessCount,
+    ProcessId,
+    Resume,
     Scores,
     Seed,
     Set,
@@ -72,13 +78,13 @@ def inspect(
     scores: Scores = None,
     missing_action: MissingAction = None,
     decimal: Decimal = None,
+    memory: Memory = None,
 ) -> None:
     """Show what is read from the logs, and every guess that is made."""
     from unbraid.data.summary import summary, summary_lines
 
-    trajectories = _read(
-        data, columns, action_kind, episode_length, history, scores, missing_action, decimal
-    )
+    reading = columns, action_kind, episode_length, history, scores, missing_action, decimal
+    trajectories = _read(data, *reading, memory=memory)
     if as_json:
         print(json.dumps(summary(trajectories), indent=2))
     else:
@@ -92,6 +98,7 @@ def cluster(
     method: Method = None,
     seed: Seed = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
     config: Config = None,
     assignments: Set = None,
     columns: Columns = None,
@@ -101,13 +108,16 @@ def cluster(
     scores: Scores = None,
     missing_action: MissingAction = None,
     decimal: Decimal = None,
+    memory: Memory = None,
+    coordinator: Coordinator = None,
+    processes: ProcessCount = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Find the styles, and clone each."""
-    given = {"styles": styles, "method": method, "seed": seed}
-    logs = _read(
-        data, columns, action_kind, episode_length, history, scores, missing_action, decimal
-    )
-    _job(logs, out, overwrite, config, assignments, learns=False, **given)
+    given: dict[str, Any] = {"styles": styles, "method": method, "seed": seed, "learns": False}
+    reading = columns, action_kind, episode_length, history, scores, missing_action, decimal
+    launch = coordinator, processes, process_id
+    _job((data, *reading), memory, (out, overwrite, resume), launch, config, assignments, **given)
 
 
 def fit(
@@ -126,6 +136,7 @@ def fit(
     steps: Annotated[int | None, Option(help="Gradient steps for the policies.")] = None,
     seed: Seed = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
     config: Config = None,
     assignments: Set = None,
     columns: Columns = None,
@@ -135,22 +146,43 @@ def fit(
     scores: Scores = None,
     missing_action: MissingAction = None,
     decimal: Decimal = None,
+    memory: Memory = None,
+    coordinator: Coordinator = None,
+    processes: ProcessCount = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Find the styles, and train an improved policy for each."""
     from unbraid.run import load
 
     if styles_from and styles is not None:
         raise InputError("Give --styles or --styles-from, not both.")
-    chosen = load(styles_from).styles if styles_from else styles
-    given = {"method": method, "learner": learner, "env": env, "steps": steps, "seed": seed}
-    logs = _read(
-        data, columns, action_kind, episode_length, history, scores, missing_action, decimal
-    )
-    _job(logs, out, overwrite, config, assignments, learns=True, styles=chosen, **given)
+    earlier = load(styles_from) if styles_from else None
+    given: dict[str, Any] = {
+        "method": method,
+        "learner": learner,
+        "env": env,
+        "steps": steps,
+        "seed": seed,
+    }
+    reading = columns, action_kind, episode_length, history, scores, missing_action, decimal
+    given |= {"styles": earlier.styles if earlier else styles, "learns": True}
+    if earlier:
+        given["images"] = earlier.manifest.data.options.images
+    launch = coordinator, processes, process_id
+    _job((data, *reading), memory, (out, overwrite, resume), launch, config, assignments, **given)
 
 
-def _read(sources: list[Path], columns: list[str] | None, *others: Any) -> "Trajectories":
-    from unbraid.data.readers import read
+def _read(
+    sources: list[Path],
+    columns: list[str] | None,
+    *others: Any,
+    memory: str | int | None,
+    images: bool = True,
+) -> "Trajectories":
+    from msgspec import structs
+
+    from unbraid.data.options import ReadOptions
+    from unbraid.data.readers import read_with_log
 
     roles = {}
     for assignment in columns or ():
@@ -159,20 +191,35 @@ def _read(sources: list[Path], columns: list[str] | None, *others: Any) -> "Traj
             raise InputError(f"--column needs NAME=ROLE, such as key=action, not {assignment!r}.")
         roles[name] = role.strip().lower()
     keys = ("action_kind", "episode_length", "history", "scores", "missing_action", "decimal")
-    return read(sources, columns=roles, **dict(zip(keys, others, strict=True)))
+    options = ReadOptions.of(columns=roles, **dict(zip(keys, others, strict=True)))
+    return read_with_log(sources, structs.replace(options, images=images), memory=memory)[0]
 
 
 def _job(
-    data: "Trajectories",
-    out: Path,
-    overwrite: bool,
+    logs: tuple[Any, ...],
+    memory: str | None,
+    folder: tuple[Path, bool, bool],
+    launch: tuple[str | None, int | None, int | None],
     config: Path | None,
     assignments: list[str] | None,
+    images: bool = True,
     **given: Any,
 ) -> None:
+    from unbraid.data.scratch import LEAST_BUDGET, Scratch
     from unbraid.job import carry_out
     from unbraid.plan import Plan
+    from unbraid.resuming import Output
     from unbraid.settings import from_command_line
+    from unbraid.training.devices import Processes
+    from unbraid.training.monitor import Monitor
 
-    settings = from_command_line(config, assignments or ())
-    show_run(carry_out(Plan.of(data, settings, **given), data, out, overwrite, monitor()))
+    output, settings = Output.of(*folder), from_command_line(config, assignments or ())
+    count, budget = process_count(*launch), Scratch(memory).budget
+    with joined(launch[0], count, launch[2]) as writes:
+        # Of several processes, each passes the logs through its disk, and keeps only its share.
+        data = _read(*logs, memory=budget if count == 1 else LEAST_BUDGET, images=images)
+        if count > 1:
+            data = data.within(budget).shared_among(Processes())
+        run = carry_out(Plan.of(data, settings, **given), data, output, Monitor.of(writes))
+        if writes:
+            show_run(run)

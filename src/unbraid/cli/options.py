@@ -23,7 +23,7 @@ Columns = Annotated[
         "--column",
         metavar="NAME=ROLE",
         help="A column's role; * matches any text; may be repeated. Roles: episode, step, "
-        "observation, category, action, discrete-action, continuous-action, mask, reward, "
+        "observation, category, image, action, discrete-action, continuous-action, mask, reward, "
         "terminal, timeout, done, metadata, ignore.",
     ),
 ]
@@ -58,3 +58,12 @@ Sample = Annotated[bool, Option("--sample", help="Draw actions; greedy by defaul
 Parallel = Annotated[
     int | None, Option(min=1, max=1024, help="Copies of the environment; 16 by default.")
 ]
+Resume = Annotated[bool, Option("--resume", help="Go on from the folder's checkpoint, if any.")]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="Such as 1GB. Past it, the logs stream from disk.")
+]
+Coordinator = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Of process 0, where several share the job.")
+]
+ProcessCount = Annotated[int | None, Option(min=1, max=2**16, help="How many share the job.")]
+ProcessId = Annotated[int | None, Option(min=0, help="This one's number, from 0.")]

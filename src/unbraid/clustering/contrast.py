@@ -92,11 +92,12 @@ def _pick(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Some of a cluster's episodes, their rows, their counts, and each row's visits per episode."""
     sample = networks.sample
-    members = rng.permutation(members)
-    enough = int(np.searchsorted(sample.lengths[members].cumsum(), ROWS_PER_CLUSTER))
+    # The trees hold several copies of the states.
+    members, room = rng.permutation(members), min(ROWS_PER_CLUSTER, sample.data.rows_at_once // 4)
+    enough = int(np.searchsorted(sample.lengths[members].cumsum(), room))
     members = members[: max(enough, LEAST_EPISODES)]
     lengths = sample.lengths[members]
-    most = rows_within(lengths, ROWS_PER_CLUSTER, 2 * OPENING_STEPS)
+    most = rows_within(lengths, room, 2 * OPENING_STEPS)
     rows, counts = spread_rows(sample.data, sample.episodes[members], most, OPENING_STEPS)
     strides = np.maximum(lengths - OPENING_STEPS, 1) / np.maximum(counts - OPENING_STEPS, 1)
     visits = np.where(positions(counts) < OPENING_STEPS, 1, np.repeat(strides, counts))

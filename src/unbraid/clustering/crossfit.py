@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 from scipy.special import logsumexp
 
-from unbraid.clustering.likelihoods import row_log_likelihoods
+from unbraid.clustering.likelihoods import log_likelihoods_of
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
 from unbraid.clustering.weighing import bounded
 from unbraid.nn.adapters import with_styles
 from unbraid.policy.networks import Layers
 from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
-from unbraid.training.loop import Stage, draw_table, stage_seed, train
+from unbraid.training.draws import draw_table
+from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.threads import together
 
@@ -62,14 +63,20 @@ class CrossFit:
         # Halfway to equal shares, so that a small cluster is not judged by an untrained adapter.
         shares = members / np.sqrt(self.counts @ members + 1)
         weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
-        rows = CloningRows(*decisions(data, self.rows), weights)
+
+        def rows_at(places: np.ndarray) -> CloningRows:
+            return CloningRows(*decisions(data, self.rows[places]), weights[places])
+
+        rows = data.column(rows_at, np.arange(len(self.rows)))
         steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, LEAST_STEPS)
         update, decay = (
             CloneStep(data.action_space, LEARNING_RATE),
-            weight_decay(data, len(self.rows)),
+            weight_decay(data.state_size, len(self.rows)),
         )
         draws = draw_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
-        stage = Stage("finding styles", steps, BATCH_SIZE, stage_seed(self._rngs[fold]))
+        stage = Stage(
+            "finding styles", steps, BATCH_SIZE, stage_seed(self._rngs[fold]), split=False
+        )
         self._networks[fold] = train(
             stage, update, self._networks[fold], rows, draws, Monitor(), lookup=2 * decay
         )
@@ -90,10 +97,8 @@ class CrossFit:
         result = np.empty((len(rows), len(slots)), np.float32)
         for fold in np.unique(row_folds):
             held = row_folds == fold
-            columns = decisions(data, rows[held])
-            for at, slot in enumerate(slots):
-                layers = self.layers(fold, slot)
-                result[held, at] = row_log_likelihoods(data.action_space, layers, *columns)
+            networks = [self.layers(fold, slot) for slot in slots]
+            result[held] = log_likelihoods_of(data, networks, rows[held])
         return result
 
     def per_step(self, fold: int, slots: np.ndarray) -> np.ndarray:

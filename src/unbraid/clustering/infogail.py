@@ -12,12 +12,14 @@ from jaxtyping import Array
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.survey import BATCH_SIZE, HIDDEN, LEARNING_RATE, Survey
 from unbraid.data.actions import ActionSpace
-from unbraid.data.trajectories import ALL
+from unbraid.data.parts import for_episodes
+from unbraid.data.trajectories import Trajectories
 from unbraid.nn.distributions import log_likelihood
 from unbraid.nn.mlp import new_layers
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.networks import Layers, apply_layers
 from unbraid.training.cloning import decisions
+from unbraid.training.draws import draws_by
 from unbraid.training.loop import Stage, Tick, stage_seed, sweep, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
@@ -41,15 +43,20 @@ class InfoGAIL(Baseline, frozen=True, forbid_unknown_fields=True):
         self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         data, space = survey.data, survey.data.action_space
-        rows, inputs = decisions(data, ALL), data.observation_space.size
+        rows, inputs = data.column(partial(decisions, data)), data.state_size
         policy = new_layers((inputs + count, *HIDDEN, sum(space.output_sizes)), rng)
         guesser = new_layers((inputs + sum(space.output_sizes[1:]), *HIDDEN, count), rng)
         stage = Stage("learning codes", self.steps, BATCH_SIZE, stage_seed(rng))
         step, networks = _Step(space, count, self.information), Trainee.of((policy, guesser))
-        guesser = train(stage, step, networks, rows, np.arange(data.steps), monitor).model[1]
-        guesses = sweep(partial(_guess, guesser), rows[0], space.as_vectors(rows[1]))
+        guesser = train(stage, step, networks, rows, draws_by(data), monitor).model[1]
+
+        def sums(part: Trajectories, _: slice) -> np.ndarray:
+            columns = part.standard_observations(), space.as_vectors(part.encoded_actions())
+            return np.add.reduceat(sweep(partial(_guess, guesser), *columns), part.starts, 0, float)
+
         # Against each code's mean, since recorded actions are not those that q was fitted to.
-        return np.add.reduceat(guesses - guesses.mean(0), data.starts).argmax(1)
+        guesses = for_episodes(data, sums)
+        return (guesses - np.outer(data.lengths, guesses.sum(0) / data.steps)).argmax(1)
 
 
 @jax.jit

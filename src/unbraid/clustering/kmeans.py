@@ -7,6 +7,8 @@ import numpy as np
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.starts import k_means
 from unbraid.clustering.survey import Survey
+from unbraid.data.parts import for_episodes
+from unbraid.data.trajectories import Trajectories
 from unbraid.training.monitor import Monitor
 
 
@@ -17,6 +19,10 @@ class KMeans(Baseline, frozen=True, forbid_unknown_fields=True):
         self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         data = survey.data
-        columns = data.standard_observations(), data.action_space.as_vectors(data.encoded_actions())
-        totals = np.hstack([np.add.reduceat(each, data.starts, dtype=float) for each in columns])
-        return k_means(totals / data.lengths[:, None], count, np.ones(data.episodes), rng)
+        means = for_episodes(data, _sums) / data.lengths[:, None]
+        return k_means(means, count, np.ones(data.episodes), rng)
+
+
+def _sums(data: Trajectories, _: slice) -> np.ndarray:
+    columns = data.standard_observations(), data.action_space.as_vectors(data.encoded_actions())
+    return np.hstack([np.add.reduceat(each, data.starts, dtype=float) for each in columns])

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unbraid.clustering.likelihoods import row_log_likelihoods
+from unbraid.clustering.likelihoods import log_likelihoods_of
 from unbraid.clustering.sample import rows_within, spread_rows
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.visits import closeness, embed
+from unbraid.clustering.visits import closeness, embed_all
 from unbraid.clustering.weighing import Weighing, posterior_from
-from unbraid.data.trajectories import ALL, Trajectories
-from unbraid.data.windows import Rows
+from unbraid.data.parts import for_episodes
+from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import decisions, layers_of
+from unbraid.training.cloning import layers_of
 
 LEAST_ROWS = 40
 
@@ -28,14 +28,17 @@ def evidence_of(
 
     With `most_rows`, long episodes are judged by some of their steps.
     """
-    rows: Rows = ALL
-    counts = data.lengths
+    networks, most = list(map(layers_of, clones)), 0
     if most_rows and data.steps > most_rows:
         most = rows_within(data.lengths, most_rows, LEAST_ROWS)
-        rows, counts = spread_rows(data, np.arange(data.episodes), most, LEAST_ROWS // 2)
-    columns = decisions(data, rows)
-    fits = [row_log_likelihoods(data.action_space, layers_of(each), *columns) for each in clones]
-    return weighing.evidence(np.stack(fits, 1), counts, near)
+
+    def evidence(part: Trajectories, episodes: slice) -> np.ndarray:
+        rows, counts = np.arange(part.steps), part.lengths
+        if most:
+            rows, counts = spread_rows(part, np.arange(part.episodes), most, LEAST_ROWS // 2)
+        return weighing.evidence(log_likelihoods_of(part, networks, rows), counts, near[episodes])
+
+    return for_episodes(data, evidence)
 
 
 def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:
@@ -43,6 +46,6 @@ def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:
     posterior = np.full((data.episodes, styles.count), 1 / styles.count)
     if data.acted.any():
         acted, judged = data.acted_part()
-        near = closeness(embed(acted, np.arange(len(judged)), styles.frequencies), styles.centres)
+        near = closeness(embed_all(acted, styles.frequencies), styles.centres)
         posterior[judged] = posterior_from(evidence_of(acted, styles.clones, styles.weighing, near))
     return posterior

@@ -1,5 +1,6 @@
 """How likely a style's network finds recorded actions."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -8,14 +9,29 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.trajectories import Trajectories
 from unbraid.nn.distributions import log_likelihood
 from unbraid.policy.networks import Layers, apply_layers
+from unbraid.training.cloning import decisions
 from unbraid.training.loop import sweep
 
 
 def row_log_likelihoods(space: ActionSpace, layers: Layers, *decisions: np.ndarray) -> np.ndarray:
     """Of each row of `training.cloning.decisions`, under one style's network."""
     return sweep(partial(_block, space, jax.device_put(layers)), *decisions)
+
+
+def log_likelihoods_of(
+    data: Trajectories, networks: Sequence[Layers], rows: np.ndarray
+) -> np.ndarray:
+    """[row, network]"""
+
+    def block_of(own: np.ndarray) -> np.ndarray:
+        columns = decisions(data, own)
+        return np.stack([row_log_likelihoods(data.action_space, n, *columns) for n in networks], 1)
+
+    blocks = np.split(rows, range(data.rows_at_once, len(rows), data.rows_at_once))
+    return np.vstack([block_of(each) for each in blocks])
 
 
 @partial(jax.jit, static_argnums=0)

@@ -6,6 +6,7 @@ from sklearn.utils.extmath import randomized_svd
 from unbraid.clustering.sample import Sample, rows_within, spread_rows
 
 MOST_ROWS = 500_000
+PROBED_ROWS = 20_000
 MOST_OBSERVATION_COLUMNS = 64
 MOST_ACTION_COLUMNS = 32
 LEAST_VARIANCE = 1e-3
@@ -17,7 +18,8 @@ class LinearPolicies:
 
     def __init__(self, sample: Sample) -> None:
         self._data = data = sample.data
-        probe, _ = spread_rows(data, sample.episodes, rows_within(sample.lengths, 20_000, 2))
+        room = min(PROBED_ROWS, data.rows_at_once // 2)
+        probe, _ = spread_rows(data, sample.episodes, rows_within(sample.lengths, room, 2))
         ranges = len(data.action_space.ranges)
         observations, amounts, one_hots = self._parts(probe)
         self._axes = (
@@ -31,7 +33,8 @@ class LinearPolicies:
         self._switches[: min(ranges, MOST_ACTION_COLUMNS)] = (
             at_ends.all(0) if ranges <= MOST_ACTION_COLUMNS else False
         )
-        rows, counts = spread_rows(data, sample.episodes, rows_within(sample.lengths, MOST_ROWS, 2))
+        most = min(rows_within(sample.lengths, MOST_ROWS, 2), data.rows_at_once)
+        rows, counts = spread_rows(data, sample.episodes, most)
         tables = map(self._table, np.split(rows, counts.cumsum()[:-1]))
         self._moments = np.stack([table.T @ table / len(table) for table in tables])
         self._lengths, self._steps = sample.lengths, sample.steps

@@ -27,7 +27,7 @@ class Starts:
         self._sample, self.linear, self.embeddings = sample, linear, embeddings
         self.weighing, self._rng = weighing, rng
         data = sample.data
-        width = data.observation_space.size + sum(data.action_space.output_sizes[1:])
+        width = data.state_size + sum(data.action_space.output_sizes[1:])
         joint = embed(data, sample.episodes, random_frequencies(width, rng), with_actions=True)
         self._views = (joint, embeddings, linear.departures())
 

@@ -1,6 +1,7 @@
 """The first and last stage of every clusterer: from a log to a policy for each of its clusters."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from msgspec import structs, to_builtins
@@ -12,7 +13,7 @@ from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.starts import Starts
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.visits import centres_of, closeness, embed, random_frequencies
+from unbraid.clustering.visits import centres_of, closeness, embed, embed_all, random_frequencies
 from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
@@ -23,7 +24,8 @@ from unbraid.training.cloning import (
     policies_of,
     weight_decay,
 )
-from unbraid.training.loop import Stage, draw_table, stage_seed, train
+from unbraid.training.draws import draws_by_episode
+from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import passes
 
@@ -62,11 +64,18 @@ class Survey:
         self.weighing = Weighing(
             posterior, tempering or self._linear.tempering(np.zeros(len(self.sample))), visits
         )
-        self._frequencies = random_frequencies(whole.observation_space.size, rng)
-        self._embeddings = embed(self.data, np.arange(self.data.episodes), self._frequencies)
+        self._frequencies = random_frequencies(whole.state_size, rng)
+
+    @cached_property
+    def _embeddings(self) -> np.ndarray:
+        return embed_all(self.data, self._frequencies)
 
     def starts(self) -> Starts:
-        embeddings = self._embeddings[self.sample.episodes]
+        embeddings = (
+            self._embeddings
+            if len(self.sample) == self.data.episodes
+            else embed(self.data, self.sample.episodes, self._frequencies)
+        )
         return Starts(self.sample, self._linear, embeddings, self.weighing, self._rng)
 
     def retemper(self, labels: np.ndarray) -> None:
@@ -90,14 +99,19 @@ class Survey:
         # Spare adapters let it share the search's compiled code.
         spare = max(FEW_ADAPTERS - count, 0) if count > 1 else 0
         network = new_network(data, hidden, count + spare, rank, self._rng)
-        update, decay = CloneStep(data.action_space, LEARNING_RATE), weight_decay(data, data.steps)
+        update, decay = (
+            CloneStep(data.action_space, LEARNING_RATE),
+            weight_decay(data.state_size, data.steps),
+        )
         with monitor.progress("fitting styles", rounds * steps) as advance:
             for left in reversed(range(rounds)):
                 # Halfway to equal shares, so that a rare style is learned too.
                 shares = posterior / np.sqrt(data.lengths @ posterior + 1)
                 rows = CloningRows.of(data, np.pad(shares, ((0, 0), (0, spare))))
-                stage = Stage("fitting styles", steps, BATCH_SIZE, stage_seed(self._rng))
-                draws = draw_table(rows.style_weights.sum(1))
+                stage = Stage(
+                    "fitting styles", steps, BATCH_SIZE, stage_seed(self._rng), split=False
+                )
+                draws = draws_by_episode(data, shares.astype(np.float32).sum(1))
                 network = train(stage, update, network, rows, draws, monitor, advance, lookup=decay)
                 clones = policies_of(network.model, data)[:count]
                 centres = centres_of(self._embeddings, posterior)

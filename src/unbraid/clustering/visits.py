@@ -4,6 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from unbraid.clustering.sample import spread_rows
+from unbraid.data.parts import for_episodes
+from unbraid.data.scratch import blocks_of
 from unbraid.data.trajectories import Trajectories
 
 FREQUENCIES = 256
@@ -34,9 +36,14 @@ def embed(
     return np.concatenate(parts)
 
 
+def embed_all(data: Trajectories, frequencies: np.ndarray) -> np.ndarray:
+    return for_episodes(data, lambda part, _: embed(part, np.arange(part.episodes), frequencies))
+
+
 def centres_of(embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`weights` is [episode, style]. A style without episodes sits at the overall mean."""
-    totals = weights.T @ embeddings + 1e-6 * embeddings.mean(0)
+    totals = sum(weights[at].T @ embeddings[at] for at in blocks_of(embeddings))
+    totals += 1e-6 * embeddings.mean(0)
     return (totals / (weights.sum(0)[:, None] + 1e-6)).astype(np.float32)
 
 
@@ -46,7 +53,9 @@ def closeness(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     Times w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance is fitted to
     the episode. So it needs no scale, and an episode far from every centre favours none.
     """
-    squares = (embeddings**2).sum(1)[:, None] - 2 * embeddings @ centres.T + (centres**2).sum(1)
+    blocks = (embeddings[at] for at in blocks_of(embeddings))
+    squares = np.vstack([(each**2).sum(1)[:, None] - 2 * each @ centres.T for each in blocks])
+    squares += (centres**2).sum(1)
     return -np.log(np.maximum(squares, 0) + 1e-3)
 
 

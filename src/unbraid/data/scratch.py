@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from platformdirs import user_cache_path
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, StorageError
 
 BLOCK_BYTES = 2**24
 LEAST_BUDGET = 2**20
@@ -34,7 +34,7 @@ class Scratch:
     def __init__(self, memory: Memory = None) -> None:
         self.given = memory is not None
         self.budget = _default_budget() if memory is None else size_in_bytes(memory)
-        self._held = self._mapped = self._used = 0
+        self._held = self.mapped = self._used = 0
         self._file: weakref.ref[_File] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Memory]]:
@@ -50,11 +50,11 @@ class Scratch:
         file = self._file() if self._file else None
         if file is None or self._used + size > len(file):
             # Each file holds a descriptor, so small arrays share files that grow in size.
-            file, self._used = _new_file(max(size, min(self._mapped // 4, 2**32))), 0
+            file, self._used = _new_file(max(size, min(self.mapped // 4, 2**32))), 0
             self._file = weakref.ref(file)
         array = np.ndarray(shape, dtype, file, self._used)
         self._used += -(-size // 64) * 64
-        self._mapped += size
+        self.mapped += size
         return array
 
     def filled(self, count: int, rows_at: Callable[[slice], np.ndarray]) -> np.ndarray:
@@ -147,7 +147,7 @@ def _new_file(size: int) -> _File:
                 os.posix_fallocate(file.fileno(), 0, size)
             return _File(file.fileno(), size)
     except OSError as error:
-        raise InputError(
+        raise StorageError(
             f"the logs pass the memory budget, and {folder} cannot take {size / 1e9:.3g} GB more "
             f"of them ({error.strerror}). Free some space, raise --memory, or point TMPDIR to a "
             "larger disk."

@@ -14,7 +14,7 @@ import numpy as np
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace
 
-CONVOLUTIONS = ((8, 4, 32), (4, 2, 64), (3, 1, 64))  # Kernel, stride and channels.
+CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # Kernel and stride.
 BLOCK_ROWS = 32  # Their patches stay in the cache.
 Encoder = tuple[Any, ...]  # A layer for each convolution, and the linear one.
 
@@ -24,10 +24,12 @@ def padded_side(side: int) -> int:
     return 36 + max(-(-(side - 36) // 8), 0) * 8
 
 
-def layer_sizes(frame: Sequence[int], history: int, features: int) -> list[tuple[int, int]]:
+def layer_sizes(
+    frame: Sequence[int], history: int, widths: Sequence[int], features: int
+) -> list[tuple[int, int]]:
     """Inputs and outputs. A convolution's inputs are a patch, by row, column and channel."""
     sizes, channels = [], history * frame[2]
-    for kernel, _, outputs in CONVOLUTIONS:
+    for (kernel, _), outputs in zip(CONVOLUTIONS, widths, strict=True):
         sizes.append((kernel * kernel * channels, outputs))
         channels = outputs
     places = prod((padded_side(side) - 28) // 8 for side in frame[:2])
@@ -74,7 +76,7 @@ def features_of(
     for encoder, images in zip(encoders, stacks(space, standard, xp), strict=True):
         margins = [(0, padded_side(side) - side) for side in images.shape[1:3]]
         images = xp.pad(images, ((0, 0), *margins, (0, 0)))
-        for layer, (kernel, stride, _) in zip(encoder, CONVOLUTIONS, strict=False):
+        for layer, (kernel, stride) in zip(encoder, CONVOLUTIONS, strict=False):
             seen = patches(images, kernel, stride, xp)
             outputs = linear(layer, seen.reshape(-1, seen.shape[-1]))
             images = xp.maximum(outputs, 0).reshape(*seen.shape[:3], -1)

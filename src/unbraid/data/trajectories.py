@@ -1,8 +1,7 @@
 """Episodes, checked and ready to train on."""
 
 import copy
-import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from unbraid.data.action_kinds import encode_actions
 from unbraid.data.actions import ActionKind, ActionSpace
 from unbraid.data.arrays import log_from_arrays
+from unbraid.data.columns import Columns
 from unbraid.data.fields import as_text
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks
@@ -21,14 +21,16 @@ from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
-from unbraid.data.scratch import LOG_SHARE, Memory, blocks_of, scratch, within
+from unbraid.data.scratch import Memory, Scratch, blocks_of, scratch, within
+from unbraid.data.shares import Peers, holders_of
 from unbraid.data.sight import Sight
-from unbraid.data.windows import Column, Lazy, Rows, Windows
+from unbraid.data.windows import Lazy, Rows, Windows
 from unbraid.errors import InputError
 
 ALL = slice(None)
 WORKING_SHARE = 1 / 10  # Of the memory budget, for one array of states.
-SEEN_AT_ONCE = 512
+SIDE_COLUMNS = 32
+LEAST_ROWS = 1024
 
 
 class Source(Struct, frozen=True):
@@ -48,7 +50,7 @@ class Trajectories:
         """`log` has been through `prepared`."""
         if options.episode_length:
             log = cut(log, options.episode_length)
-        self.action_space, self._actions, guesses = encode_actions(log, options)
+        self.action_space, actions, guesses = encode_actions(log, options)
         self.observation_space = space = ObservationSpace.of(log.observations, options.history)
         self.action_names = tuple(at for each in log.actions for at in each.column_names("action"))
         self.options, self.scratch = options, scratch()
@@ -62,31 +64,24 @@ class Trajectories:
         self.notes = [*log.notes, *guesses]
         self.starts = log.lengths.cumsum() - log.lengths
         self.acted = np.ones(log.steps, bool) if log.acted is None else log.acted
-        self._legal = recorded_masks(self.action_space, log, self._actions)
+        self.steps = log.steps
+        self.peers: Peers | None = None
+        self.holders = np.zeros(len(log.lengths), int)  # The process that holds each episode.
+        legal = recorded_masks(self.action_space, log, actions)
+        self.mask_width = None if log.masks is None else log.masks.shape[1]
         # As the log lays them out.
         self.masks = None if log.masks is None else self.scratch.copied(log.masks)
         self._rewards = None if log.rewards is None else self.scratch.copied(log.rewards, float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
-        self._observations = Windows(rows, self.starts, space.history)
-        self._frames = Windows(space.frames(log.observations), self.starts, space.history)
-        self._states: Windows | None = None  # What a `Sight` makes of both.
+        frames = space.frames(log.observations)
+        self._columns = Columns(
+            *(Windows(each, self.starts, space.history) for each in (rows, frames)),
+            *(Windows(each, self.starts) for each in (actions, legal, np.empty((log.steps, 0)))),
+        )
         finals = [field.final for field in log.observations if field.final is not None]
         complete = len(finals) == len(log.observations) and not space.pictures
         self._final_observations = space.rows(log.observations, finals) if complete else None
-        self.fingerprint = _digest(
-            log.lengths.astype(np.int64),
-            log.terminated,
-            rows,
-            self._frames.rows,
-            (
-                np.hstack([each.table[at] for each in log.actions], dtype="f", casting="unsafe")
-                for at in blocks_of(self._actions)
-            ),
-            self._rewards,
-            log.acted,
-            None if log.masks is None else self._legal,
-            None if space.history == 1 else np.array([space.history], np.int64),
-        )
+        self.fingerprint = self._columns.fingerprint(log, self._rewards)
 
     @classmethod
     def from_arrays(
@@ -155,10 +150,6 @@ class Trajectories:
         return len(self.lengths)
 
     @property
-    def steps(self) -> int:
-        return len(self._actions)
-
-    @property
     def action_kind(self) -> ActionKind:
         return self.action_space.kind
 
@@ -173,7 +164,9 @@ class Trajectories:
 
     @cached_property
     def normaliser(self) -> Normaliser:
-        step, history = Normaliser.of(self._observations.rows), self.observation_space.history
+        """Of the numbers alone, until `seen_by` replaces it."""
+        numbers = self._columns.numbers
+        step, history = Normaliser.of(numbers.rows[ALL]), numbers.history
         return Normaliser(np.tile(step.mean, history), np.tile(step.gain, history))
 
     @property
@@ -184,73 +177,110 @@ class Trajectories:
     @property
     def state_size(self) -> int:
         """Of `standard_observations`."""
-        return self.observation_space.size if self._states is None else self._states.rows.shape[1]
+        return len(self.normaliser.mean)
 
     @property
-    def streams(self) -> bool:
-        """Whether it passes the memory budget."""
-        arrays = self._observations.rows, self._frames.rows, self._actions, self._legal
-        return sum(each[:1].nbytes for each in arrays) * self.steps > LOG_SHARE * self.budget
+    def row_bytes(self) -> int:
+        """About what is stored of a step."""
+        space = self.observation_space
+        return 3 * space.numbers + space.width + 4 * len(self.action_space.columns)
 
     @property
     def rows_at_once(self) -> int:
-        """How many states one array may hold."""
-        return max(int(WORKING_SHARE * self.budget) // (4 * max(self.state_size, 1)), 256)
+        """How many steps one piece of work may hold, with all that it derives from them."""
+        width = self.state_size + sum(self.action_space.output_sizes) + SIDE_COLUMNS
+        return max(int(WORKING_SHARE * self.budget) // (4 * width), LEAST_ROWS)
+
+    @property
+    def fits(self) -> bool:
+        return self.steps <= self.rows_at_once
+
+    @property
+    def at_hand(self) -> bool:
+        """Whether an array may have a row for every step."""
+        return self.fits and self.peers is None
 
     def within(self, budget: int) -> "Trajectories":
-        other = copy.copy(self)
-        other.budget = budget
-        return other
+        return self._with(budget=budget)
+
+    def shared_among(self, peers: Peers) -> "Trajectories":
+        """With the observations and actions of this process's episodes alone."""
+        holders, store = holders_of(self.lengths, peers.count), Scratch(self.budget)
+        first, stop = (self.lengths[holders < at].sum() for at in (peers.index, peers.index + 1))
+        rewards, finals = (
+            None if each is None else store.copied(each)
+            for each in (self._rewards, self._final_observations)
+        )
+        return self._with(
+            normaliser=self.normaliser,
+            peers=peers,
+            holders=holders,
+            scratch=store,
+            masks=None,
+            _columns=self._columns.shared(slice(first, stop), peers, store),
+            _rewards=rewards,
+            _final_observations=finals,
+        )
+
+    def alone(self) -> "Trajectories":
+        """For episodes that this process holds."""
+        return self._with(peers=None, _columns=self._columns.alone())
 
     def acted_part(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
         if self.acted.all():
             return self, np.arange(self.episodes)
-        counts = np.add.reduceat(self.acted, self.starts, dtype=int)
+        rows, filled = self.scratch.empty((int(np.count_nonzero(self.acted)),), int), 0
+        for block in blocks_of(self.acted):
+            found = block.start + np.flatnonzero(self.acted[block])
+            rows[filled : (filled := filled + len(found))] = found
+        counts = np.diff(np.searchsorted(rows, self.starts), append=len(rows))
         episodes = np.flatnonzero(counts)
-        part = self._only(episodes, counts[episodes], np.flatnonzero(self.acted))
+        part = self._only(episodes, counts[episodes], rows)
+        part.returns = None if self.returns is None else self.returns[episodes]
         part._final_observations = part._rewards = None
         return part, episodes
 
-    def part(self, episodes: np.ndarray) -> "Trajectories":
-        """Those episodes, which are in order. Their observations are not copied."""
-        if len(episodes) == self.episodes:
-            return self
-        lengths = self.lengths[episodes]
+    def part(self, episodes: np.ndarray, longest: int | None = None) -> "Trajectories":
+        """Those episodes, perhaps cut short. Their observations are not copied."""
+        lengths = self.lengths[episodes].clip(max=longest)
         rows = np.repeat(self.starts[episodes] - (lengths.cumsum() - lengths), lengths)
         rows += np.arange(len(rows))
-        return self._only(episodes, lengths, rows)
+        part, whole = self._only(episodes, lengths, rows), lengths == self.lengths[episodes]
+        finals = self._final_observations if whole.all() else None
+        part._final_observations = None if finals is None else finals[episodes]
+        part._rewards = None if self._rewards is None else self._rewards[rows]
+        part.terminated &= whole
+        vars(part).pop("returns", None)
+        return part
 
     def _only(self, episodes: np.ndarray, lengths: np.ndarray, rows: np.ndarray) -> "Trajectories":
-        part, finals = copy.copy(self), self._final_observations
-        part.returns = None if self.returns is None else self.returns[episodes]
-        part.normaliser, part.lengths = self.normaliser, lengths
-        part.starts, part.terminated = lengths.cumsum() - lengths, self.terminated[episodes]
-        part.episode_ids = [self.episode_ids[at] for at in episodes]
-        part.metadata = {key: [each[at] for at in episodes] for key, each in self.metadata.items()}
-        part._observations, part._frames = self._observations.only(rows), self._frames.only(rows)
-        part._states = self._states and self._states.only(rows)
-        part._final_observations = None if finals is None else self.scratch.taken(finals, episodes)
-        part._actions, part._legal, part.acted = (
-            self.scratch.taken(each, rows) for each in (self._actions, self._legal, self.acted)
+        return self._with(
+            normaliser=self.normaliser,
+            steps=len(rows),
+            lengths=lengths,
+            starts=lengths.cumsum() - lengths,
+            terminated=self.terminated[episodes],
+            holders=self.holders[episodes],
+            episode_ids=[self.episode_ids[at] for at in episodes],
+            metadata={},
+            acted=self.acted[rows],
+            _columns=self._columns.only(rows),
         )
-        part._rewards = None if self._rewards is None else self.scratch.taken(self._rewards, rows)
-        return part
+
+    def _with(self, **changes: Any) -> "Trajectories":
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     def seen_by(
         self, normaliser: Normaliser, advance: Callable[[int], None] = lambda _: None
     ) -> "Trajectories":
         """With the states that a `Sight` makes of its images. Without images, as it is."""
-        if not isinstance(normaliser, Sight) or (self._states and self.normaliser is normaliser):
+        if not isinstance(normaliser, Sight) or vars(self).get("normaliser") is normaliser:
             return self
-        states = self.scratch.empty((self.steps, len(normaliser.mean)), np.float32)
-        for start in range(0, self.steps, SEEN_AT_ONCE):
-            rows = slice(start, start + SEEN_AT_ONCE)
-            states[rows] = normaliser.states(self._observations[rows], self._frames[rows])
-            advance(len(states[rows]))
-        other = copy.copy(self)
-        other.normaliser, other._states = normaliser, Windows(states, self.starts, 1)
-        return other
+        columns = self._columns.seen_by(normaliser, self.scratch, advance)
+        return self._with(normaliser=normaliser, _columns=columns)
 
     def recast(
         self,
@@ -259,81 +289,76 @@ class Trajectories:
         decisions: tuple[np.ndarray, np.ndarray, np.ndarray],
         acted: np.ndarray,
     ) -> "Trajectories":
-        """The same episodes with other observations, actions and legal actions."""
-        other = copy.copy(self)
-        other.observation_space, other.action_space = spaces
-        rows, other._actions, other._legal = decisions
-        other._observations = Windows(rows, self.starts, spaces[0].history)
-        other._final_observations, other.normaliser, other.acted = None, normaliser, acted
-        other._frames = replace(self._frames, history=spaces[0].history)
-        other._states = None
-        return other.seen_by(normaliser)
+        """The same episodes with other numbers, actions and legal actions."""
+        (seen, done), (rows, actions, legal) = spaces, decisions
+        columns = self._columns._replace(
+            numbers=Windows(rows, self.starts, seen.history),
+            frames=replace(self._columns.frames, history=seen.history),
+            actions=Windows(actions, self.starts),
+            legal=Windows(legal, self.starts),
+        )
+        other = self._with(observation_space=seen, action_space=done, acted=acted)
+        other._columns, other._final_observations = columns, None
+        vars(other).pop("normaliser", None)
+        return other.seen_by(normaliser)._with(normaliser=normaliser)
 
     def per_step(self, per_episode: np.ndarray) -> np.ndarray:
         return np.repeat(per_episode, self.lengths, axis=0)
+
+    def owners(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's episode."""
+        return np.searchsorted(self.starts, rows, "right") - 1
+
+    def column(self, rows_at: Callable[[np.ndarray], Any], rows: np.ndarray | None = None) -> Any:
+        """`rows_at` those rows, or at all. If they are too many to hold, a `Lazy` of it."""
+        if rows is None:
+            return rows_at(np.arange(self.steps)) if self.at_hand else Lazy(self.steps, rows_at)
+        if len(rows) <= self.rows_at_once:
+            return rows_at(rows)
+        return Lazy(len(rows), lambda at: rows_at(rows[at]))
 
     def raw_observations(self, rows: Rows = ALL) -> np.ndarray:
         """As a policy takes them."""
         space = self.observation_space
         if not space.pictures:
-            return self._observations[rows]
-        parts = self._observations[rows], self._frames[rows]
+            return self._columns.numbers[rows]
+        parts = self.numbers_and_frames(rows)
         steps = [each.reshape(len(each), space.history, -1) for each in parts if each.shape[1]]
         return np.concatenate(steps, 2, dtype=np.float32).reshape(len(parts[0]), -1)
 
     def step_observations(self, rows: Rows = ALL) -> np.ndarray:
         """The numbers, without the history."""
-        return replace(self._observations, history=1)[rows]
+        return replace(self._columns.numbers, history=1)[rows]
 
     def step_frames(self, rows: Rows = ALL) -> np.ndarray:
-        return replace(self._frames, history=1)[rows]
+        return replace(self._columns.frames, history=1)[rows]
 
-    def numbers_and_frames(self) -> tuple[Lazy, Lazy]:
+    def numbers_and_frames(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Each with the history, and as recorded."""
-        numbers, frames = (
-            Lazy(self.steps, each.__getitem__, self.streams)
-            for each in (self._observations, self._frames)
-        )
-        return numbers, frames
+        return self._columns.numbers[rows], self._columns.frames[rows]
 
     def standard_observations(self, rows: Rows = ALL) -> np.ndarray:
-        if self._states:
-            return self._states[rows]
-        return self.normaliser(self._observations[rows])
+        if self.observation_space.pictures:
+            return self._columns.states[rows]
+        return self.normaliser(self._columns.numbers[rows])
 
-    def states(self, rows: np.ndarray | None = None) -> Column:
-        """`standard_observations`, which may be too many to hold."""
-        count = self.steps if rows is None else len(rows)
-        if count <= self.rows_at_once:
-            return self.standard_observations(ALL if rows is None else rows)
-        return Lazy(
-            count,
-            lambda at: self.standard_observations(at if rows is None else rows[at]),
-            self.streams,
+    def final_states(self, episodes: Rows = ALL) -> np.ndarray:
+        """What followed each. Where that was not recorded, its last state is the nearest."""
+        lasts = self.starts[episodes] + self.lengths[episodes] - 1
+        if self._final_observations is None:
+            return self.standard_observations(lasts)
+        final = self._final_observations[episodes]
+        return self.normaliser(
+            np.hstack([self._columns.numbers[lasts][:, final.shape[1] :], final])
         )
 
-    def standard_final_observations(self) -> np.ndarray | None:
-        final = self._final_observations
-        if final is None:
-            return None
-        before = self._observations[self.lengths.cumsum() - 1][:, final.shape[1] :]
-        return self.normaliser(np.hstack([before, final]))
-
     def encoded_actions(self, rows: Rows = ALL) -> np.ndarray:
-        return self._actions[rows]
+        return self._columns.actions[rows]
 
     def legal_actions(self, rows: Rows = ALL) -> np.ndarray:
         """[row, logit]; no columns where everything is always legal."""
-        return self._legal[rows]
+        return self._columns.legal[rows]
 
     def step_rewards(self, rows: Rows = ALL) -> np.ndarray:
         assert self._rewards is not None
         return self._rewards[rows]
-
-
-def _digest(*parts: np.ndarray | Iterator[np.ndarray] | None) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        for values in () if part is None else [part] if isinstance(part, np.ndarray) else part:
-            digest.update(np.ascontiguousarray(values).data if values.size else b"")
-    return digest.hexdigest()

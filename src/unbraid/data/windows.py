@@ -1,18 +1,21 @@
-"""A log's observations, each with the steps before it. They are stacked only when asked for."""
+"""A log's rows, each with the steps before it. They are stacked only when asked for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+
+from unbraid.data.shares import Share, numbers_of
 
 Rows = np.ndarray | slice
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    rows: np.ndarray
+    rows: np.ndarray | Share
     starts: np.ndarray  # Of the episodes in `rows`. An episode's first step stands in before it.
-    history: int
+    history: int = 1
     kept: np.ndarray | None = None  # The rows that can be asked for, where that is not all.
 
     def __getitem__(self, wanted: Rows) -> np.ndarray:
@@ -21,7 +24,7 @@ class Windows:
             wanted = self.kept[wanted]
         if self.history == 1:
             return self.rows[wanted]
-        at = np.arange(*wanted.indices(len(self.rows))) if isinstance(wanted, slice) else wanted
+        at = numbers_of(wanted, len(self.rows))
         firsts = self.starts[np.searchsorted(self.starts, at, "right") - 1]
         window = np.maximum(at[:, None] + np.arange(1 - self.history, 1), firsts[:, None])
         return self.rows[window].reshape(len(at), self.history * self.rows.shape[1])
@@ -29,26 +32,25 @@ class Windows:
     def only(self, kept: np.ndarray) -> "Windows":
         return replace(self, kept=kept if self.kept is None else self.kept[kept])
 
+    def alone(self) -> "Windows":
+        """For rows that this process holds."""
+        if isinstance(self.rows, Share):
+            return replace(self, rows=replace(self.rows, peers=None))
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Lazy:
     """Stands in for an array that would not fit. Rows are worked out when they are asked for."""
 
     length: int
-    rows_at: Callable[[np.ndarray], np.ndarray]
-    streamed: bool = False  # They come from disk, where neighbours are cheaper than strangers.
+    rows_at: Callable[[np.ndarray], Any]
 
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, wanted: Rows) -> np.ndarray:
-        at = np.arange(*wanted.indices(self.length)) if isinstance(wanted, slice) else wanted
-        return self.rows_at(at)
+    def __getitem__(self, wanted: Rows) -> Any:
+        return self.rows_at(numbers_of(wanted, self.length))
 
 
 Column = np.ndarray | Lazy
-
-
-def derived(source: Column, length: int, rows_at: Callable[[np.ndarray], np.ndarray]) -> Lazy:
-    """Rows that are worked out from those of `source`."""
-    return Lazy(length, rows_at, isinstance(source, Lazy) and source.streamed)

@@ -16,8 +16,8 @@ from unbraid.evaluation.signs import norms_of
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import decisions
 from unbraid.training.monitor import Monitor
+from unbraid.training.seeing import states_in
 
 MOST_ROWS = 10_000  # For the consistency of one policy.
 
@@ -37,13 +37,14 @@ def assess(
         findings = tuple(
             StyleFindings(
                 None if data.returns is None else interval(data.returns[styles.labels == style]),
-                _held_out_consistency(held_out, style, policy),
+                _held_out_consistency(held_out, style),
                 _consistency(held_out, [(policy, held_out.labels == style)]),
             )
             for style, policy in enumerate(policies)
         )
-        episodes = [_some_episodes(held_out, style, rng) for style in range(styles.count)]
-        transport = diversity.transport(episodes, data.observation_space.size, rng)
+        most = data.rows_at_once // (diversity.POINTS * styles.count) + 2
+        episodes = [_some_episodes(held_out, style, most, rng) for style in range(styles.count)]
+        transport = diversity.transport(episodes, data.state_size, rng)
         assessment = Assessment(
             verdict, findings, transport, diversity.discrimination(episodes, rng)
         )
@@ -52,7 +53,8 @@ def assess(
     return assessment, norms
 
 
-def _held_out_consistency(held_out: HeldOut, style: int, like: Policy) -> Consistency | None:
+def _held_out_consistency(held_out: HeldOut, style: int) -> Consistency | None:
+    like = held_out.data
     trials = [
         (Policy(like.observation_space, like.normaliser, MLP(clone), like.action_space), held)
         for clone, _, held in held_out.halves(style)
@@ -71,7 +73,8 @@ def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> 
         recorded.append(data.encoded_actions(rows))
         likeliest.append(greedy_actions(policy, data, rows))
         if isinstance(policy.core, MLP) and not policy.core.squashed:
-            layers, columns = policy.core.layers, decisions(data, rows)
+            layers, states = policy.core.layers, states_in(policy.normaliser, data, rows)
+            columns = states, recorded[-1], data.legal_actions(rows)
             likelihoods.append(row_log_likelihoods(data.action_space, layers, *columns))
     if not recorded:
         return None
@@ -79,10 +82,12 @@ def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> 
     return consistency(data.action_space, np.vstack(recorded), np.vstack(likeliest), pooled)
 
 
-def _some_episodes(held_out: HeldOut, style: int, rng: np.random.Generator) -> list[np.ndarray]:
+def _some_episodes(
+    held_out: HeldOut, style: int, most: int, rng: np.random.Generator
+) -> list[np.ndarray]:
     data, own = held_out.data, held_out.sample.episodes[held_out.labels == style]
     episodes = []
-    for episode in rng.permutation(own)[: diversity.MOST_EPISODES]:
+    for episode in rng.permutation(own)[: min(most, diversity.MOST_EPISODES)]:
         rows = data.starts[episode] + diversity.thinned(np.arange(data.lengths[episode]))
         vectors = data.action_space.as_vectors(data.encoded_actions(rows))
         episodes.append(np.hstack([data.standard_observations(rows), vectors]))

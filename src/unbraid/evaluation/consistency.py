@@ -6,12 +6,14 @@ from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Consistency
 from unbraid.policy.policy import Policy
+from unbraid.training.seeing import states_in
 
 
 def greedy_actions(policy: Policy, data: Trajectories, rows: np.ndarray) -> np.ndarray:
     """Encoded, and within the recorded range."""
     space, legal = data.action_space, data.legal_actions(rows)
-    actions = policy.encoded(data.raw_observations(rows), legal if legal.shape[1] else None)
+    states = states_in(policy.normaliser, data, rows)
+    actions = policy.core.choose(space, states, legal if legal.shape[1] else None, None)
     if ranges := list(space.ranges):
         actions[:, ranges] = actions[:, ranges].clip(*space.bounds)
     return actions

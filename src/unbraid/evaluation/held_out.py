@@ -10,6 +10,7 @@ from unbraid.clustering.styles import Styles
 from unbraid.clustering.survey import Survey
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.networks import Layers
+from unbraid.training.seeing import unseen_episodes
 
 
 class HeldOut:
@@ -20,6 +21,9 @@ class HeldOut:
         self.data, self.sample = survey.data, survey.sample
         self.labels = styles.labels[survey.judged[self.sample.episodes]]
         survey.retemper(self.labels)
+        # A shared encoder has learned from the others' actions, so they test nothing.
+        unseen = unseen_episodes(whole) | (not whole.observation_space.pictures)
+        self._unseen = unseen[survey.judged[self.sample.episodes]]
         self.starts = survey.starts()
         self.networks = CrossFit(self.sample, self.labels, self.count, rng)
         self._members = self.labels[:, None] == np.arange(self.networks.slots)
@@ -30,8 +34,9 @@ class HeldOut:
         own = self.labels == style
         for fold in (0, 1):
             held = self.networks.folds == fold
-            if (own & held).any() and (own & ~held).any():
-                yield self.networks.layers(fold, style), own & ~held, own & held
+            seen, tested = own & ~held, own & held & self._unseen
+            if tested.any() and seen.any():
+                yield self.networks.layers(fold, style), seen, tested
 
     def round(self) -> Round:
         networks, lengths = self.networks, self.sample.lengths[:, None]

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from unbraid.data.masks import encode_mask
+from unbraid.data.normaliser import Normaliser
 from unbraid.errors import InputError
 from unbraid.evaluation import diversity
 from unbraid.evaluation.environments import action_for, environments, mask_in
@@ -24,7 +25,7 @@ class Episode:
     length: int = 0
     totals: dict[str, float] = field(default_factory=dict)  # Of each number in `info`.
     flags: dict[str, float] = field(default_factory=dict)  # The last value of each.
-    inputs: list[np.ndarray] = field(default_factory=list)  # Kept for the first episodes only.
+    states: list[np.ndarray] = field(default_factory=list)  # Kept for the first episodes only.
     actions: list[np.ndarray] = field(default_factory=list)
 
     def add(self, reward: float, info: Mapping[str, Any]) -> None:
@@ -47,10 +48,10 @@ class _Seat:
         self.inputs = np.zeros(0, np.float32)
         self._see(*env.reset(seed=start))
 
-    def step(self, encoded: np.ndarray) -> bool:
+    def step(self, state: np.ndarray, encoded: np.ndarray) -> bool:
         """Whether the episode goes on."""
         if self.episode.number < diversity.MOST_EPISODES:
-            self.episode.inputs.append(self.inputs)
+            self.episode.states.append(state)
             self.episode.actions.append(encoded)
         action = action_for(self.env.action_space, self._policy.action_space.decode(encoded))
         observation, reward, terminal, timeout, info = self.env.step(action)
@@ -75,16 +76,22 @@ def play(
     envs: Sequence[gymnasium.Env],
     starts: Sequence[int],
     rng: np.random.Generator | None = None,
+    witness: Normaliser | None = None,
 ) -> Iterator[Episode]:
-    """An episode from each start, as they end. The policy acts for all `envs` in one batch."""
+    """An episode from each start, as they end. The policy acts for all `envs` in one batch.
+
+    The first episodes keep the states that `witness` makes of their steps.
+    """
     waiting = enumerate(starts)
     seats = [_Seat(policy, env, *start) for env, start in zip(envs, waiting, strict=False)]
     while seats:
         legal = np.stack([seat.legal for seat in seats]) if policy.action_space.masked else None
-        actions = policy.encoded(np.stack([seat.inputs for seat in seats]), legal, rng)
+        inputs = np.stack([seat.inputs for seat in seats])
+        actions = policy.encoded(inputs, legal, rng)
+        states = witness(inputs) if witness else inputs[:, :0]
         playing, seats = seats, []
-        for seat, action in zip(playing, actions, strict=True):
-            if seat.step(action):
+        for seat, state, action in zip(playing, states, actions, strict=True):
+            if seat.step(state, action):
                 seats.append(seat)
                 continue
             yield seat.episode
@@ -111,8 +118,10 @@ def evaluate(
         environments(env_id, *spaces, min(parallel, episodes)) as envs,
         monitor.progress("playing", episodes * len(everyone)) as advance,
     ):
+        # One witness for all: styles would be told apart by their own encoders alone.
+        draws = rng if sample else None
         records = [
-            _Record.of(each, play(each, envs, starts, rng if sample else None), advance)
+            _Record.of(each, play(each, envs, starts, draws, first.normaliser), advance)
             for each in everyone
         ]
     styles = records[: len(policies)]
@@ -127,7 +136,7 @@ def evaluate(
         actor=records[-1].score(None) if actor else None,
         skill=diversity.skill([each.totals(components) for each in styles]) if components else None,
         components=components,
-        transport=diversity.transport(rows, first.observation_space.size, rng),
+        transport=diversity.transport(rows, len(first.normaliser.mean), rng),
         discrimination=diversity.discrimination(rows, rng),
     )
 
@@ -144,12 +153,12 @@ class _Record:
         episodes, rows = [], []
         for episode in played:
             if episode.actions:
-                inputs, actions = (
-                    diversity.thinned(np.array(each)) for each in (episode.inputs, episode.actions)
+                states, actions = (
+                    diversity.thinned(np.array(each)) for each in (episode.states, episode.actions)
                 )
                 vectors = policy.action_space.as_vectors(actions)
-                rows.append(np.hstack([policy.normaliser(inputs), vectors]))
-                episode.inputs, episode.actions = [], []
+                rows.append(np.hstack([states, vectors]))
+                episode.states, episode.actions = [], []
             episodes.append(episode)
             advance(1)
         return cls(sorted(episodes, key=lambda each: each.number), rows)

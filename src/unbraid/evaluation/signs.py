@@ -16,6 +16,7 @@ from unbraid.training.cloning import decisions
 
 MOST_STEPS = 256
 BLOCK_EPISODES = 256
+EMBEDDED_AT_ONCE = 2**13
 MOST_NATS_PER_COLUMN = 10.0
 FALSE_ALARMS = 0.002  # Of each sign.
 LEAST_REACH = 0.05
@@ -32,7 +33,8 @@ def signs_of(
 
     The second finds a steady player among random ones, to whom every action is equally likely.
     """
-    blocks = np.split(episodes, range(BLOCK_EPISODES, len(episodes), BLOCK_EPISODES))
+    size = min(BLOCK_EPISODES, data.rows_at_once // (2 * MOST_STEPS))
+    blocks = np.split(episodes, range(size, len(episodes), size))
     of_actions = np.vstack([_action_signs(data, block, clone) for block in blocks])
     return np.hstack([of_actions, -closeness(embeddings, centre[None])])
 
@@ -103,10 +105,12 @@ def oddness(
     if not data.acted.any():
         return result
     acted, judged = data.acted_part()
-    embeddings = embed(acted, np.arange(len(judged)), frequencies)
     for style, norm in enumerate(norms):
-        own = np.flatnonzero(tried[judged, style])
-        if norm and len(own):
-            signs = signs_of(acted, own, embeddings[own], norm.clone, norm.centre)
-            result[judged[own], style] = norm.oddness(signs, acted.lengths[own])
+        chosen = np.flatnonzero(tried[judged, style])
+        for own in np.split(chosen, range(EMBEDDED_AT_ONCE, len(chosen), EMBEDDED_AT_ONCE)):
+            if norm and len(own):
+                signs = signs_of(
+                    acted, own, embed(acted, own, frequencies), norm.clone, norm.centre
+                )
+                result[judged[own], style] = norm.oddness(signs, acted.lengths[own])
     return result

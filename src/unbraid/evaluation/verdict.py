@@ -11,6 +11,7 @@ from unbraid.clustering.contrast import contrast
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.merging import LEAST_EPISODES, Merger, neighbours
 from unbraid.clustering.styles import Styles
+from unbraid.data.parts import for_episodes
 from unbraid.data.tables.roles import key_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
@@ -96,9 +97,16 @@ def _circumstances(data: Trajectories) -> dict[str | None, np.ndarray]:
         if CIRCUMSTANCE.fullmatch(key_of(name))
     }
     space = data.observation_space
-    for part, block in zip(space.all_parts, space.split(data.step_observations()), strict=True):
-        if part.width == len(part.categories):
-            ids = block.argmax(1)
-            if (ids == data.per_step(ids[data.starts])).all():
-                found[part.name] = ids[data.starts]
+    kinds = [(at, p) for at, p in enumerate(space.number_parts) if p.width == len(p.categories)]
+
+    def lasting(part: Trajectories, _: slice) -> np.ndarray:
+        """[episode, kind]: the category, or -1 where it changes."""
+        blocks = space.split(part.step_observations())
+        ids = np.column_stack([blocks[at].argmax(1) for at, _ in kinds])
+        low, high = (end.reduceat(ids, part.starts) for end in (np.minimum, np.maximum))
+        return np.where(low == high, low, -1)
+
+    for (_, kind), ids in zip(kinds, for_episodes(data, lasting).T if kinds else (), strict=True):
+        if (ids >= 0).all():
+            found[kind.name] = ids
     return found

@@ -6,9 +6,11 @@ import numpy as np
 from msgspec import Meta, structs
 
 from unbraid.clustering.styles import Styles
+from unbraid.data.parts import for_episodes, steps_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.bc import BC
 from unbraid.learners.values import Valuation
+from unbraid.training.draws import Weights
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import passes
 from unbraid.training.options import Discount, Positive, Steps
@@ -49,19 +51,26 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
 
     def step_weights(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> np.ndarray:
+    ) -> Weights:
         assert self.value_steps and self.max_weight
         if not rewards_differ(data):
             monitor.note("Every step earns the same, so no action is better: styles are cloned.")
-            return np.ones(data.steps)
+            return np.ones_like
         valuation = Valuation(
             self.hidden, self.rank, self.batch_size, self.value_steps, self.discount, self.trace
         )
         shared = self.advantage == "shared"
         posterior = np.ones((data.episodes, 1)) if shared else styles.posterior
         advantages = valuation.advantages(data, posterior, rng, monitor)
-        standard = standardised(advantages, data.per_step(styles.labels))
-        return advantage_weights(standard, self.temperature, self.max_weight)
+        labels, most = styles.labels, self.max_weight
+        means, deviations = moments(data, advantages, labels)
+
+        def weights(rows: np.ndarray) -> np.ndarray:
+            own = labels[data.owners(rows)]
+            standard = (advantages[rows] - means[own]) / deviations[own]
+            return advantage_weights(standard, self.temperature, most)
+
+        return weights
 
 
 def rewards_differ(data: Trajectories) -> bool:
@@ -69,11 +78,19 @@ def rewards_differ(data: Trajectories) -> bool:
     return bool(np.ptp(rewards) or (rewards[0] and data.terminated.any()))
 
 
-def standardised(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    sizes = np.bincount(groups)
-    centred = values - (np.bincount(groups, values) / sizes)[groups]
-    deviations = np.sqrt(np.bincount(groups, centred**2) / sizes)
-    return centred / np.where(deviations > 0, deviations, 1)[groups]
+def moments(
+    data: Trajectories, values: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the deviation, or else 1, of the steps of each label's episodes."""
+    sizes = np.bincount(labels, data.lengths)
+    means = np.bincount(labels, np.add.reduceat(values, data.starts)) / sizes
+
+    def squares(part: Trajectories, episodes: slice) -> np.ndarray:
+        centred = values[steps_of(data, episodes)] - part.per_step(means[labels[episodes]])
+        return np.add.reduceat(centred**2, part.starts)
+
+    deviations = np.sqrt(np.bincount(labels, for_episodes(data, squares)) / sizes)
+    return means, np.where(deviations > 0, deviations, 1)
 
 
 def advantage_weights(advantages: np.ndarray, temperature: float, most: float) -> np.ndarray:

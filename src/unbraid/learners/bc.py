@@ -1,21 +1,27 @@
 """Behaviour cloning of each style."""
 
+from collections.abc import Mapping
 from typing import ClassVar, Self
 
 import numpy as np
 from msgspec import structs
 
 from unbraid.clustering.styles import Styles
+from unbraid.data.parts import for_episodes
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.best import best_style
 from unbraid.learners.learner import Learned, Learner
-from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of, weight_decay
-from unbraid.training.loop import Stage, draw_table, stage_seed, train
+from unbraid.nn.adapters import StyledMLP
+from unbraid.training.cloning import CloneStep, CloningRows, policies_of, weight_decay
+from unbraid.training.draws import Weights, draws_by
+from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.optimiser import passes
+from unbraid.training.optimiser import Trainee, passes
 from unbraid.training.options import BatchSize, Hidden, Positive, Rank, Steps
+from unbraid.training.seeing import seeing_policies
 
 EPOCHS = 16
+EPOCHS_ON_IMAGES = 6  # The encoder has had some already.
 STEP_RANGE = (1000, 20_000)
 
 
@@ -24,6 +30,7 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
 
     name: ClassVar[str] = "bc"
     needs_rewards: ClassVar[bool] = False
+    on_images: ClassVar[Mapping[str, int]] = {"batch_size": 64}
     plain: ClassVar[bool] = False  # Without our weight decay, and our balance of the Gaussians.
 
     steps: Steps | None = None
@@ -33,29 +40,47 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
     rank: Rank = 9
 
     def sized_for(self, data: Trajectories) -> Self:
-        steps = passes(data, EPOCHS, self.batch_size, *STEP_RANGE)
+        epochs = EPOCHS_ON_IMAGES if data.observation_space.pictures else EPOCHS
+        steps = passes(data, epochs, self.batch_size, *STEP_RANGE)
         return structs.replace(self, steps=self.steps or steps)
 
     def step_weights(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> np.ndarray:
-        return np.ones(data.steps)
+    ) -> Weights:
+        return np.ones_like
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> Learned:
         assert self.steps is not None
-        weights = self.step_weights(data, styles, rng, monitor) * data.acted
+        merits = self.step_weights(data, styles, rng, monitor)
+
+        def weights(rows: np.ndarray) -> np.ndarray:
+            return merits(rows) * data.acted[rows]
+
+        def sums(part: Trajectories, episodes: slice) -> np.ndarray:
+            rows = data.starts[episodes.start] + np.arange(part.steps)
+            return np.add.reduceat(weights(rows), part.starts)
+
         # The styles share the batches equally, whatever their sizes; the best takes half of them.
         shares = np.ones(styles.count)
         if (best := best_style(data, styles)) is not None:
             shares[best] = max(styles.count - 1, 1)
-        totals = np.add.reduceat(weights, data.starts) @ styles.posterior
-        rows = CloningRows.of(data, styles.posterior * shares / totals)
-        draws = draw_table(weights * rows.style_weights.sum(1))
-        network = new_network(data, self.hidden, styles.count, self.rank, rng)
-        stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        decay = 0.0 if self.plain else weight_decay(data, data.steps)
+        own = styles.posterior * shares / (for_episodes(data, sums) @ styles.posterior)
+        pull = own.astype(np.float32).sum(1)
+        draws = draws_by(data, lambda rows: weights(rows) * pull[data.owners(rows)])
+
+        decay = 0.0 if self.plain else weight_decay(data.state_size, data.steps)
         update = CloneStep(data.action_space, self.learning_rate, balanced=not self.plain)
-        network = train(stage, update, network, rows, draws, monitor, lookup=decay)
-        return Learned(policies_of(network.model, data)).require_finite(data)
+        sizes = (data.state_size, *self.hidden, sum(data.action_space.output_sizes))
+        network = StyledMLP.create(sizes, styles.count, self.rank, rng)
+        stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
+        if data.observation_space.pictures:
+            policies = seeing_policies(
+                data, own, network, stage, update, draws, decay, rng, monitor
+            )
+        else:
+            rows, state = CloningRows.of(data, own), Trainee.of(network)
+            state = train(stage, update, state, rows, draws, monitor, lookup=decay)
+            policies = policies_of(state.model, data)
+        return Learned(policies).require_finite(data)

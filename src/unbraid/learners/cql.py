@@ -99,14 +99,14 @@ class _AmountStep:
     learning_rate: float
 
     def __call__(self, state: _State, batch: Steps, tick: Tick) -> tuple[_State, Array]:
-        moves, actions = batch.transitions, jnp.asarray(self.space.to_unit(batch.actions))
-        states, there = (tick.lookup.states[at] for at in (moves.places, moves.following))
+        actions = jnp.asarray(self.space.to_unit(batch.actions))
+        states, there = jnp.asarray(batch.states), batch.following
         noise_key, uniform_key, pick_key = jax.random.split(tick.key, 3)
         noise = jax.random.normal(noise_key, (2 * SAMPLES + 2, *actions.shape))
         here, onward = (apply_layers(state.actor.model[0], each, jnp) for each in (states, there))
         following, _ = squashed_draws(onward, noise[0])
         worth = values_of(state.targets, there, following).min(0)
-        targets = moves.rewards + moves.discounts * worth
+        targets = batch.rewards + batch.discounts * worth
 
         uniform = jax.random.uniform(uniform_key, (SAMPLES, *actions.shape), minval=-1)
         sources = (
@@ -179,14 +179,11 @@ class _ChoiceStep:
     def __call__(
         self, state: tuple[Trainee[Layers], Layers], batch: Steps, tick: Tick
     ) -> tuple[tuple[Trainee[Layers], Layers], Array]:
-        (critic, target), moves = state, batch.transitions
+        (critic, target), there = state, (batch.following, batch.following_legal)
 
-        def values(layers: Layers, places: np.ndarray) -> list[Array]:
-            outputs, legal = (
-                apply_layers(layers, tick.lookup.states[places], jnp),
-                tick.lookup.legal,
-            )
-            outputs = masked(self.space, outputs, legal[places], jnp) if legal.shape[1] else outputs
+        def values(layers: Layers, states: np.ndarray, legal: np.ndarray) -> list[Array]:
+            outputs = apply_layers(layers, states, jnp)
+            outputs = masked(self.space, outputs, legal, jnp) if legal.shape[1] else outputs
             return split_outputs(self.space, outputs, jnp)[2]
 
         def of(branches: list[Array], chosen: list[Array]) -> Array:
@@ -196,11 +193,11 @@ class _ChoiceStep:
             )
             return jnp.stack(list(picked)).sum(0)
 
-        greedy = [each.argmax(1) for each in values(critic.model, moves.following)]
-        targets = moves.rewards + moves.discounts * of(values(target, moves.following), greedy)
+        greedy = [each.argmax(1) for each in values(critic.model, *there)]
+        targets = batch.rewards + batch.discounts * of(values(target, *there), greedy)
 
         def critic_loss(layers: Layers) -> Array:
-            branches = values(layers, moves.places)
+            branches = values(layers, batch.states, batch.legal)
             own = of(branches, list(jnp.asarray(batch.actions).T))
             gap = sum(logsumexp(each, 1) for each in branches) - own
             return (optax.huber_loss(own, targets) + self.alpha * gap).mean()

@@ -81,8 +81,7 @@ class _Step:
     space: ActionSpace
 
     def __call__(self, state: State, batch: Steps, tick: Tick) -> tuple[State, Array]:
-        learner, known, moves = self.learner, tick.lookup, batch.transitions
-        states, rate = known.states[moves.places], learner.learning_rate
+        learner, states, rate = self.learner, batch.states, self.learner.learning_rate
         vectors = self.space.as_vectors(batch.actions, jnp)
         worth = values_of(state.targets, states, vectors).min(0)
 
@@ -93,12 +92,12 @@ class _Step:
         # The actor reuses these advantages, from before V's step, and so saves a pass.
         gradient, advantages = jax.grad(value_loss, has_aux=True)(state.value.model)
         weights = jnp.exp(jnp.minimum(learner.beta * advantages, np.log(learner.max_weight)))
-        onward = apply_layers(state.value.model, known.states[moves.following], jnp)[:, 0]
-        targets = known.extra * moves.rewards + moves.discounts * onward
+        onward = apply_layers(state.value.model, batch.following, jnp)[:, 0]
+        targets = tick.lookup * batch.rewards + batch.discounts * onward
 
         def actor_loss(layers: Layers) -> Array:
             outputs = apply_layers(_one_deviation(layers, self.space), states, jnp)
-            actions, legal = jnp.asarray(batch.actions), known.legal[moves.places]
+            actions, legal = jnp.asarray(batch.actions), jnp.asarray(batch.legal)
             return -(weights * log_likelihood(self.space, outputs, actions, legal)).mean()
 
         def critic_loss(critics: Critics) -> Array:

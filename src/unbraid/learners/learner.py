@@ -1,5 +1,6 @@
 """What every learner is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -23,7 +24,9 @@ class Learned:
         for policy in (*self.policies, *filter(None, [self.actor])):
             with np.errstate(all="ignore"):
                 sizes = [np.square(each).sum() for each in policy.tensors().values()]
-                actions = policy.encoded(data.raw_observations(slice(256)))
+                actions = policy.encoded(
+                    data.raw_observations(slice(32 if data.observation_space.pictures else 256))
+                )
             if not (np.isfinite(sizes).all() and np.isfinite(actions).all()):
                 raise TrainingError("The last step of training diverged. Lower the learning rate.")
         return self
@@ -33,6 +36,8 @@ class Learner(Struct, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str]
     needs_rewards: ClassVar[bool] = True
     needs_continuous: ClassVar[bool] = False
+    takes_images: ClassVar[bool] = True
+    on_images: ClassVar[Mapping[str, int]] = {}  # Other defaults.
 
     def sized_for(self, data: Trajectories) -> Self:
         """With the defaults that follow from the data filled in."""

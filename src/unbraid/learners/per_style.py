@@ -1,42 +1,65 @@
 """What the published actor-critics share: each style is trained by itself, on its own episodes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from msgspec import structs
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
+from unbraid.data.windows import Lazy
 from unbraid.learners.learner import Learned, Learner
 from unbraid.nn.mlp import new_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.networks import Layers, apply_layers
 from unbraid.policy.policy import Policy
 from unbraid.training import options
-from unbraid.training.loop import Sizes, State, Update, draw_table, train
+from unbraid.training.draws import Draws, draws_by_episode
+from unbraid.training.loop import Sizes, State, Update, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, passes
-from unbraid.training.transitions import Transitions, all_states
 
 POLYAK = 0.005
 Critics = tuple[Layers, ...]
 
 
 class Steps(NamedTuple):
-    transitions: Transitions
-    actions: np.ndarray  # Encoded.
-
-
-class Known(NamedTuple):
-    """What an update looks up by a step's place, or by that of the next."""
+    """A step's value is `rewards + discounts · value(following)`."""
 
     states: np.ndarray
-    legal: np.ndarray  # No columns without masks. A final state has that of the step before.
-    extra: Any = None
+    legal: np.ndarray  # No columns without masks.
+    actions: np.ndarray  # Encoded.
+    rewards: np.ndarray
+    discounts: np.ndarray
+    following: np.ndarray
+    following_legal: np.ndarray  # A final state has that of the step before.
+
+    @classmethod
+    def of(cls, data: Trajectories, discount: float, rows: np.ndarray) -> "Steps":
+        owners = data.owners(rows)
+        last = rows + 1 == data.starts[owners] + data.lengths[owners]
+        following, onward, legal = (
+            data.standard_observations(rows + ~last),
+            data.legal_actions(rows + ~last),
+            data.legal_actions(rows),
+        )
+        following[last] = data.final_states(owners[last])
+        # A step without an action may have been recorded with nothing legal.
+        onward |= ~onward.any(1, keepdims=True)
+        return cls(
+            data.standard_observations(rows),
+            legal,
+            data.encoded_actions(rows),
+            data.step_rewards(rows).astype(np.float32),
+            np.float32(discount) * ~(last & data.terminated[owners]),
+            following,
+            onward,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +67,8 @@ class Course:
     """The training of one style."""
 
     data: Trajectories
-    rows: Steps
-    known: Known
-    draws: np.ndarray
+    rows: Steps | Lazy
+    draws: Draws
     sizes: Sizes
     name: str
     rng: np.random.Generator
@@ -54,12 +76,12 @@ class Course:
 
     def network(self, more_inputs: int, outputs: int) -> Layers:
         """Of a state, and `more_inputs` beside it."""
-        inputs = self.data.observation_space.size + more_inputs
+        inputs = self.data.state_size + more_inputs
         return new_layers((inputs, *self.sizes.hidden, outputs), self.rng)
 
     def run(self, update: Update[State], state: State, extra: Any = None) -> State:
-        stage, known = self.sizes.stage(self.name, self.rng), self.known._replace(extra=extra)
-        return train(stage, update, state, self.rows, self.draws, self.monitor, lookup=known)
+        stage = self.sizes.stage(self.name, self.rng)
+        return train(stage, update, state, self.rows, self.draws, self.monitor, lookup=extra)
 
 
 class PerStyle(Learner, frozen=True, forbid_unknown_fields=True):
@@ -80,17 +102,12 @@ class PerStyle(Learner, frozen=True, forbid_unknown_fields=True):
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> Learned:
         assert self.steps
-        rows = Steps(Transitions.of(data, self.discount), data.encoded_actions())
-        # A step without an action may have been recorded with nothing legal.
-        legal = data.legal_actions() | ~data.legal_actions().any(1, keepdims=True)
-        known = Known(all_states(data), np.vstack([legal, legal[data.lengths.cumsum() - 1]]))
+        rows = data.column(partial(Steps.of, data, self.discount))
         sizes = Sizes(self.hidden, self.steps, self.batch_size)
         policies = []
         for style, posterior in enumerate(styles.posterior.T):
-            draws = draw_table(data.per_step(posterior) * data.acted)
-            course = Course(
-                data, rows, known, draws, sizes, f"training style {style}", rng, monitor
-            )
+            draws = draws_by_episode(data, posterior)
+            course = Course(data, rows, draws, sizes, f"training style {style}", rng, monitor)
             core = self.trained(course)
             core = MLP(jax.device_get(core.layers), core.squashed)
             policies.append(
@@ -99,7 +116,7 @@ class PerStyle(Learner, frozen=True, forbid_unknown_fields=True):
         return Learned(tuple(policies)).require_finite(data)
 
 
-def values_of(critics: Critics, states: Array, actions: Array) -> Array:
+def values_of(critics: Critics, states: ArrayLike, actions: ArrayLike) -> Array:
     """[critic, row]. On a CPU a list of critics is faster than a stack of them."""
     inputs = jnp.hstack([states, actions])
     return jnp.stack([apply_layers(each, inputs, jnp)[:, 0] for each in critics])

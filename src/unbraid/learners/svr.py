@@ -34,11 +34,12 @@ class SVR(TD3, frozen=True, forbid_unknown_fields=True):
 
     def prepare(self, course: Course) -> tuple[Layers, float]:
         data, sizes = course.data, course.sizes._replace(steps=-(-course.sizes.steps // 2))
-        rows = data.standard_observations(), data.action_space.to_unit(data.encoded_actions())
-        clone, stage = (
-            Trainee.of(course.network(0, rows[1].shape[1])),
-            sizes.stage("cloning", course.rng),
+        space = data.action_space
+        rows = data.column(
+            lambda at: (data.standard_observations(at), space.to_unit(data.encoded_actions(at)))
         )
+        clone = Trainee.of(course.network(0, len(space.columns)))
+        stage = sizes.stage("cloning", course.rng)
         clone = train(stage, _clone_step, clone, rows, course.draws, course.monitor)
         return clone.model, return_range(data, self.discount)[0]
 

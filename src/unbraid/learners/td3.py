@@ -78,13 +78,13 @@ class _Step:
     space: ActionSpace
 
     def __call__(self, state: State, batch: Steps, tick: Tick) -> tuple[State, Array]:
-        learner, (states, _, extra), moves = self.learner, tick.lookup, batch.transitions
-        seen = Batch(states[moves.places], jnp.asarray(self.space.to_unit(batch.actions)), extra)
+        learner, actions = self.learner, jnp.asarray(self.space.to_unit(batch.actions))
+        seen = Batch(jnp.asarray(batch.states), actions, tick.lookup)
         noise_key, own_key = jax.random.split(tick.key)
         noise = learner.target_noise * jax.random.normal(noise_key, batch.actions.shape)
-        there, (target_actor, target_critics) = states[moves.following], state.targets
+        there, (target_actor, target_critics) = jnp.asarray(batch.following), state.targets
         onward = (actions_of(target_actor, there) + noise.clip(-0.5, 0.5)).clip(-1, 1)
-        targets = moves.rewards + moves.discounts * values_of(target_critics, there, onward).min(0)
+        targets = batch.rewards + batch.discounts * values_of(target_critics, there, onward).min(0)
 
         def critic_loss(critics: Critics) -> Array:
             values = values_of(critics, seen.states, seen.actions)

@@ -9,15 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from unbraid.data.parts import for_steps, sample_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.nn.adapters import StyledMLP
 from unbraid.training.cloning import draw_styles
+from unbraid.training.draws import draws_by
 from unbraid.training.loop import Stage, Tick, stage_seed, sweep, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
-from unbraid.training.transitions import discounted_sums, final_states, first_returns
+from unbraid.training.transitions import discounted_sums, first_returns
 
 ROUNDS = 8
+LEAST_ROWS = 2**20
 LEARNING_RATE = 2e-3
 
 
@@ -55,33 +58,42 @@ class Valuation:
     def advantages(
         self, data: Trajectories, posterior: np.ndarray, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        rewards, observations = data.step_rewards(), data.standard_observations()
-        finals = final_states(data)
-        own = np.eye(posterior.shape[1], dtype=np.float32)[posterior.argmax(1)]
-        own_rows, weights = data.per_step(own), data.per_step(posterior.astype(np.float32))
-        goes_on = ~data.terminated
-
-        targets = first_returns(data, self.discount)
+        # Each round sweeps all that it is fitted to, which need not be more than it can draw.
+        most = max(self.steps * self.batch_size, LEAST_ROWS)
+        sample, episodes = sample_of(data, most, posterior.argmax(1), rng)
+        weights = posterior[episodes].astype(np.float32)
+        targets = for_steps(sample, lambda part, _: first_returns(part, self.discount))
         centre, scale = targets.mean(), targets.std() or 1.0
-
-        sizes = (data.observation_space.size, *self.hidden, 1)
+        sizes = (data.state_size, *self.hidden, 1)
         network = Trainee.of(StyledMLP.create(sizes, posterior.shape[1], self.rank, rng))
-        steps = max(self.steps // ROUNDS, 1)
+
+        def rows_at(rows: np.ndarray) -> ValueRows:
+            standard = ((targets[rows] - centre) / scale).astype(np.float32)
+            states = sample.standard_observations(rows)
+            return ValueRows(states, weights[sample.owners(rows)], standard)
+
+        def judged(part: Trajectories, styles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Values and advantages."""
+            own = np.eye(styles.shape[1], dtype=np.float32)[styles.argmax(1)]
+            states = part.column(part.standard_observations)
+            values, final_values = (
+                centre + scale * sweep(partial(_values, network.model), *columns).astype(float)
+                for columns in ((states, part.per_step(own)), (part.final_states(), own))
+            )
+            final_values *= ~part.terminated
+            return values, advantages_from(
+                part.step_rewards(), values, final_values, part.lengths, self.discount, self.trace
+            )
+
+        steps, draws = max(self.steps // ROUNDS, 1), draws_by(sample)
         with monitor.progress("valuing states", ROUNDS * steps) as advance:
-            for _ in range(ROUNDS):
-                standard = ((targets - centre) / scale).astype(np.float32)
+            for left in reversed(range(ROUNDS)):
                 stage = Stage("valuing states", steps, self.batch_size, stage_seed(rng))
-                rows, draws = ValueRows(observations, weights, standard), np.arange(data.steps)
+                rows = sample.column(rows_at)
                 network = train(stage, _value_step, network, rows, draws, monitor, advance)
-                values, final_values = (
-                    centre + scale * sweep(partial(_values, network.model), *columns).astype(float)
-                    for columns in ((observations, own_rows), (finals, own))
-                )
-                advantages = advantages_from(
-                    rewards, values, goes_on * final_values, data.lengths, self.discount, self.trace
-                )
-                targets = values + advantages
-        return advantages
+                if left:
+                    targets = for_steps(sample, lambda part, at: np.add(*judged(part, weights[at])))
+        return for_steps(data, lambda part, at: judged(part, posterior[at])[1])
 
 
 @jax.jit

@@ -22,6 +22,21 @@ class AdaptedLinear(eqx.Module):
     up: Float[Array, "style rank outputs"]
     style_bias: Float[Array, "style outputs"]
 
+    @classmethod
+    def around(
+        cls, weight: np.ndarray, bias: np.ndarray, styles: int, rank: int, rng: np.random.Generator
+    ) -> "AdaptedLinear":
+        """Styles start out equal. A single style needs no adapter, and gets none."""
+        (inputs, outputs), rank = weight.shape, rank if styles > 1 else 0
+        down = rng.normal(0, 1 / np.sqrt(inputs), (inputs, styles, rank))
+        arrays = weight, bias, down, np.zeros((styles, rank, outputs)), np.zeros((styles, outputs))
+        return cls(*(jax.device_put(array.astype(np.float32)) for array in arrays))
+
+    def folded(self, style: int) -> tuple[np.ndarray, np.ndarray]:
+        """One style's weight and bias, with its adapter added."""
+        own = jax.device_get(self)
+        return own.weight + own.down[:, style] @ own.up[style], own.bias + own.style_bias[style]
+
     def __call__(
         self, rows: Float[Array, "row inputs"], style: Float[Array, "row style"]
     ) -> Float[Array, "row outputs"]:
@@ -39,18 +54,9 @@ class StyledMLP(eqx.Module):
     def create(
         cls, sizes: Sequence[int], styles: int, rank: int, rng: np.random.Generator
     ) -> "StyledMLP":
-        """Styles start out equal. A single style needs no adapter, and gets none."""
-        rank = rank if styles > 1 else 0
-
         def layer(inputs: int, outputs: int, gain: float) -> AdaptedLinear:
-            arrays = (
-                rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs)),
-                np.zeros(outputs),
-                rng.normal(0, 1 / np.sqrt(inputs), (inputs, styles, rank)),
-                np.zeros((styles, rank, outputs)),
-                np.zeros((styles, outputs)),
-            )
-            return AdaptedLinear(*(jax.device_put(array.astype(np.float32)) for array in arrays))
+            weight = rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
+            return AdaptedLinear.around(weight, np.zeros(outputs), styles, rank, rng)
 
         *hidden, last = pairwise(sizes)
         return cls((*(layer(*shape, gain=1.0) for shape in hidden), layer(*last, gain=0.1)))
@@ -64,14 +70,8 @@ class StyledMLP(eqx.Module):
         return self.layers[-1](rows, style)
 
     def folded(self, style: int) -> Layers:
-        """One style as a plain network: each layer's weight and bias, with the adapter added."""
-        return tuple(
-            (
-                layer.weight + layer.down[:, style] @ layer.up[style],
-                layer.bias + layer.style_bias[style],
-            )
-            for layer in jax.device_get(self.layers)
-        )
+        """One style as a plain network."""
+        return tuple(layer.folded(style) for layer in self.layers)
 
 
 def with_styles(tree: Any, kept: np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """Claiming an output folder, and putting files into it whole or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -8,9 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, StorageError
 from unbraid.storage.manifest import holds_run
 
+CHECKPOINT = "unbraid-checkpoint"
 LOCK = ".unbraid.lock"
 PARTIAL = ".unbraid-partial"
 
@@ -51,7 +53,8 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         for name, partial in partials.items():
             partial.replace(folder / name)
     except OSError as error:
-        raise InputError(f"{folder} cannot be written ({error}).") from None
+        full = " The disk is full: free some space." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        raise StorageError(f"{folder} cannot be written ({error}).{full}") from None
     finally:
         for partial in partials.values():
             _remove(partial)
@@ -98,10 +101,12 @@ def _require_free(folder: Path, overwrite: bool) -> None:
         return
     if not folder.is_dir():
         raise InputError(f"{folder} is a file, and a run needs a folder. Choose another --out.")
-    if holds_run(folder):
+    unfinished = (folder / CHECKPOINT).is_dir()
+    if unfinished or holds_run(folder):
         if not overwrite:
+            held = "an unfinished run. Pass --resume or" if unfinished else "a run. Pass"
             raise InputError(
-                f"{folder} is in use: it holds a run. Pass --overwrite, or choose another --out."
+                f"{folder} is in use: it holds {held} --overwrite, or choose another --out."
             )
     elif any(path.name != LOCK and path.suffix != PARTIAL for path in folder.iterdir()):
         raise InputError(

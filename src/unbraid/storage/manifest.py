@@ -19,7 +19,7 @@ from unbraid.policy.policy import PolicyDescription
 
 NAME = "manifest.json"
 FORMAT = "unbraid run"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class DataRecord(Struct, frozen=True):
@@ -50,6 +50,14 @@ class Algorithm(Struct, frozen=True):
     settings: dict[str, Any]
 
 
+class Job(Struct, frozen=True):
+    """What was asked for, which `--resume` must ask for again."""
+
+    fingerprint: str
+    spaces: str  # A digest of how the data was taken.
+    settings: dict[str, Any]
+
+
 class Header(Struct, frozen=True):
     format: str
     format_version: int
@@ -71,6 +79,7 @@ class Manifest(Header, frozen=True):
     weights_sha256: str = ""
     actor: PolicyDescription | None = None
     assessment: Assessment | None = None
+    job: Job | None = None
 
     def __post_init__(self) -> None:
         count, found = len(self.styles), self.assessment

@@ -14,6 +14,7 @@ from unbraid.policy.policy import Policy, PolicyDescription
 from unbraid.storage.manifest import Manifest
 
 NAME = "weights.safetensors"
+Weights = tuple[Styles, tuple[Policy, ...], Policy | None, Norms]
 
 
 def encode_weights(
@@ -39,15 +40,17 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read_weights(
-    folder: Path, manifest: Manifest
-) -> tuple[Styles, tuple[Policy, ...], Policy | None, Norms]:
+def read_weights(folder: Path, manifest: Manifest) -> Weights:
     try:
         content = (folder / NAME).read_bytes()
     except OSError as error:
         raise InputError(f"{NAME} cannot be read ({error}). Copy the run again.") from None
     if checksum(content) != manifest.weights_sha256:
         raise InputError(f"{NAME} is damaged, or is another run's. Copy the run again, or refit.")
+    return decode_weights(content, manifest)
+
+
+def decode_weights(content: bytes, manifest: Manifest) -> Weights:
     tensors = safetensors.numpy.load(content)
 
     def restored(prefix: str, description: PolicyDescription) -> Policy:

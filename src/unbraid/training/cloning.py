@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.trajectories import ALL, Trajectories
-from unbraid.data.windows import Rows
+from unbraid.data.trajectories import Trajectories
+from unbraid.data.windows import Lazy, Rows
 from unbraid.nn.adapters import StyledMLP
 from unbraid.nn.distributions import log_likelihood
 from unbraid.policy.mlp import MLP
@@ -27,9 +27,9 @@ class CloningRows(NamedTuple):
     style_weights: np.ndarray
 
     @classmethod
-    def of(cls, data: Trajectories, posterior: np.ndarray) -> "CloningRows":
-        weights = data.per_step(posterior.astype(np.float32))
-        return cls(*decisions(data, ALL), weights)
+    def of(cls, data: Trajectories, posterior: np.ndarray) -> "CloningRows | Lazy":
+        weights = posterior.astype(np.float32)
+        return data.column(lambda rows: cls(*decisions(data, rows), weights[data.owners(rows)]))
 
 
 def decisions(data: Trajectories, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -68,15 +68,15 @@ def draw_styles(weights: np.ndarray, key: Array) -> Array:
     return jax.nn.one_hot((marks[:, :-1] <= point).sum(1), weights.shape[1])
 
 
-def weight_decay(data: Trajectories, rows: int) -> float:
+def weight_decay(inputs: int, rows: int) -> float:
     """Strong where few rows must settle many inputs, and next to none on a large log."""
-    return min(200 * data.observation_space.size / rows, 3.0)
+    return min(200 * inputs / rows, 3.0)
 
 
 def new_network(
     data: Trajectories, hidden: tuple[int, ...], styles: int, rank: int, rng: np.random.Generator
 ) -> Trainee[StyledMLP]:
-    sizes = (data.observation_space.size, *hidden, sum(data.action_space.output_sizes))
+    sizes = (data.state_size, *hidden, sum(data.action_space.output_sizes))
     return Trainee.of(StyledMLP.create(sizes, styles, rank, rng))
 
 

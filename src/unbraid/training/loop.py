@@ -1,6 +1,6 @@
 """The one training loop. It knows stages, not algorithms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -10,8 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.errors import TrainingError
+from unbraid.data.windows import Column, Lazy
+from unbraid.training import stopping
+from unbraid.training.devices import Layout, Processes
+from unbraid.training.draws import Draws, drawn
 from unbraid.training.monitor import Monitor
+from unbraid.training.progress import Progress
 
 State = TypeVar("State")
 
@@ -39,6 +43,8 @@ class Stage:
     steps: int
     batch_size: int
     seed: int
+    # False where a step is too small to be worth splitting. Each process then takes it whole.
+    split: bool = True
 
 
 class Sizes(NamedTuple):
@@ -55,54 +61,91 @@ def train(
     update: Update[State],
     state: State,
     rows: Any,
-    draws: np.ndarray,
+    draws: Draws,
     monitor: Monitor,
     advance: Callable[[int], None] | None = None,
     *,
     lookup: Any = None,
     watch: Callable[[State], Mapping[str, Array]] | None = None,
 ) -> State:
-    """Runs a stage on batches of `rows`, a tree of arrays with a row per step.
+    """Runs a stage on batches of `rows`, a tree of columns with a row per step.
 
-    A batch is the rows at uniformly drawn entries of `draws`, so a row's weight is how often it
-    stands there. Batches are gathered here, a block of steps at a time, so the compiled code does
-    not depend on how many rows there are. `state` is consumed. A stage that is
-    part of a longer job reports to that job's bar through `advance`. `lookup` reaches every
-    update whole, for it to index itself. What `watch` returns joins the metrics.
+    Batches are gathered here, a block of steps at a time, so the compiled code does not depend on
+    how many rows there are. `state` is consumed. A stage that is part of a longer job reports to
+    that job's bar through `advance`. `lookup` reaches every update whole, for it to index itself.
+    What `watch` returns joins the metrics.
     """
     if advance is None:
         with monitor.progress(stage.name, stage.steps) as own_bar:
             return train(
                 stage, update, state, rows, draws, monitor, own_bar, lookup=lookup, watch=watch
             )
-    lookup = jax.device_put(lookup)
-    row_bytes = sum(column[:1].nbytes for column in jax.tree.leaves(rows))
+    progress, processes = Progress(stage.name, stage.seed, monitor), Processes()
+    state = progress.restored(state)
+    advance(progress.step)
+    if progress.step == stage.steps:
+        return state
+    layout = Layout.of(stage.batch_size) if stage.split else Layout(None)
+    state, lookup = layout.copies((state, lookup))
+    blocks = _blocks(stage, rows, draws, progress.step)
+    upcoming = next(blocks, None)
+    with stopping.holding_back():
+        while upcoming:
+            batches, keys, span = upcoming
+            state, part = _steps(update, layout, state, layout.split(batches), keys, lookup, span)
+            if processes.count > 1:
+                # Gathering talks to the other processes too, and must not overtake the steps.
+                part.block_until_ready()
+            # The device is busy meanwhile.
+            upcoming = next(blocks, None)
+            progress.add(int(span[1]), float(part))
+            if progress.step % CHUNK_STEPS == 0 or not upcoming:
+                seen = watch(layout.own(state)) if watch else {}
+                progress.record({name: float(value) for name, value in seen.items()})
+            advance(int(span[1]))
+            signal = max(processes.each(stopping.requested()))
+            if signal or not upcoming or progress.is_stale():
+                progress.save(state)
+            if signal:
+                # None may leave before the first has saved.
+                processes.each(0)
+                stopping.stop(signal)
+    return layout.own(state) if layout.mesh else processes.agreed(state)
+
+
+def _blocks(
+    stage: Stage, rows: Any, draws: Draws, done: int
+) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+    """Batches, keys, and the first step, the number of steps and the stage's."""
+
+    def gathered(picked: np.ndarray) -> Any:
+        return jax.tree.map(
+            lambda each: each[picked] if isinstance(each, Lazy) else each.take(picked, 0), rows
+        )
+
+    row_bytes = sum(column.nbytes for column in jax.tree.leaves(gathered(np.zeros(1, int))))
     block = int(np.clip(BLOCK_BYTES // (row_bytes * stage.batch_size), 1, CHUNK_STEPS))
-    for start in range(0, stage.steps, CHUNK_STEPS):
-        stop, total = min(start + CHUNK_STEPS, stage.steps), 0.0
-        for first in range(start, stop, block):
-            rng = np.random.default_rng([stage.seed, first])
-            picked = draws[rng.integers(len(draws), size=(block, stage.batch_size))]
-            batches = jax.tree.map(partial(np.take, indices=picked, axis=0), rows)
-            keys = rng.integers(2**32, size=(block, 2), dtype=np.uint32)
-            span = np.array([first, min(block, stop - first), stage.steps], np.int32)
-            state, part = _steps(update, state, batches, keys, lookup, span)
-            total += float(part)
-        loss = total / (stop - start)
-        if not np.isfinite(loss):
-            raise TrainingError(
-                f"The loss of '{stage.name}' became {loss} between steps {start} and {stop}, so "
-                "training stopped. Lower the learning rate, or look for extreme values in the data."
-            )
-        seen = {name: float(value) for name, value in watch(state).items()} if watch else {}
-        monitor.record(stage.name, step=stop, loss=loss, **seen)
-        advance(stop - start)
-    return state
+    while done < stage.steps:
+        count = min(block, CHUNK_STEPS - done % CHUNK_STEPS, stage.steps - done)
+        rng = np.random.default_rng([stage.seed, done])
+        batches = jax.tree.map(
+            lambda column: column.reshape(block, stage.batch_size, *column.shape[1:]),
+            gathered(drawn(draws, rng, block * stage.batch_size)),
+        )
+        keys = rng.integers(2**32, size=(block, 2), dtype=np.uint32)
+        yield batches, keys, np.array([done, count, stage.steps], np.int32)
+        done += count
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def _steps(
-    update: Update[State], state: State, batches: Any, keys: Array, lookup: Any, span: Array
+    update: Update[State],
+    layout: Layout,
+    state: State,
+    batches: Any,
+    keys: Array,
+    lookup: Any,
+    span: Array,
 ) -> tuple[State, Array]:
     first, count, steps = span
 
@@ -110,13 +153,13 @@ def _steps(
         batch, number = jax.tree.map(lambda column: column[at], batches), first + at
         key = jax.random.wrap_key_data(keys[at], impl="threefry2x32")
         state, loss = update(carry[0], batch, Tick(key, (number + 0.5) / steps, number, lookup))
-        return state, carry[1] + loss
+        return layout.kept_whole((state, carry[1] + loss))
 
     # A traced bound, where a scan's length is fixed: a last, shorter block compiles nothing new.
     return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(())))
 
 
-def sweep(function: Callable[..., Array], *columns: np.ndarray) -> np.ndarray:
+def sweep(function: Callable[..., Array], *columns: Column) -> np.ndarray:
     """A compiled function of rows, over all of them in blocks of one size."""
     count, results = len(columns[0]), []
     for start in range(0, count, SWEEP_ROWS):
@@ -125,14 +168,6 @@ def sweep(function: Callable[..., Array], *columns: np.ndarray) -> np.ndarray:
             block = np.minimum(np.arange(start, block.stop), count - 1)
         results.append(function(*(column[block] for column in columns)))
     return np.concatenate(results)[:count]
-
-
-def draw_table(weights: np.ndarray) -> np.ndarray:
-    """Row numbers, each as often as its weight says, to within one (systematic resampling)."""
-    size = max(4 * len(weights), 2**16)
-    marks = np.cumsum(weights, dtype=float)
-    counts = np.diff(np.round(marks * (size / marks[-1])).astype(np.int64), prepend=0)
-    return np.repeat(np.arange(len(weights), dtype=np.int32), counts)
 
 
 def stage_seed(rng: np.random.Generator) -> int:

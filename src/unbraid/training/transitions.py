@@ -15,15 +15,9 @@ def discounted_sums(values: np.ndarray, lengths: np.ndarray, factor: float) -> n
     return running[:-1] - factor ** (stops - np.arange(len(values))) * running[stops]
 
 
-def final_states(data: Trajectories) -> np.ndarray:
-    """What followed each episode. Where that was not recorded, its last state is the nearest."""
-    finals = data.standard_final_observations()
-    return data.standard_observations(data.lengths.cumsum() - 1) if finals is None else finals
-
-
 def all_states(data: Trajectories) -> np.ndarray:
     """Standardised: each step's state, and then each episode's final one."""
-    return np.vstack([data.standard_observations(), final_states(data)])
+    return np.vstack([data.standard_observations(), data.final_states()])
 
 
 def first_returns(data: Trajectories, discount: float) -> np.ndarray:

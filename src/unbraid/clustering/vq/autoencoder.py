@@ -30,7 +30,7 @@ TAUGHT_COMMITMENT = 10.0
 
 
 class Tape(NamedTuple):
-    """The whole log, by step and then by episode."""
+    """The log, or as much of it as the memory holds: by step and then by episode."""
 
     inputs: np.ndarray
     changes: np.ndarray  # Of the observation, standardised. An episode's last step has none.
@@ -43,14 +43,19 @@ class Tape(NamedTuple):
     taught: np.ndarray  # The code that an episode is held to for a while, or -1.
 
     @classmethod
-    def of(cls, data: Trajectories) -> "Tape":
-        inputs, size = encoder_inputs(data), data.observation_space.size
-        newest = inputs[:, size - data.observation_space.width : size]
+    def of(cls, data: Trajectories, rewards: Normaliser | None) -> "Tape":
+        inputs, size = encoder_inputs(data, rewards), data.state_size
+        newest = inputs[:, size - _newest(data) : size]
         changes = np.diff(newest, axis=0, append=newest[-1:])
         changes[data.lengths.cumsum() - 1] = 0
         steps = (Normaliser.of(changes)(changes), data.encoded_actions(), data.legal_actions())
         owners, untaught = data.per_step(np.arange(data.episodes)), np.full(data.episodes, -1)
         return cls(inputs, *steps, data.acted, owners, data.starts, data.lengths, untaught)
+
+
+def _newest(data: Trajectories) -> int:
+    """How many of a state's last columns are not just an earlier state's."""
+    return data.state_size if data.observation_space.pictures else data.observation_space.width
 
 
 class Networks(NamedTuple):
@@ -67,7 +72,7 @@ class Autoencoder(NamedTuple):
     @classmethod
     def create(cls, data: Trajectories, codes: int, rng: np.random.Generator) -> "Autoencoder":
         """Every code starts dead, and so is drawn from the encoder's first outputs."""
-        size, width = data.observation_space.size, data.observation_space.width
+        size, width = data.state_size, _newest(data)
         shapes = ((size, sum(data.action_space.output_sizes)), (size, 2 * width), (size + width, 2))
         decoders = (new_layers((first + CODE_SIZE, *HIDDEN, last), rng) for first, last in shapes)
         networks = Networks(Encoder.create(size + data.has_rewards, rng), *decoders)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from unbraid.data.normaliser import Normaliser
+from unbraid.data.parts import for_episodes
 from unbraid.data.trajectories import Trajectories
 from unbraid.nn.mlp import new_layers
 from unbraid.nn.s5 import S5
@@ -42,22 +43,25 @@ class Encoder(eqx.Module):
         return apply_layers(self.after, self.memory(hidden, firsts), jnp)
 
 
-def encoder_inputs(data: Trajectories) -> np.ndarray:
-    if not data.has_rewards:
+def encoder_inputs(data: Trajectories, rewards: Normaliser | None) -> np.ndarray:
+    if rewards is None:
         return data.standard_observations()
-    rewards = data.step_rewards()[:, None].astype(np.float32)
-    return np.hstack([data.standard_observations(), Normaliser.of(rewards)(rewards)])
+    paid = data.step_rewards()[:, None].astype(np.float32)
+    return np.hstack([data.standard_observations(), rewards(paid)])
 
 
 def on_sphere(votes: Any) -> Any:
     return votes / ((votes**2).sum(-1, keepdims=True) + 1e-8) ** 0.5
 
 
-def episode_points(encoder: Encoder, inputs: np.ndarray, data: Trajectories) -> np.ndarray:
-    firsts = np.zeros(data.steps, bool)
-    firsts[data.starts] = True
-    votes = sweep(partial(_votes, encoder), inputs, firsts)
-    return on_sphere(np.add.reduceat(votes, data.starts))
+def episode_points(encoder: Encoder, data: Trajectories, rewards: Normaliser | None) -> np.ndarray:
+    def sums(part: Trajectories, _: slice) -> np.ndarray:
+        firsts = np.zeros(part.steps, bool)
+        firsts[part.starts] = True
+        votes = sweep(partial(_votes, encoder), encoder_inputs(part, rewards), firsts)
+        return np.add.reduceat(votes, part.starts)
+
+    return on_sphere(for_episodes(data, sums))
 
 
 @jax.jit

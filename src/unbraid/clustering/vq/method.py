@@ -16,6 +16,8 @@ from unbraid.clustering.survey import Survey
 from unbraid.clustering.vq.autoencoder import Autoencoder, AutoencoderStep, Tape
 from unbraid.clustering.vq.codebook import Codebook
 from unbraid.clustering.vq.encoder import episode_points
+from unbraid.data.normaliser import Normaliser
+from unbraid.data.parts import sample_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.loop import Stage, stage_seed, train
@@ -71,19 +73,24 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
     ) -> np.ndarray:
         weights = (self.transition_weight, self.reward_weight, self.commitment)
 
+        taped, episodes = sample_of(data, data.rows_at_once, np.zeros(data.episodes, int), rng)
+        rewards = None
+        if data.has_rewards:
+            rewards = Normaliser.of(taped.step_rewards()[:, None].astype(np.float32))
+
         def phase(
             state: Autoencoder, tape: Tape, first: bool
         ) -> tuple[Autoencoder, np.ndarray, np.ndarray]:
             name, steps = (
                 ("learning codes", self.steps) if first else ("settling codes", -(-self.steps // 2))
             )
-            step = AutoencoderStep(data.action_space, data.observation_space.size, *weights, first)
-            stage, rows = Stage(name, steps, WINDOWS, stage_seed(rng)), np.arange(data.steps)
+            step = AutoencoderStep(data.action_space, data.state_size, *weights, first)
+            stage, rows = Stage(name, steps, WINDOWS, stage_seed(rng)), np.arange(taped.steps)
             state = train(stage, step, state, rows, rows, monitor, lookup=tape)
-            points = episode_points(state.networks.model.encoder, tape.inputs, data)[survey.judged]
+            points = episode_points(state.networks.model.encoder, data, rewards)[survey.judged]
             return state, points, np.asarray(state.codebook.nearest(points))
 
-        tape = Tape.of(data)
+        tape = Tape.of(taped, rewards)
         state, points, codes = phase(Autoencoder.create(data, self.codes, rng), tape, first=True)
         groups = self._pruned(codes, survey, count, rng, monitor)
         found = groups.max() + 1
@@ -99,7 +106,9 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
         members = (groups[:, None] == np.arange(found)) * survey.data.lengths[:, None]
         members = members / members.sum()
         codebook = Codebook(jnp.array(members.T @ points), jnp.array(members.sum(0)))
-        _, _, codes = phase(state._replace(codebook=codebook), tape._replace(taught=taught), False)
+        _, _, codes = phase(
+            state._replace(codebook=codebook), tape._replace(taught=taught[episodes]), False
+        )
         used, labels = np.unique(codes, return_inverse=True)
         return labels if len(used) >= (count or 0) else np.where(groups < 0, codes, groups)
 

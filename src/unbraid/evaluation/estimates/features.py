@@ -11,7 +11,8 @@ from jaxtyping import Array
 from unbraid.data.trajectories import Trajectories
 from unbraid.nn.mlp import new_layers
 from unbraid.policy.networks import Layers, apply_layers
-from unbraid.training.loop import Stage, Tick, draw_table, stage_seed, train
+from unbraid.training.draws import draw_table
+from unbraid.training.loop import Stage, Tick, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed, passes
 from unbraid.training.transitions import discounted_sums, first_returns

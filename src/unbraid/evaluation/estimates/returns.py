@@ -8,6 +8,7 @@ import numpy as np
 from unbraid.clustering.likelihoods import row_log_likelihoods
 from unbraid.clustering.sample import positions
 from unbraid.clustering.styles import Styles
+from unbraid.data.parts import for_episodes, sample_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.consistency import greedy_actions
 from unbraid.evaluation.estimates.features import BLOCK_ROWS, Features
@@ -41,7 +42,8 @@ def estimate_returns(
     monitor: Monitor,
 ) -> Estimates:
     """A style's policies are judged on its episodes, and the actor on those of the style named."""
-    features = Features.of(data, styles.labels, rng, monitor)
+    sample, sampled = sample_of(data, data.rows_at_once, styles.labels, rng)
+    features = Features.of(sample, styles.labels[sampled], rng, monitor)
     found = []
     for style, (clone, policy) in enumerate(zip(styles.clones, policies, strict=True)):
         subjects = [clone, policy, *(actor[:1] if actor and actor[1] == style else ())]
@@ -156,10 +158,9 @@ class _Episodes:
     @cached_property
     def _possible(self) -> tuple[float, float]:
         """The least and the most that an episode could earn from the rewards in the logs."""
-        data = self._data
-        rewards, lasts = data.step_rewards(), data.lengths.cumsum() - 1
-        before = np.append(np.delete(rewards, lasts), 0) * (self._longest - 1)
-        return before.min() + rewards.min(), before.max() + rewards.max()
+        ranges = for_episodes(self._data, _reward_ranges)
+        before = ranges[:, :2] * (self._longest - 1)
+        return before.min() + ranges[:, 2:].min(), before.max() + ranges[:, 2:].max()
 
     def _outside(self, policy: Policy, clone: Policy) -> float:
         space, rows = self._data.action_space, self._probe
@@ -169,3 +170,13 @@ class _Episodes:
             for actions in (self._act(clone, rows), recorded, self._act(policy, rows))
         )
         return float(np.mean(usual - own > max(OUTSIDE_NATS, np.quantile(usual - actual, 0.99))))
+
+
+def _reward_ranges(data: Trajectories, _: slice) -> np.ndarray:
+    """Each episode's least and most, with its last reward taken for 0, and then as it is."""
+    rewards, before = data.step_rewards(), data.step_rewards().copy()
+    before[data.lengths.cumsum() - 1] = 0
+    ends = (np.minimum, np.maximum)
+    return np.column_stack(
+        [end.reduceat(r, data.starts) for r in (before, rewards) for end in ends]
+    )

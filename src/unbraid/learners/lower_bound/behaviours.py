@@ -9,12 +9,13 @@ from jaxtyping import Array
 
 from unbraid.clustering.sample import deal_folds, positions
 from unbraid.clustering.styles import Styles
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.trajectories import ALL, Trajectories
 from unbraid.nn.mlp import new_layers
 from unbraid.policy.networks import Layers, apply_layers
 from unbraid.policy.support import Coordinates, Region, Support
-from unbraid.training.cloning import CloneStep, CloningRows, new_network, weight_decay
-from unbraid.training.loop import Sizes, Tick, draw_table, train
+from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
+from unbraid.training.draws import draw_table
+from unbraid.training.loop import Sizes, Tick, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
 
@@ -46,10 +47,11 @@ def fit_support(
     monitor: Monitor,
 ) -> Support:
     coordinates = Coordinates(data.action_space, region.atanh)
-    rows = CloningRows.of(data, styles.posterior / (data.lengths @ styles.posterior))
-    rows = rows._replace(actions=coordinates.of(rows.actions))
+    shares = (styles.posterior / (data.lengths @ styles.posterior)).astype(np.float32)
+    states, actions, legal = decisions(data, ALL)
+    rows = CloningRows(states, coordinates.of(actions), legal, data.per_step(shares))
     draws = draw_table(rows.style_weights.sum(1) * (data.acted & ~held_out))
-    decay = weight_decay(data, data.steps)
+    decay = weight_decay(data.state_size, data.steps)
     update = CloneStep(coordinates.space, LEARNING_RATE)
     network = new_network(data, sizes.hidden, styles.count, rank, rng)
     stage = sizes.stage("fitting the support", rng)
@@ -57,7 +59,7 @@ def fit_support(
     behaviours = tuple(map(network.model.folded, range(styles.count)))
 
     hidden = sizes.hidden if styles.count > 1 else ()
-    classifier = Trainee.of(new_layers((data.observation_space.size, *hidden, styles.count), rng))
+    classifier = Trainee.of(new_layers((data.state_size, *hidden, styles.count), rng))
     if styles.count > 1:
         # Visits per episode: by steps, a style that falls at once would own the first state, as
         # it starts so often. Early steps are few and decide much, so they count for more.

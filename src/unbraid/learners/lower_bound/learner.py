@@ -1,5 +1,6 @@
 """Lower-bound penalisation, over the styles' support."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -9,6 +10,7 @@ from msgspec import Meta, structs
 from scipy.stats import chi2
 
 from unbraid.clustering.styles import Styles
+from unbraid.data.parts import sample_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.advantage import Advantage, rewards_differ
 from unbraid.learners.learner import Learned, Learner
@@ -50,6 +52,7 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
 
     name: ClassVar[str] = "lower-bound"
     needs_continuous: ClassVar[bool] = True
+    takes_images: ClassVar[bool] = False  # Its anchors would each see states of their own.
 
     steps: options.Steps | None = None
     hidden: options.Hidden = (192, 192, 192)
@@ -88,6 +91,10 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         assert self.steps and self.horizon and self.discount is not None
         own = Advantage(hidden=self.hidden, batch_size=self.batch_size, rank=self.rank)
         policies = own.sized_for(data).learn(data, styles, rng, monitor).policies
+        sample, episodes = sample_of(data, data.rows_at_once, styles.labels, rng)
+        if sample is not data:
+            monitor.note(f"The actor learns from the {sample.steps:,} steps that --memory holds.")
+            data, styles = sample, replace(styles, posterior=styles.posterior[episodes])
         paper = self.form == "paper"
         # Narrower and shallower than the policies, since the last stage runs many at each step.
         hidden = tuple(max(2 * width // 3, 1) for width in self.hidden[:2])
@@ -154,7 +161,7 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         monitor.record("training the actor", **scales._asdict())
         weights = (self.penalty, self.caution, self.learning_rate)
         step = ActorCriticStep(space, support.region.threshold, radius, *weights)
-        state = step.new(data.observation_space.size, sizes.hidden, rng)
+        state = step.new(data.state_size, sizes.hidden, rng)
         stage, watch = sizes.stage("training the actor", rng), partial(signs, step, probe, scales)
         known = Known(atlas, scales)
         state = train(stage, step, state, rows, draws, monitor, lookup=known, watch=watch)

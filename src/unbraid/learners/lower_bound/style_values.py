@@ -10,7 +10,8 @@ from jaxtyping import Array
 
 from unbraid.nn.mlp import new_layers
 from unbraid.policy.networks import Layers, apply_layers
-from unbraid.training.loop import Sizes, Tick, draw_table, sweep, train
+from unbraid.training.draws import draw_table
+from unbraid.training.loop import Sizes, Tick, sweep, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
 from unbraid.training.transitions import Transitions, spread_of

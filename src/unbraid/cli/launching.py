@@ -1,0 +1,70 @@
+"""Joining the other processes of a job, as the flags or SLURM say."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from unbraid.errors import InputError, TrainingError
+
+HEARTBEAT_SECONDS = 40
+LOOPBACK = ("localhost", "127.", "[::1]")
+
+
+def process_count(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
+    given = (coordinator, processes, process_id)
+    if processes == 1 and not process_id:
+        return 1
+    if given == (None, None, None):
+        # Only a step that srun started has a list of nodes, and not a batch script itself.
+        return int(os.environ.get("SLURM_NTASKS", 1)) if "SLURM_STEP_NODELIST" in os.environ else 1
+    if coordinator is None or processes is None or process_id is None:
+        raise InputError("Give --coordinator, --processes and --process-id together.")
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"--coordinator needs the HOST:PORT of process 0, not {coordinator!r}.")
+    if process_id >= processes:
+        raise InputError(f"--process-id counts from 0, so it must be less than {processes}.")
+    return processes
+
+
+@contextmanager
+def joined(coordinator: str | None, processes: int, process_id: int | None) -> Iterator[bool]:
+    """Yields whether this is the process that writes."""
+    if processes == 1:
+        yield True
+        return
+    import jax
+
+    # It would take SIGTERM for itself, and go on.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate" if coordinator else "slurm",
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        # JAX would listen on every interface.
+        coordinator_bind_address=coordinator if str(coordinator).startswith(LOOPBACK) else None,
+    )
+    try:
+        yield jax.process_index() == 0
+    except (InputError, TrainingError) as error:
+        _leave(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        _leave("", getattr(stop, "code", 130))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(word in str(error).lower() for word in ("gloo", "nccl", "coordination")):
+            raise
+        _leave(
+            f"Error: another process has stopped, or cannot be reached ({str(error)[:200]}). The "
+            "last checkpoint is kept: start them all again with --resume.",
+            1,
+        )
+
+
+def _leave(message: str, code: int) -> NoReturn:
+    """At a usual exit, JAX would wait for the others, which may never come."""
+    print(message, file=sys.stderr, flush=True)
+    os._exit(code)

@@ -1,0 +1,82 @@
+"""Working on a log that passes the memory budget: a part at a time, or on a sample."""
+
+import io
+from collections.abc import Callable, Iterator
+from itertools import pairwise, zip_longest
+
+import numpy as np
+
+from unbraid.data.trajectories import Trajectories
+
+PART_ROWS = 2**18
+LEAST_EPISODES = 8  # Of a sample, which cuts episodes short to hold so many.
+# From some consecutive episodes, and their place in the whole.
+Work = Callable[[Trajectories, slice], np.ndarray]
+
+
+def for_episodes(data: Trajectories, work: Work) -> np.ndarray:
+    """The results of `work` on every part, which have a row for each episode."""
+    return _stitched(data, work, np.arange(data.episodes + 1))
+
+
+def for_steps(data: Trajectories, work: Work) -> np.ndarray:
+    """Likewise, with a row for each step."""
+    return _stitched(data, work, np.append(data.starts, data.steps))
+
+
+def steps_of(data: Trajectories, episodes: slice) -> slice:
+    last = episodes.stop - 1
+    return slice(data.starts[episodes.start], data.starts[last] + data.lengths[last])
+
+
+def sample_of(
+    data: Trajectories, most: int, labels: np.ndarray, rng: np.random.Generator
+) -> tuple[Trajectories, np.ndarray]:
+    """About `most` steps with some of every label, and their episodes. A small log stays whole."""
+    if data.steps <= most:
+        return data, np.arange(data.episodes)
+    turns, order = np.empty(data.episodes), rng.permutation(data.episodes)
+    order = order[np.argsort(~data.has_actions[order], kind="stable")]
+    for label in (present := np.unique(labels)):
+        own = order[labels[order] == label]
+        # Halfway to equal shares.
+        turns[own] = np.arange(len(own)) / len(own) ** 0.5
+    order = order[np.argsort(turns[order], kind="stable")]
+    longest = max(most // max(len(present), LEAST_EPISODES), 1)
+    count = np.searchsorted(np.minimum(data.lengths[order], longest).cumsum(), most, "right")
+    episodes = np.sort(order[: max(count, len(present))])
+    return data.part(episodes, longest), episodes
+
+
+def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
+    if data.at_hand:
+        return work(data, slice(0, data.episodes))
+    whole = None
+    for episodes, result in _results(data, work):
+        if whole is None:
+            whole = data.scratch.empty((places[-1], *result.shape[1:]), result.dtype)
+        whole[places[episodes.start] : places[episodes.stop]] = result
+    assert whole is not None
+    return whole
+
+
+def _results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each process works on the parts that it holds, and tells the others."""
+    groups = data.starts // min(data.rows_at_once, PART_ROWS) + data.holders
+    edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), data.episodes]
+    parts = [slice(*pair) for pair in pairwise(edges)]
+
+    def done(episodes: slice) -> np.ndarray:
+        return work(data.part(np.arange(episodes.start, episodes.stop)).alone(), episodes)
+
+    if (peers := data.peers) is None:
+        yield from ((episodes, done(episodes)) for episodes in parts)
+        return
+    queues = ([p for p in parts if data.holders[p.start] == at] for at in range(peers.count))
+    for turn in zip_longest(*queues):
+        content = io.BytesIO()
+        if own := turn[peers.index]:
+            np.save(content, done(own))
+        for source, episodes in enumerate(turn):
+            if episodes:
+                yield episodes, np.load(io.BytesIO(peers.broadcast(content.getvalue(), source)))

@@ -1,0 +1,171 @@
+"""A job's hold on its folder: starting, going on from a checkpoint, or finding it finished."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from unbraid.clustering.styles import Styles
+from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
+from unbraid.plan import Plan
+from unbraid.storage.checkpoint import Checkpoint, Header
+from unbraid.storage.folder import claim
+from unbraid.storage.manifest import Job, Manifest, holds_run, read_manifest
+from unbraid.training import journal, stopping
+from unbraid.training.devices import Processes
+from unbraid.training.monitor import Monitor
+
+GO_ON = "The last checkpoint is kept: run the same command with --resume."
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+    overwrite: bool = False
+    resume: bool = False
+
+    @classmethod
+    def of(cls, out: Any, overwrite: bool, resume: bool) -> "Output | None":
+        if resume and overwrite:
+            raise InputError("Give --resume or --overwrite, not both.")
+        if resume and out is None:
+            raise InputError("resume needs out, the folder of the run.")
+        return None if out is None else cls(Path(out).expanduser(), overwrite, resume)
+
+
+class Hold(NamedTuple):
+    memory: int
+    finished: bool = False
+    checkpoint: Checkpoint | None = None  # In the one process that writes.
+
+
+class _Decision(Struct):
+    job: Job
+    memory: int
+    finished: bool = False
+    fault: str = ""
+
+
+def job_of(plan: Plan, data: Trajectories) -> Job:
+    settings: dict[str, Any] = {"seed": plan.seed, "env": plan.env, "styles": plan.styles}
+    if isinstance(plan.styles, Styles):
+        settings["styles"] = f"given ({_digest(plan.styles.posterior.tobytes())})"
+    else:
+        settings |= {"method": plan.method.name} | _fields(plan.method, f"{plan.method.name}.")
+        settings |= _fields(plan.encoder, "encoder.")
+    settings |= {"learner": plan.learner and plan.learner.name} | _fields(plan.learner)
+    spaces = _digest(msgspec.json.encode([data.observation_space, data.action_space]))
+    return Job(data.fingerprint, spaces, msgspec.json.decode(msgspec.json.encode(settings)))
+
+
+@contextmanager
+def holding(output: Output | None, job: Job, memory: int, monitor: Monitor) -> Iterator[Hold]:
+    """The checkpoint outlasts whatever cuts the job short, unless the job itself is at fault."""
+    processes, checkpoint = Processes(), None
+    with ExitStack() as stack:
+        decision = _Decision(job, memory)
+        if output and processes.index == 0:
+            try:
+                decision = _decided(output, decision, stack, monitor)
+                checkpoint = None if decision.finished else Checkpoint(output.folder)
+            except InputError as error:
+                decision.fault = str(error)
+        told = processes.broadcast(msgspec.json.encode(decision))
+        decision = msgspec.json.decode(told, type=_Decision)
+        if decision.fault:
+            raise InputError(decision.fault)
+        stack.enter_context(journal.kept_on(checkpoint))
+        if output:
+            stack.enter_context(stopping.stoppable())
+        try:
+            if any(processes.each(decision.job != job)):
+                raise TrainingError("The processes were given different logs or settings.")
+            yield Hold(decision.memory, decision.finished, checkpoint)
+        except StorageError as error:
+            raise StorageError(f"{error} {GO_ON}") from None
+        except (InputError, TrainingError):
+            if checkpoint and not (output and output.resume):
+                checkpoint.remove()
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            if checkpoint:
+                monitor.note(f"Stopped. {GO_ON}")
+            raise
+        if checkpoint:
+            checkpoint.remove()
+
+
+def _decided(output: Output, wish: _Decision, stack: ExitStack, monitor: Monitor) -> _Decision:
+    folder, checkpoint = output.folder, Checkpoint(output.folder)
+
+    def is_finished() -> bool:
+        if not (output.resume and holds_run(folder) and checkpoint.header() is None):
+            return False
+        with naming(folder):
+            manifest = read_manifest(folder)
+        _require_same(folder, manifest.job or _older_job(manifest, wish.job), wish.job)
+        monitor.note(f"{folder} is finished already.")
+        return True
+
+    # First without the lock, which would touch the folder.
+    if is_finished():
+        return _Decision(wish.job, wish.memory, finished=True)
+    stack.enter_context(claim(folder, output.overwrite or output.resume))
+    if output.resume and (header := checkpoint.header()):
+        _require_same(folder, header.job, wish.job)
+        if header.memory > wish.memory:
+            monitor.note(f"The run goes on with its memory budget, {header.memory / 1e9:.3g} GB.")
+        monitor.note(f"Resuming {folder}.")
+        return _Decision(wish.job, header.memory)
+    if not (finished := is_finished()):
+        try:
+            checkpoint.begin(Header(wish.job, wish.memory))
+        except StorageError:
+            checkpoint.remove()
+            raise
+    return _Decision(wish.job, wish.memory, finished)
+
+
+def _older_job(manifest: Manifest, wanted: Job) -> Job:
+    """Before format version 4, a run kept what its settings came to, and not what was asked."""
+    method, learner = manifest.method, manifest.learner
+    kept = {f"{method.name}.{key}": value for key, value in method.settings.items()}
+    kept |= {"method": method.name, "seed": manifest.seed, "learner": learner and learner.name}
+    kept |= learner.settings if learner else {}
+    if isinstance(wanted.settings["styles"], int):
+        kept["styles"] = len(manifest.styles)
+    asked = {k: kept[k] for k, v in wanted.settings.items() if k in kept and v is not None}
+    return Job(manifest.data.fingerprint, wanted.spaces, wanted.settings | asked)
+
+
+def _require_same(folder: Path, kept: Job, wanted: Job) -> None:
+    remedy = "Give what it was started with, or start again with --overwrite."
+    if (kept.fingerprint, kept.spaces) != (wanted.fingerprint, wanted.spaces):
+        raise InputError(
+            f"{folder} cannot be resumed: the data has changed, or is read with other options. "
+            f"{remedy}"
+        )
+    changes = [
+        f"{key} was {kept.settings.get(key)}, and is now {wanted.settings.get(key)}"
+        for key in kept.settings | wanted.settings
+        if kept.settings.get(key) != wanted.settings.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"{folder} was started with other settings: {abridged(changes, '; ', 3)}. {remedy}"
+        )
+
+
+def _fields(settings: Struct | None, prefix: str = "") -> dict[str, Any]:
+    values = {} if settings is None else msgspec.structs.asdict(settings)
+    return {prefix + key: value for key, value in values.items()}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
