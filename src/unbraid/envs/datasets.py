@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.envs.grid_players import record_grid
+from unbraid.envs.invaders import record_invaders
 from unbraid.envs.navigation import record_navigation
 from unbraid.envs.one_state import record_one_state
 
@@ -22,6 +23,7 @@ DATASETS = {
     # About a million steps each, as in the paper.
     "navigation": Dataset(record_navigation, 1500),
     "one-state": Dataset(record_one_state, 10_000),
+    "atari": Dataset(record_invaders, 90),
 }
 
 
