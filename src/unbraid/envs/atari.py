@@ -1,13 +1,13 @@
 """The Atari games of the Arcade Learning Environment (ALE), seen and played as in the logs."""
 
-from collections.abc import Collection
 from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from unbraid.data.readers.decoding import ATARI_FRAME, ATARI_SCREEN, atari_frame
+from unbraid.data.actions import ActionSpace
+from unbraid.data.readers.decoding import ATARI_ACTIONS, ATARI_FRAME, ATARI_SCREEN, atari_frame
 from unbraid.errors import InputError
 
 FRAME_SHAPES = (ATARI_FRAME, (*ATARI_FRAME, 1), (1, *ATARI_FRAME))
@@ -30,8 +30,12 @@ def is_atari(env_id: str) -> bool:
 def make_atari(env_id: str, shape: tuple[int, ...], **options: Any) -> gymnasium.Env:
     """With all 18 actions unless `options` differ. `shape` is that of the logs' observations."""
     _load_ale()
-    defaults = {"full_action_space": True, "obs_type": OBSERVATION_TYPES.get(shape, "rgb")}
-    env: gymnasium.Env = _WithoutCounters(gymnasium.make(env_id, **defaults | options))
+    options = {
+        "full_action_space": True,
+        "obs_type": OBSERVATION_TYPES.get(shape, "rgb"),
+        **options,
+    }
+    env: gymnasium.Env = _WithoutCounters(gymnasium.make(env_id, **options))
     if shape not in FRAME_SHAPES:
         return env
     frames = gymnasium.spaces.Box(0, 255, shape, np.uint8)
@@ -40,10 +44,25 @@ def make_atari(env_id: str, shape: tuple[int, ...], **options: Any) -> gymnasium
     )
 
 
-def looks_minimal(env: gymnasium.Env, ids: Collection[int | str]) -> bool:
-    """Whether the ids all count the game's own actions, while as ALE's some would be of no use."""
-    own = [action.value for action in env.get_wrapper_attr("ale").getMinimalActionSet()]
-    return set(ids) <= set(range(len(own))) and not set(ids) <= set(own)
+def game_for(
+    env_id: str, shape: tuple[int, ...], actions: ActionSpace, **options: Any
+) -> gymnasium.Env:
+    """By default Gymnasium numbers only a game's own actions, so a log's ids may mean either."""
+    env = make_atari(env_id, shape, **options)
+    if "full_action_space" in options or actions.kind != "discrete":
+        return env
+    (choice,) = actions.choices.values()
+    own = {action.value for action in env.get_wrapper_attr("ale").getMinimalActionSet()}
+    ids = set(choice.offered or choice.values)
+    # They all fit the short list, while in the full one some would be of no use.
+    if ids <= set(range(len(own))) and not ids <= own:
+        env.close()
+        raise InputError(
+            f"the logs' action ids seem to count the game's own {len(own)} actions, and not ALE's "
+            f"{ATARI_ACTIONS}. If so, pass --env {env_id},full_action_space=false; else the same "
+            "with true."
+        )
+    return env
 
 
 def _load_ale() -> None:

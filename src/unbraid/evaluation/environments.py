@@ -1,5 +1,7 @@
 """Making a Gymnasium environment, and fitting a policy's spaces to it."""
 
+import json
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,21 +12,31 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-import unbraid.envs  # noqa: F401
 from unbraid.data.actions import ActionSpace, Choice
 from unbraid.data.observations import ObservationSpace
+from unbraid.envs import atari
 from unbraid.errors import InputError, naming
 
 # For environments that set no limit of their own, where a greedy policy can circle for ever.
 MOST_STEPS = 10_000
+# No text, since the id may come from someone else's run folder.
+OPTION = re.compile(r"(\w+)=(true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?)", re.IGNORECASE)
 
 
-def make(env_id: str, **options: Any) -> gymnasium.Env:
+def make(
+    env_id: str, observations: ObservationSpace, actions: ActionSpace, **options: Any
+) -> gymnasium.Env:
+    """Keywords for `gymnasium.make` may follow the id, as in `Pendulum-v1,g=9.8`."""
+    name, *given = map(str.strip, env_id.split(","))
+    options = dict(map(_option, given)) | options
     if ":" in env_id and "" not in sys.path:
         # The user's own module is often in the working folder. Last, so that it hides no library.
         sys.path.append("")
     try:
-        env = gymnasium.make(env_id, **options)
+        if atari.is_atari(name):
+            # ALE ends a game after half an hour. `MOST_STEPS` frames are under three minutes.
+            return atari.game_for(name, observations.shape, actions, **options)
+        env = gymnasium.make(name, **options)
     except Exception as error:
         raise InputError(f"The environment {env_id!r} cannot be made: {error}") from None
     if env.spec is None or env.spec.max_episode_steps is None:
@@ -32,19 +44,27 @@ def make(env_id: str, **options: Any) -> gymnasium.Env:
     return env
 
 
+def _option(text: str) -> tuple[str, Any]:
+    if not (match := OPTION.fullmatch(text)):
+        raise InputError(
+            f"{text!r} after the environment's id must be NAME=VALUE, with a number, true or false."
+        )
+    return match[1], json.loads(match[2].lower())
+
+
 @contextmanager
 def environments(
     env_id: str, observations: ObservationSpace, actions: ActionSpace, most: int = 1
 ) -> Iterator[list[gymnasium.Env]]:
     """Copies of an environment that fits the data. Its faults become `InputError`s."""
-    envs = [make(env_id)]
+    envs = [make(env_id, observations, actions)]
     try:
         with ExitStack() as opened, naming(f"The environment {env_id}"):
             _require_fit(opened.enter_context(envs[0]), observations, actions)
             # One that holds a port or a device may exist only once.
             with suppress(InputError):
                 while len(envs) < most:
-                    envs.append(opened.enter_context(make(env_id)))
+                    envs.append(opened.enter_context(make(env_id, observations, actions)))
             yield envs
     except InputError:
         raise

@@ -18,6 +18,7 @@ from msgspec import Struct
 from PIL import Image
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError
 from unbraid.evaluation.environments import action_for, environments, make
 from unbraid.policy.policy import Policy
@@ -31,6 +32,7 @@ BYTES_IN_ALL = 1_000_000
 
 class Script(Struct):
     env: str
+    observations: ObservationSpace
     space: ActionSpace
     episodes: list[tuple[int, list[list[float]]]]  # A start, and the encoded actions.
 
@@ -39,8 +41,8 @@ def animations(policies: Sequence[Policy], env_id: str) -> list[bytes]:
     """For each policy, as WebP, the median of a few greedy episodes. Empty without a renderer."""
     from unbraid.evaluation.rollouts import play
 
-    script = Script(env_id, policies[0].action_space, [])
-    with environments(env_id, policies[0].observation_space, script.space) as envs:
+    script = Script(env_id, policies[0].observation_space, policies[0].action_space, [])
+    with environments(env_id, script.observations, script.space) as envs:
         if "rgb_array" not in envs[0].metadata.get("render_modes", ()):
             return []
         for policy in policies:
@@ -65,7 +67,7 @@ def animations(policies: Sequence[Policy], env_id: str) -> list[bytes]:
 
 
 def _replay(script: Script, folder: Path) -> None:
-    with make(script.env, render_mode="rgb_array") as env:
+    with make(script.env, script.observations, script.space, render_mode="rgb_array") as env:
         for at, (start, actions) in enumerate(script.episodes):
             env.reset(seed=start)
             frames, stride = [Image.fromarray(np.asarray(env.render()))], len(actions) / MOST_FRAMES

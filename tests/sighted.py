@@ -1,0 +1,24 @@
+"""Policies that see images, with random weights."""
+
+import numpy as np
+from kinds import layers
+
+from unbraid.data.normaliser import Normaliser
+from unbraid.data.sight import Sight, layer_sizes
+from unbraid.policy.mlp import MLP
+from unbraid.policy.policy import Policy
+
+FEATURES = 12
+
+
+def sighted(data, rng):
+    space = data.observation_space
+    encoders = tuple(
+        tuple(layers(rng, *size)[0] for size in layer_sizes(picture.frame, space.history, FEATURES))
+        for picture in space.pictures
+    )
+    width = space.history * space.numbers + FEATURES * len(encoders)
+    mean, gain = np.float32(rng.normal(0, 0.1, width)), np.float32(rng.uniform(1, 3, width))
+    sight = Sight(mean, gain, space, Normaliser.of(np.float32(data.step_frames())), encoders)
+    core = MLP(layers(rng, width, 16, sum(data.action_space.output_sizes)))
+    return Policy(space, sight, core, data.action_space)
