@@ -10,19 +10,19 @@ import onnx
 
 from unbraid.data.actions import ActionSpace, Choice
 from unbraid.data.masks import mask_places
-from unbraid.data.normaliser import LIMIT
-from unbraid.data.observations import ObservationSpace
+from unbraid.data.normaliser import LIMIT, Normaliser
+from unbraid.data.observations import ObservationSpace, Part
+from unbraid.data.sight import Sight
 from unbraid.export.cores import NEVER, core_outputs
 from unbraid.export.graph import FLOAT, INT64, Graph, Value
+from unbraid.export.sight import image_features
 from unbraid.policy.policy import Policy
 
 
 def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
     """`mask_width` is that of the logs' masks, where it is known."""
     graph, seen, space = Graph(), policy.observation_space, policy.action_space
-    shape = (seen.history, *seen.shape) if seen.history > 1 else seen.shape
-    features = _features(graph, seen, graph.input("observation", shape))
-    centred = graph("Sub", graph.shaped(features, seen.size), policy.normaliser.mean)
+    centred = graph("Sub", _states(graph, seen, policy.normaliser), policy.normaliser.mean)
     states = graph.clipped(graph("Mul", centred, policy.normaliser.gain), -LIMIT, LIMIT)
     amounts, logits = core_outputs(graph, policy.core, space, states)
     if logits and space.masked:
@@ -40,14 +40,39 @@ def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
     return graph.model({key: json.dumps(value) for key, value in _legend(seen, space).items()})
 
 
+def _states(graph: Graph, space: ObservationSpace, normaliser: Normaliser) -> Value:
+    """Not yet standardised."""
+    steps, parts = (space.history,) * (space.history > 1), []
+    if space.number_parts:
+        shape = (_number_count(space),) if space.pictures else space.shape
+        features = _features(graph, space, graph.input("observation", steps + shape))
+        parts.append(graph.shaped(features, space.history * space.numbers))
+    if isinstance(normaliser, Sight):
+        images = [graph.input(name, steps + part.shape) for name, part in _images(space).items()]
+        parts += image_features(graph, normaliser, images)
+    return graph.joined(parts)
+
+
+def _number_count(space: ObservationSpace) -> int:
+    return sum(prod(part.shape) for part in space.number_parts)
+
+
+def _images(space: ObservationSpace) -> dict[str, Part]:
+    """By the name of their input."""
+    parts = [part for part in space.parts if part.picture]
+    if len(parts) == len(space.parts) == 1:
+        return {"observation": parts[0]}
+    return {f"image_{at}": part for at, part in enumerate(parts)}
+
+
 def _features(graph: Graph, space: ObservationSpace, observation: Value) -> Value:
     """A row for each step. A category that the logs never had is none of those they had."""
-    rows = graph.shaped(observation, prod(space.shape))
+    rows = graph.shaped(observation, _number_count(space))
     sources: list[int] = []
     targets: list[float] = []
     flags: list[bool] = []
     first = 0
-    for part in space.all_parts:
+    for part in space.number_parts:
         codes = _codes(part.categories, part.categories)
         for at in range(prod(part.shape)):
             targets += codes or [part.offsets[at] if part.offsets else 0]
@@ -109,10 +134,11 @@ def _codes(values: Sequence[int | str], among: Sequence[int | str]) -> list[int]
 
 
 def _legend(seen: ObservationSpace, space: ActionSpace) -> dict[str, list[dict[str, Any]]]:
-    return {
+    images = [{"input": name, "name": part.name} for name, part in _images(seen).items()]
+    return ({"images": images} if images else {}) | {
         "observation": [
             {"name": name, **({"values": part.categories} if part.categories else {})}
-            for part in seen.all_parts
+            for part in seen.number_parts
             for name in part.column_names()
         ],
         "action": [
