@@ -12,7 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from unbraid.clustering.visits import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.evaluation.signs import oddness
+from unbraid.evaluation.signs import signs_of
 from unbraid.report.readings import shortened
 from unbraid.report.tables import Table, number
 from unbraid.run import Run
@@ -29,7 +29,11 @@ NAMED = 3
 class Episodes:
     """`shown` are all of them or, of too many, some of each style."""
 
-    def __init__(self, run: Run, data: Trajectories) -> None:
+    def __init__(
+        self, run: Run, data: Trajectories, acted: Trajectories, judged: np.ndarray
+    ) -> None:
+        """The last two are `data.acted_part()`."""
+        self._acted, self._judged = acted, judged
         self._run, self._data, self._labels = run, data, run.styles.labels
         order = np.random.default_rng(0).permutation(data.episodes)
         turns = np.empty(data.episodes)
@@ -37,16 +41,19 @@ class Episodes:
             own = order[self._labels[order] == style]
             turns[own] = np.arange(len(own)) / len(own)
         self.shown = np.sort(np.argsort(turns, kind="stable")[:MOST_EPISODES])
-        own = np.zeros(run.styles.posterior.shape, bool)
-        own[self.shown, self._labels[self.shown]] = True
-        found = oddness(data, run.norms, run.styles.frequencies, own)
-        self._oddness = found[np.arange(data.episodes), self._labels]
+        self._kept = np.flatnonzero(np.isin(judged, self.shown))
+        self._oddness = np.full(data.episodes, np.nan)
+        for style, norm in enumerate(run.norms):
+            own = self._kept[self._labels[judged[self._kept]] == style]
+            if norm and len(own):
+                embeddings = embed(acted, own, run.styles.frequencies)
+                signs = signs_of(acted, own, embeddings, norm.clone, norm.centre)
+                self._oddness[judged[own]] = norm.oddness(signs, acted.lengths[own])
 
     def places(self) -> tuple[np.ndarray, np.ndarray]:
         """The shown episodes on the two main axes of their states and actions; and their styles."""
-        acted, judged = self._data.acted_part()
-        kept = np.flatnonzero(np.isin(judged, self.shown))
-        width = acted.observation_space.size + sum(acted.action_space.output_sizes[1:])
+        acted, judged, kept = self._acted, self._judged, self._kept
+        width = acted.state_size + sum(acted.action_space.output_sizes[1:])
         frequencies = random_frequencies(width, np.random.default_rng(0))
         embeddings = embed(acted, kept, frequencies, with_actions=True)
         # Short episodes scatter widely, and would take the axes for their noise.

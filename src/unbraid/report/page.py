@@ -18,6 +18,7 @@ from unbraid.report.readings import Readings
 from unbraid.report.sentences import Portraits
 from unbraid.report.templating import rendered
 from unbraid.report.verdict import verdict_lines, warning_lines
+from unbraid.report.views import View, mean_frame, views_of
 from unbraid.run import Run
 
 MOST_DRAWN = 24
@@ -37,7 +38,7 @@ def report_html(
     grid = any(each.env.endswith("unbraid/GridShooting-v0") for each in evaluations)
     acted, judged = data.acted_part()
     readings = Readings.of(acted, labels[judged], grid and data.action_kind == "discrete")
-    episodes, returns = Episodes(run, data), _returns(run, found, evaluations)
+    episodes, returns = Episodes(run, data, acted, judged), _returns(run, found, evaluations)
     columns, left_out = episodes.table()
     return rendered(
         "report",
@@ -47,7 +48,7 @@ def report_html(
         verdict=verdict_lines(manifest, found.verdict),
         warnings=warning_lines(found.verdict),
         sizes=tables.styles_table(run),
-        cards=_cards(run, data, readings, episodes, films),
+        cards=_cards(run, data, readings, views_of(acted, readings), episodes, films),
         colours=[colour_of(style) for style in range(run.styles.count)],
         returns=run_figures.return_intervals(returns) if returns else None,
         return_tables=tables.return_tables(run, evaluations),
@@ -62,9 +63,15 @@ def report_html(
 
 
 def _cards(
-    run: Run, data: Trajectories, readings: Readings, episodes: Episodes, films: Sequence[bytes]
+    run: Run,
+    data: Trajectories,
+    readings: Readings,
+    views: Sequence[View],
+    episodes: Episodes,
+    films: Sequence[bytes],
 ) -> list[dict[str, Any]]:
-    labels, plane = run.styles.labels, style_figures.plane_of(readings)
+    labels = run.styles.labels
+    plane = style_figures.plane_of(readings) if readings.situations.names else None
     portraits = Portraits(data, labels, readings)
     values = data.lengths if data.returns is None else data.returns
     return [
@@ -73,7 +80,8 @@ def _cards(
             "record": record,
             "sentences": portraits.of(style),
             "figures": [
-                style_figures.whereabouts(readings, plane, style),
+                *(mean_frame(view, style) for view in views if style in view.means),
+                *([style_figures.whereabouts(readings, plane, style)] if plane else []),
                 style_figures.action_profile(readings, style),
                 style_figures.outcomes(values, labels, style, data.has_rewards),
             ],

@@ -49,15 +49,17 @@ class Columns:
 
         kept = set(sorted(columns, key=difference)[-MOST_COLUMNS:])
         names = [name for name in columns if name in kept]
-        flags = np.array([columns[name].dtype == bool for name in names])
-        return cls(names, flags, np.column_stack([columns[name].astype(float) for name in names]))
+        flags = np.array([columns[name].dtype == bool for name in names], bool)
+        values = np.column_stack([np.zeros((len(styles), 0)), *(columns[name] for name in names)])
+        return cls(names, flags, values)
 
 
 @dataclass(frozen=True, eq=False)
 class Readings:
+    rows: np.ndarray  # Of the log. Those of one style are in a random order.
     styles: np.ndarray  # Of each row.
     halves: np.ndarray  # 0 or 1, by episode: a finding must hold in both.
-    situations: Columns
+    situations: Columns  # There are none where all that is observed is images.
     deeds: Columns
     changes: Columns | None  # Of the continuous actions, from the step before.
     rewards: dict[float, str] = field(default_factory=dict)  # What they are paid for.
@@ -66,7 +68,7 @@ class Readings:
     @classmethod
     def of(cls, data: Trajectories, labels: np.ndarray, grid: bool) -> "Readings":
         """Every step of `data` has an action. `grid` says that it is of the built-in game."""
-        width = data.observation_space.width + sum(data.action_space.output_sizes)
+        width = data.observation_space.numbers + sum(data.action_space.output_sizes)
         most = min(MOST_ROWS, MOST_VALUES // (max(width, 100) * len(np.unique(labels))) + 2)
         picks = [_rows(data, np.flatnonzero(labels == style), most) for style in np.unique(labels)]
         rows, halves = map(np.concatenate, zip(*picks, strict=True))
@@ -83,7 +85,7 @@ class Readings:
             deeds = grid_terms.deeds(seen, data.action_space.decode(done))
             named = (Columns.of(each, styles) for each in (grid_terms.situations(seen), deeds))
             return cls(
-                styles, halves, next(named), next(named), None, grid_terms.REWARDS, STAR_CELLS
+                rows, styles, halves, next(named), next(named), None, grid_terms.REWARDS, STAR_CELLS
             )
         before = data.encoded_actions(np.maximum(rows - 1, data.starts[owners]))
         changes = {
@@ -94,6 +96,7 @@ class Readings:
         situations, actions = _situations(data, seen), _deeds(data, done)
         named = (Columns.of(each, styles) for each in (situations, actions))
         return cls(
+            rows,
             styles,
             halves,
             next(named),
@@ -114,7 +117,7 @@ def _rows(data: Trajectories, members: np.ndarray, most: int) -> tuple[np.ndarra
 
 def _situations(data: Trajectories, seen: np.ndarray) -> dict[str, np.ndarray]:
     space, columns = data.observation_space, {}
-    for part, block in zip(space.all_parts, space.split(seen), strict=True):
+    for part, block in zip(space.number_parts, space.split(seen), strict=True):
         values = block.reshape(len(block), prod(part.shape), -1)
         for at, name in enumerate(map(quoted, part.column_names())):
             for place, category in enumerate(part.categories):

@@ -1,5 +1,6 @@
 """A style in a few plain sentences: what it does more and less than the others, and when."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -14,6 +15,7 @@ LEAST_EFFECT = 0.15
 LEAST_ERRORS = 3.0  # and this many standard errors.
 LEAST_ROWS = 15
 MOST_REWARDS = 4
+BLOCK_STEPS = 2**20
 CUTS = (0.2, 0.5, 0.8)
 
 
@@ -27,7 +29,7 @@ class Portraits:
             return [self._outcome(style), *self._payments(style), *self._habits(own)]
         differences = [
             *self._contrasts(readings.deeds, own, "It"),
-            *self._situational(own),
+            *(self._situational(own) if readings.situations.names else ()),
             *(self._contrasts(readings.changes, own, "It", 1) if readings.changes else ()),
         ]
         return [
@@ -50,17 +52,19 @@ class Portraits:
     @cached_property
     def _events(self) -> dict[str, np.ndarray]:
         """Where rewards come in a few sizes: how often each episode earned each."""
-        if not self._data.has_rewards:
-            return {}
-        rewards, named = self._data.step_rewards(), self._readings.rewards
-        sizes = np.unique(rewards[rewards != 0])[::-1]
-        if len(sizes) > MOST_REWARDS:
-            return {}
-        counts = (np.add.reduceat(rewards == size, self._data.starts) for size in sizes)
+        data, named = self._data, self._readings.rewards
+        counts: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(data.episodes, int))
+        for start in range(0, data.steps if data.has_rewards else 0, BLOCK_STEPS):
+            rewards = data.step_rewards(slice(start, start + BLOCK_STEPS))
+            for size in np.unique(rewards[rewards != 0]):
+                rows = start + np.flatnonzero(rewards == size)
+                np.add.at(counts[size], np.searchsorted(data.starts, rows, "right") - 1, 1)
+                if len(counts) > MOST_REWARDS:
+                    return {}
         return {
-            named.get(size, f"earns a reward of {size:.4g}"): each
-            for size, each in zip(sizes, counts, strict=True)
-            if each.sum() < len(rewards) / 2
+            named.get(size, f"earns a reward of {size:.4g}"): counts[size]
+            for size in sorted(counts, reverse=True)
+            if counts[size].sum() < data.steps / 2
         }
 
     def _payments(self, style: int) -> Iterator[str]:

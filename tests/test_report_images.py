@@ -1,0 +1,36 @@
+import numpy as np
+
+from unbraid import Trajectories
+from unbraid.report import sentences
+from unbraid.report.readings import Readings, unquoted
+from unbraid.report.views import mean_frame, views_of
+
+LABELS = np.arange(8) % 2
+
+
+def cameras(**more):
+    """A dark thing stands left for one style and right for the other, in the second camera."""
+    styles, top = np.repeat(LABELS, 30), np.full((240, 32, 40, 3), 200, np.uint8)
+    for step, style in enumerate(styles):
+        top[step, 10:14, 20 * style + step % 10] = 0
+    seen = {"blank": np.zeros((240, 32, 32), np.uint8), "top": top}
+    return Trajectories.from_arrays(seen, styles, episode_length=30, **more)
+
+
+def test_each_camera_is_tinted_where_the_style_has_something_that_the_others_lack():
+    data = cameras(history=2)
+    blank, top = views_of(data, Readings.of(data, LABELS, False))
+    assert not blank.tints[0].any()
+    for style in (0, 1):
+        wanted = np.zeros((32, 40), bool)
+        wanted[10:14, 20 * style : 20 * style + 10] = True
+        np.testing.assert_array_equal(top.tints[style] > 0.5, wanted)
+    assert "What it sees: top" in mean_frame(top, 1)
+
+
+def test_actions_and_rewards_are_told_without_any_numbers_and_across_blocks(monkeypatch):
+    monkeypatch.setattr(sentences, "BLOCK_STEPS", 7)
+    data = cameras(rewards=5.0 * (np.arange(240) % 60 < 9))
+    told = sentences.Portraits(data, LABELS, Readings.of(data, LABELS, False)).of(0)
+    assert told[0] == "It earns a reward of 5 9 times an episode (the others: 0.00)."
+    assert unquoted(told[1]).startswith("It chooses action 0 more often: in 100% of its steps")
