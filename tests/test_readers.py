@@ -93,7 +93,6 @@ def test_a_minari_episode_that_is_missing_is_noticed(tmp_path):
 def test_who_drove_and_what_the_task_was_are_metadata(tmp_path):
     demos = unbraid.read(writers.robomimic(tmp_path / "demos"))
     assert demos.metadata["operator"][1:4] == ["", "better_operator_1", ""]
-    assert demos.notes == ["Not used, since images are not supported: wrist_image."]
     robot = unbraid.read(writers.lerobot(tmp_path / "robot", "v3.0"))
     assert set(robot.metadata["task"]) == {"Lift it"}
     assert [column.name for column in robot.action_space.columns] == ["elbow", "wrist"]
@@ -109,13 +108,6 @@ def test_dunk_city_has_a_file_per_episode_and_ids_as_actions(tmp_path):
     assert (data.lengths.tolist(), data.action_kind, data.notes) == ([2, 1], "discrete", [])
     assert data.observation_space.features(state).tolist() == [9.5, 2]
     assert unbraid.read(tmp_path / "a/1.json").episodes == 1
-
-
-@pytest.mark.parametrize("shape", [(84, 84, 3), (3, 84, 84)])
-def test_images_are_refused_in_so_many_words(arrays, tmp_path, shape):
-    arrays["observations"] = np.zeros((60, *shape), np.uint8)
-    with pytest.raises(unbraid.InputError, match="Images are not supported"):
-        unbraid.read(hdf5(tmp_path / "log", arrays))
 
 
 def test_files_that_differ_are_not_joined_and_the_difference_is_named(tmp_path):

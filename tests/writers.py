@@ -122,7 +122,6 @@ def robomimic(path):
         demo = {
             "obs/arm": own["observations"][:, :2],
             "obs/grip": own["observations"][:, 2:],
-            "obs/wrist_image": np.zeros((LENGTHS[at], 32, 32, 3), np.uint8),
             "actions": own["actions"],
             "rewards": own["rewards"],
             "dones": np.full(LENGTHS[at], int(ENDED[at])),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.data.actions import ActionSpace, Choice, Entry, Range
+from unbraid.data.fields import distinct, is_whole, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.scratch import blocks_of, scratch
@@ -34,9 +35,10 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
         all(discrete) and options.action_kind != "multi-discrete" and _is_one_hot(columns, log)
     )
     if one_hot:
-        ids = np.hstack([field.table for field in log.actions]).argmax(1)
+        flags = side_by_side([field.table for field in log.actions])
+        ids = scratch().filled(log.steps, lambda block: flags[block].argmax(1))
         offered = tuple(range(len(columns)))
-        columns, discrete = [_Column("action", ids, (), offered, True, np.unique(ids))], [True]
+        columns, discrete = [_Column("action", ids, (), offered, True, distinct(ids))], [True]
         notes = [
             "Every action is a single 1 among 0s, so it is taken as one choice, and answered in "
             "that form. For independent buttons, pass --action-kind multi-discrete."
@@ -83,17 +85,9 @@ def _columns(log: Log, options: ReadOptions) -> list[_Column]:
             )
             told = for_all.get(options.action_kind or "", declared) if named is None else named
             offered = tuple(field.ids[at][: MOST_IDS + 1]) if field.ids else ()
-            columns.append(_Column(name, values, field.words, offered, told, _distinct(values)))
+            found = distinct(values) if is_whole(values) else None
+            columns.append(_Column(name, values, field.words, offered, told, found))
     return columns
-
-
-def _distinct(values: np.ndarray) -> np.ndarray | None:
-    found = []
-    for block in blocks_of(values):
-        if values.dtype.kind == "f" and (values[block] != np.round(values[block])).any():
-            return None
-        found.append(np.unique(values[block]))
-    return np.unique(np.concatenate(found))
 
 
 def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
@@ -127,7 +121,10 @@ def _is_one_hot(columns: list[_Column], log: Log) -> bool:
     if len(columns) < 2 or log.nested_actions or any(column.words for column in columns):
         return False
     binary = all(each.distinct is not None and set(each.distinct) <= {0, 1} for each in columns)
-    return binary and bool(np.all(sum(each.values.astype(int) for each in columns) == 1))
+    return binary and all(
+        np.all(sum(each.values[block].astype(np.int16) for each in columns) == 1)
+        for block in blocks_of(columns[0].values)
+    )
 
 
 def _choice(column: _Column, log: Log) -> Choice:

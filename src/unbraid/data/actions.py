@@ -42,7 +42,7 @@ class Range(Struct, frozen=True, tag="range", tag_field="kind"):
         low, high = float(values.min()), float(values.max())
         if low == high:
             return cls(name, low, high, low, 1.0)
-        mean, blocks = values.mean(dtype=float), np.array_split(values, 1 + len(values) // 2**24)
+        mean, blocks = values.mean(dtype=float), np.array_split(values, 1 + len(values) // 2**20)
         squares = sum(np.square(np.subtract(block, mean, dtype=float)).sum() for block in blocks)
         return cls(
             name, low, high, float(mean), float(np.sqrt(squares / len(values))) or high - low

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
-from unbraid.data.fields import Field, as_text, leaves, numbers_of, rows_of
+from unbraid.data.fields import Field, as_text, first_not_flag, leaves, numbers_of, rows_of
 from unbraid.data.log import Log
 from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError
@@ -70,6 +70,12 @@ def log_from_rows(
     """With the rows put in order, and the episodes named by their positions."""
     found = find_boundaries(marks, _resets(observations, following) if following else None)
     order = slice(None) if found.order is None else found.order
+
+    def ordered(values: np.ndarray | None) -> np.ndarray | None:
+        if values is None or found.order is None:
+            return values
+        return scratch().taken(values, found.order)
+
     last_rows = found.lengths.cumsum() - 1
     if following:
         origins = last_rows if found.order is None else found.order[last_rows]
@@ -80,11 +86,11 @@ def log_from_rows(
     return Log(
         observations=tuple(field.at(order) for field in observations),
         actions=tuple(field.at(order) for field in actions),
-        rewards=None if rewards is None else rewards[order],
+        rewards=ordered(rewards),
         lengths=found.lengths,
         terminated=found.terminated,
         episode_ids=as_text(np.arange(len(last_rows))),
-        masks=None if masks is None else masks[order],
+        masks=ordered(masks),
         origins=found.order,
         bounded=found.marked,
         notes=found.notes,
@@ -104,11 +110,9 @@ def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def flags_of(name: str, values: np.ndarray) -> np.ndarray:
-    odd = (numbers_of(name, values) != 0) & (values != 1)
-    if odd.any():
-        place = tuple(np.argwhere(odd)[0])
+    if place := first_not_flag(numbers_of(name, values)):
         raise InputError(f"{name} must be 0 or 1, but is {values[place]} at row {place[0]}.")
-    return values.astype(bool)
+    return scratch().copied(values, bool)
 
 
 def common_length(lengths: Sequence[tuple[str, int]]) -> int:
@@ -150,6 +154,7 @@ def _resets(seen: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
             # The tolerance lets the two arrays be stored at different precisions.
             promised, came = then.table[:-1], now.table[1:]
             for block in blocks_of(came):
-                same = np.isclose(promised[block], came[block], 1e-6, 1e-9, equal_nan=True)
-                resets[block] |= ~same.all(1)
+                rows = np.flatnonzero((promised[block] != came[block]).any(1)) + block.start
+                same = np.isclose(promised[rows], came[rows], 1e-6, 1e-9, equal_nan=True)
+                resets[rows] |= ~same.all(1)
     return resets

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError
 
 
@@ -52,7 +53,7 @@ def by_first_appearance(ids: np.ndarray) -> np.ndarray:
     runs = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     _, first_runs, inverse = np.unique(ids[runs], return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(first_runs)).astype(np.int32)[inverse]
-    return np.repeat(numbers, np.diff(runs, append=len(ids)))
+    return scratch().kept(np.repeat(numbers, np.diff(runs, append=len(ids))))
 
 
 def _grouped(marks: Marks) -> np.ndarray | None:
@@ -62,8 +63,8 @@ def _grouped(marks: Marks) -> np.ndarray | None:
     order = np.argsort(ids, kind="stable") if (ids[1:] < ids[:-1]).any() else None
     if steps is None:
         return order
-    at = slice(None) if order is None else order
-    if not ((np.diff(steps[at]) <= 0) & (np.diff(ids[at]) == 0)).any():
+    own, counts = (ids, steps) if order is None else (ids[order], steps[order])
+    if not ((counts[1:] <= counts[:-1]) & (own[1:] == own[:-1])).any():
         return order
     by_step = np.lexsort((steps, ids))
     repeats = (np.diff(steps[by_step]) == 0) & (np.diff(ids[by_step]) == 0)
@@ -125,10 +126,10 @@ def _restarts(
     steps: np.ndarray, stopped: np.ndarray, terminals: np.ndarray, origins: np.ndarray | range
 ) -> np.ndarray:
     """Rows after which the count begins again. Any other way of not rising is ambiguous."""
-    change = np.append(np.diff(steps), 1)
-    restarts = (change < 0) & (np.roll(steps, -1) == steps.min())
-    restarts |= (change <= 0) & terminals
-    if (odd := (change <= 0) & ~restarts & ~stopped).any():
+    stalls = np.append(steps[1:] <= steps[:-1], False)
+    restarts = np.append((steps[1:] < steps[:-1]) & (steps[1:] == steps.min()), False)
+    restarts |= stalls & terminals
+    if (odd := stalls & ~restarts & ~stopped).any():
         row = int(odd.argmax())
         raise InputError(
             f"step {steps[row + 1]:g} at row {origins[row + 1]} (counted from 0) follows step "
@@ -140,5 +141,11 @@ def _restarts(
 
 
 def _gaps(steps: np.ndarray, stopped: np.ndarray) -> int:
-    strides = np.diff(steps)[~stopped[:-1]]
-    return int((strides > 1.5 * np.median(strides)).sum()) if len(strides) else 0
+    inside, filled = ~stopped[:-1], 0
+    strides = scratch().empty((int(inside.sum()),), steps.dtype)
+    for block in blocks_of(steps[1:]):
+        own = (steps[1:][block] - steps[:-1][block])[inside[block]]
+        strides[filled : (filled := filled + len(own))] = own
+    if not filled:
+        return 0
+    return int(np.count_nonzero(strides > 1.5 * np.median(strides, overwrite_input=True)))

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
-from unbraid.data.scratch import scratch
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError
 
 # Keys of nested dicts and positions in tuples. Empty for a lone array.
@@ -65,6 +66,11 @@ def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
+def matching_key(name: str) -> str:
+    """`select` has to escape the slashes in a name."""
+    return unquote(name).casefold()
+
+
 def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name} {index}" for index in range(count)]
 
@@ -120,6 +126,29 @@ def numbers_of(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
+def is_whole(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or all(
+        (values[block] == np.round(values[block])).all() for block in blocks_of(values)
+    )
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    return np.unique(np.concatenate([np.unique(values[block]) for block in blocks_of(values)]))
+
+
+def first_not_flag(values: np.ndarray) -> tuple[int, ...]:
+    """The place of the first value that is neither 0 nor 1, if there is any."""
+    for block in () if values.dtype == bool else blocks_of(values):
+        if (odd := (values[block] != 0) & (values[block] != 1)).any():
+            row, *rest = map(int, np.unravel_index(odd.argmax(), odd.shape))
+            return (block.start + row, *rest)
+    return ()
+
+
+def side_by_side(tables: Sequence[np.ndarray]) -> np.ndarray:
+    return scratch().filled(len(tables[0]), lambda at: np.hstack([each[at] for each in tables]))
+
+
 def as_text(values: Any) -> list[str]:
     """Whole floats lose their `.0`, so that an id reads the same whatever its type."""
 
@@ -136,7 +165,9 @@ def concatenated(fields: Sequence[Field]) -> Field:
     words = sorted({word for field in fields for word in field.words})
     shape = (-1, *fields[0].shape)
     values = [
-        np.searchsorted(words, field.words)[field.values] if words else field.values
+        scratch().taken(np.searchsorted(words, field.words), field.values)
+        if words
+        else field.values
         for field in fields
     ]
     finals = [field.final.reshape(shape) for field in fields if field.final is not None]

@@ -7,6 +7,7 @@ import numpy as np
 
 from unbraid.data.fields import Field, concatenated
 from unbraid.data.log import Log
+from unbraid.data.pictures import MOST_AS_NUMBERS
 from unbraid.data.scratch import scratch
 from unbraid.errors import InputError, abridged, naming
 
@@ -49,15 +50,19 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         metadata=metadata,
         acted=np.concatenate(acted) if any(log.acted is not None for log in logs) else None,
         masks=None if first.masks is None else stacked("masks"),
-        origins=scratch().joined(
-            [scratch().kept(log.origins_of(np.arange(log.steps))) for log in logs]
-        ),
+        origins=scratch().joined([_origins(log) for log in logs]),
         mask_names=first.mask_names,
         nested_actions=first.nested_actions,
         roles={name: role for log in logs for name, role in log.roles.items()},
         unread=tuple(dict.fromkeys(name for log in logs for name in log.unread)),
         notes=tuple(f"{abridged(where, most=3)}: {note}" for note, where in noted.items()),
     )
+
+
+def _origins(log: Log) -> np.ndarray:
+    if log.origins is not None:
+        return log.origins
+    return scratch().filled(log.steps, lambda block: np.arange(block.start, block.stop))
 
 
 def _matched(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> tuple[Field, ...]:
@@ -78,6 +83,12 @@ def _matched(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> tuple
             raise InputError(f"their {name} have shapes {one.shape} and {other.shape}.")
         if one.shrunk_from != other.shrunk_from:
             raise InputError(f"their {name} are images of different sizes.")
+        # Bytes run to 255 and real numbers mostly to 1, so half of the images would be black.
+        pictured = one.image or other.image or prod(one.shape) > MOST_AS_NUMBERS
+        if pictured and (one.values.dtype == np.uint8) != (other.values.dtype == np.uint8):
+            raise InputError(
+                f"their {name} are images of {one.values.dtype} and of {other.values.dtype}."
+            )
         if one.labels and other.labels and one.labels != other.labels:
             raise InputError(
                 f"their {name} name other dimensions: {abridged(one.labels)} against "

@@ -6,6 +6,7 @@ import numpy as np
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.log import Log
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError, abridged
 
 
@@ -36,19 +37,23 @@ def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndar
             f"the mask's columns are for {abridged(log.mask_names)}, but the actions are "
             f"{space.describe()}. Give each action a column, or pass --column NAME=ignore."
         )
-    legal = log.masks[:, mask_places(space, log.masks.shape[1])]
+    masks, places = log.masks, mask_places(space, log.masks.shape[1])
+    legal = scratch().filled(log.steps, lambda block: masks[block][:, places])
     first = 0
     for at, choice in space.choices.items():
-        positions = encoded[:, at].astype(int)
-        forbidden = ~legal[np.arange(log.steps), first + positions]
+        forbidden = np.empty(log.steps, bool)
+        for block in blocks_of(legal):
+            chosen = first + encoded[block, at, None].astype(int)
+            forbidden[block] = ~np.take_along_axis(legal[block], chosen, 1)[:, 0]
         if log.acted is not None:
             forbidden &= log.acted
         if forbidden.any():
             row = int(forbidden.argmax())
+            value = choice.values[int(encoded[row, at])]
             raise InputError(
-                f"{choice.name} is {choice.values[positions[row]]!r} at {log.place_of(row)}, but "
-                f"the mask forbids it ({forbidden.sum()} rows are so). A mask must be true where "
-                "an action is legal, in the row in which the action is chosen."
+                f"{choice.name} is {value!r} at {log.place_of(row)}, but the mask forbids it "
+                f"({forbidden.sum()} rows are so). A mask must be true where an action is legal, "
+                "in the row in which the action is chosen."
             )
         first += len(choice.values)
     return legal

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from unbraid.data.fields import Field, KeyPath, as_text, dotted, numbered
+from unbraid.data.fields import Field, KeyPath, as_text, distinct, dotted, numbered
 from unbraid.data.pictures import MOST_CHANNELS, Picture
-from unbraid.data.scratch import blocks_of, is_mapped, scratch
-from unbraid.errors import InputError, abridged
+from unbraid.data.scratch import BLOCK_BYTES, blocks_of, is_mapped, scratch
+from unbraid.errors import InputError, abridged, naming
 
 MOST_INPUTS = 4096
 MOST_IMAGES = 16
@@ -31,11 +31,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of(cls, field: Field) -> "Part":
         if field.image:
-            picture = Picture(field.shrunk_from) if field.shrunk_from else Picture.of(field.values)
+            with naming(field.name or "observations"):
+                whole = field.shrunk_from
+                picture = Picture(whole) if whole else Picture.of(field.values)
             return cls(field.path, picture.shape, picture=picture)
         categories: tuple[int | str, ...] = field.words
         if field.discrete and not field.words:
-            seen = [np.unique(each) for each in (field.values, field.final) if each is not None]
+            seen = [distinct(each) for each in (field.values, field.final) if each is not None]
             declared = [np.array(ids[: MOST_INPUTS + 1]) for ids in field.ids]
             found = np.unique(np.concatenate([*seen, *declared]))
             if (found != np.round(found)).any():
@@ -184,8 +186,9 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         parts = list(zip(self.number_parts, own, strict=True))
         rows = scratch().empty((len(columns[0]), self.numbers), np.float32)
         # In blocks that fit the cache: a table's columns are written across the rows.
-        for start in range(0, len(rows) if own else 0, 4096):
-            block = slice(start, start + 4096)
+        size = min(BLOCK_BYTES // 8 // max(self.numbers, 1), 4096)
+        for start in range(0, len(rows) if own else 0, size):
+            block = slice(start, start + size)
             tables = [encoded(part, field, table[block]) for part, (field, table) in parts]
             np.concatenate(tables, 1, rows[block], casting="unsafe")
         return rows

@@ -1,12 +1,13 @@
 """Images among the observations, and how they become frames: small, channels last, in bytes."""
 
+from collections.abc import Iterable
 from math import prod
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, abridged
 
 LEAST_SIDE = 32
 MOST_SIDE = 8192
@@ -22,6 +23,12 @@ def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
     if len(shape) not in (2, 3) or sorted(shape)[-2] < LEAST_SIDE:
         return False
     return dtype == "uint8" or len(shape) == 3 or prod(shape) > MOST_AS_NUMBERS
+
+
+def left_out(images: Iterable[str], why: str = "") -> tuple[str, ...]:
+    """A note, if there are any."""
+    names = list(images)
+    return (f"Images that are not used{why and ', '}{why}: {abridged(names)}.",) if names else ()
 
 
 class Picture(Struct, frozen=True):
@@ -70,11 +77,15 @@ class Picture(Struct, frozen=True):
         (height, width, channels), (down, across) = self.layout, self.shrink
         return height // down, width // across, channels
 
+    def in_bytes(self, images: np.ndarray) -> np.ndarray:
+        if images.dtype == np.uint8 and (self.low, self.high) == (0, 255):
+            return images
+        levels = (images.astype(np.float32) - np.float32(self.low)) * self.gain
+        return (levels + ROUNDING).clip(0, 255).astype(np.uint8)
+
     def frames(self, images: np.ndarray) -> np.ndarray:
         """[image, *frame]"""
-        if images.dtype != np.uint8 or (self.low, self.high) != (0, 255):
-            levels = (images.astype(np.float32) - np.float32(self.low)) * self.gain
-            images = (levels + ROUNDING).clip(0, 255).astype(np.uint8)
+        images = self.in_bytes(images)
         if self.channels_first:
             images = images.transpose(0, 2, 3, 1)
         images = images.reshape(len(images), *self.layout)

@@ -1,14 +1,15 @@
 """Applying the options that mean the same in every format."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 from unbraid.data.fields import Field, as_text
 from unbraid.data.log import Log, require_usable
 from unbraid.data.options import ACTION_ROLES, ReadOptions
-from unbraid.data.pictures import is_image
-from unbraid.data.scratch import scratch
+from unbraid.data.pictures import MOST_AS_NUMBERS, is_image, left_out
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError
 
 
@@ -93,17 +94,25 @@ def _with_roles(log: Log, options: ReadOptions) -> Log:
 
 
 def _with_images(log: Log, options: ReadOptions) -> Log:
-    roles, observations = dict(log.roles), []
+    roles, observations, unused = dict(log.roles), [], []
     for field in log.observations:
         name = field.name or "observations"
-        guessed = (
-            options.images and not field.discrete and is_image(field.shape, field.values.dtype)
-        )
         role = options.role_of(name)
-        if field.shrunk_from or role == "image" or (guessed and role is None):
+        guessed = field.image or (not field.discrete and is_image(field.shape, field.values.dtype))
+        if role == "image" and field.words:
+            raise InputError(f"{name} cannot be an image: it holds words.")
+        if role == "image" or (guessed and role is None and options.images):
             field, roles[name] = replace(field, image=True, labels=()), "image"
+        elif guessed and role is None and prod(field.shape) > MOST_AS_NUMBERS:
+            roles[name] = "ignore"
+            unused.append(name)
+            continue
+        elif field.image:
+            roles[name] = _allowed(name, str(role), ("observation", "image", "ignore"))
+            field = replace(field, image=False)
         observations.append(field)
-    return replace(log, observations=tuple(observations), roles=roles)
+    notes = (*log.notes, *left_out(unused))
+    return replace(log, observations=tuple(observations), roles=roles, notes=notes)
 
 
 def _allowed(name: str, role: str, roles: tuple[str, ...]) -> str:
@@ -115,16 +124,20 @@ def _allowed(name: str, role: str, roles: tuple[str, ...]) -> str:
 def _with_missing_actions(log: Log, marker: str | None) -> Log:
     acted = np.ones(log.steps, bool) if log.acted is None else log.acted.copy()
     if marker is not None:
-        marked = np.hstack([_marked(field, marker) for field in log.actions])
-        # -1 in one column of several is a stick pushed left. NaN never is.
-        acted &= ~(marked.any(1) if marker.casefold() == "nan" else marked.all(1))
+        for block in blocks_of(max((field.table for field in log.actions), key=np.size)):
+            marked = np.hstack([_marked(field.at(block), marker) for field in log.actions])
+            # -1 in one column of several is a stick pushed left. NaN never is.
+            acted[block] &= ~(marked.any(1) if marker.casefold() == "nan" else marked.all(1))
     if acted.all():
         notes = (f"No action is {marker}, which --missing-action names.",) if marker else ()
         return replace(log, acted=None, notes=log.notes + notes)
     if not acted.any():
         raise InputError("every action is missing, so there is nothing to learn.")
     # A recorded action stands in, so that no range, id or check ever meets the marker.
-    stand_ins = np.where(acted, np.arange(log.steps), acted.argmax())
+    first = acted.argmax()
+    stand_ins = scratch().filled(
+        log.steps, lambda at: np.where(acted[at], np.arange(at.start, at.stop), first)
+    )
     note = (
         f"{(~acted).sum()} rows have no action, the first being "
         f"{log.place_of(int(acted.argmin()))}. They serve as context, and are never cloned."

@@ -8,6 +8,7 @@ import numpy as np
 
 from unbraid.data.log import Log, require_usable
 from unbraid.data.options import ReadOptions
+from unbraid.data.scratch import scratch
 from unbraid.data.tables import cells
 from unbraid.data.tables.files import load_table
 from unbraid.data.tables.roles import key_of, role_by_name
@@ -22,7 +23,7 @@ def with_scores(log: Log, options: ReadOptions) -> Log:
         return log
     with naming(options.scores):
         scores, notes = _scores(log, Path(options.scores).expanduser(), options.decimal)
-        rewards = np.zeros(log.steps)
+        rewards = scratch().copied(np.broadcast_to(0.0, log.steps))
         rewards[log.lengths.cumsum() - 1] = scores
         if log.rewards is not None:
             notes.append("The scores replace the log's own rewards.")

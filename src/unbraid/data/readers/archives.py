@@ -3,7 +3,7 @@
 import mmap
 import struct
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from numpy.lib.npyio import NpzFile
 
 from unbraid.data.fields import leaves, nest_of
 from unbraid.data.options import ReadOptions
-from unbraid.data.readers.loading import hdf5_array, npy_array
+from unbraid.data.readers.loading import Hdf5Loader, npy_array
 from unbraid.errors import InputError, abridged, reading
 
 HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
@@ -26,6 +26,7 @@ HEAP_SEARCH_BYTES = 2**30
 class Archive:
     root: Mapping[str, Any]  # An HDF5 file or group, an `.npz` file, or a dict.
     options: ReadOptions = field(default_factory=ReadOptions.of)
+    load: Hdf5Loader = field(default_factory=Hdf5Loader)
 
     @property
     def names(self) -> list[str]:
@@ -41,10 +42,10 @@ class Archive:
                 f"there is no array named {name!r}. It holds: {abridged(self.names) or 'nothing'}."
             )
         with reading(f"the array {name!r}"):
-            if isinstance(self.root, NpzFile):
+            if isinstance(self.root, NpzFile) and self.root.zip:
                 return npy_array(self.root.zip, name)
             return nest_of(
-                (path, hdf5_array(each) if isinstance(each, h5py.Dataset) else each)
+                (path, self.load(each) if isinstance(each, h5py.Dataset) else each)
                 for path, each in leaves(self.root[name])
             )
 
@@ -99,8 +100,3 @@ def _require_sound_listing(archive: zipfile.ZipFile) -> None:
             raise InputError("its list of arrays is damaged. Copy it again.")
     if not any(name.endswith(".npy") for name in archive.namelist()):
         raise InputError("this ZIP file holds no NumPy arrays. Unpack it, and name what it holds.")
-
-
-def left_out(images: Iterable[str]) -> tuple[str, ...]:
-    names = list(images)
-    return (f"Images that are not used: {abridged(names)}.",) if names else ()

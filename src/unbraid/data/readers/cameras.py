@@ -1,8 +1,9 @@
-"""LeRobot's images: videos beside the tables, or a PNG in each row. They are shrunk as they come."""
+"""LeRobot's images: videos beside the tables, or a PNG in each row. Each is shrunk as it comes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from itertools import chain
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,17 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from unbraid.data.fields import Field
+from unbraid.data.limits import require_believable
 from unbraid.data.options import ReadOptions
-from unbraid.data.pictures import Picture
+from unbraid.data.pictures import MOST_SIDE, Picture
 from unbraid.data.readers.decoding import decoded_image
 from unbraid.data.readers.folders import natural_order
 from unbraid.data.scratch import scratch
-from unbraid.data.tables.files import read_parquet
+from unbraid.data.tables.columnar import open_parquet, read_parquet
 from unbraid.errors import InputError, naming, reading
+
+# Even a still video spends five bytes on a frame.
+MOST_COMPRESSION = 10_000
 
 # Each video with the rows that it shows, and their times in it.
 Showings = dict[Path, tuple[np.ndarray, np.ndarray]]
@@ -35,32 +40,46 @@ def lerobot_cameras(
     unread: dict[str, list[str]] = {}
     for name in names:
         feature = info["features"][name]
-        if why := _why_not(folder, name, feature["dtype"] == "video", options):
-            unread.setdefault(why, []).append(name)
-            continue
+        filmed = feature["dtype"] == "video"
         with naming(name), reading("the camera"):
-            if feature["dtype"] == "video":
-                images = _filmed(_showings(folder, info, name, table), info["fps"])
+            why = _why_not(folder, name, filmed, options)
+            showings = _showings(folder, info, name, table) if filmed and why is None else {}
+            if missing := [path for path in showings if not path.is_file()]:
+                why = f"since {missing[0].relative_to(folder)} is not there"
+            if why is not None:
+                unread.setdefault(why, []).append(name)
+            elif filmed:
+                images = _filmed(showings, info["fps"])
+                fields.append(_camera(name, images, table.num_rows, showings))
             else:
                 images = enumerate(_stored(folder, name, tuple(feature["shape"])))
-            first = next(images)
-            picture = Picture(first[1].shape)
-            frames = scratch().empty((table.num_rows, *picture.frame), np.uint8)
-            for row, image in chain([first], images):
-                if image.shape != picture.shape:
-                    raise InputError(f"its images are both {picture.shape} and {image.shape}.")
-                frames[row] = picture.frames(image[None])[0]
-        fields.append(Field((name,), frames, image=True, shrunk_from=picture.shape))
+                fields.append(_camera(name, images, table.num_rows, data_parts(folder)))
     return fields, unread
+
+
+def _camera(
+    name: str, images: Iterator[tuple[int, np.ndarray]], rows: int, files: Iterable[Path]
+) -> Field:
+    first = next(images)
+    picture, stored = Picture(first[1].shape), sum(path.stat().st_size for path in files)
+    require_believable(f"{rows:,} frames", rows * prod(picture.frame), stored, MOST_COMPRESSION)
+    frames = scratch().empty((rows, *picture.frame), np.uint8)
+    for row, image in chain([first], images):
+        if image.shape != picture.shape:
+            raise InputError(f"its images are both {picture.shape} and {image.shape}.")
+        frames[row] = picture.frames(image[None])[0]
+    return Field((name,), frames, image=True, shrunk_from=picture.shape)
 
 
 def _why_not(folder: Path, name: str, filmed: bool, options: ReadOptions) -> str | None:
     if not options.takes(name):
-        return "as asked"
+        return ""
     if not filmed:
         stored = name in pyarrow.parquet.read_schema(data_parts(folder)[0]).names
         return None if stored else "since the tables do not hold these images"
-    if not any(each.name == name for each in (folder / "videos").glob("**/")):
+    if name not in {
+        each.name for pattern in ("*", "*/*") for each in folder.glob(f"videos/{pattern}")
+    }:
         return "since the videos are not there"
     return None if find_spec("av") else "since videos need pip install 'unbraid[video]'"
 
@@ -68,17 +87,15 @@ def _why_not(folder: Path, name: str, filmed: bool, options: ReadOptions) -> str
 def _stored(folder: Path, name: str, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     """Channels last, as from a video, however the shape is declared."""
     for path in data_parts(folder):
-        with pyarrow.parquet.ParquetFile(path) as file:
-            for batch in file.iter_batches(256, columns=[name]):
+        with open_parquet(path) as file:
+            for batch in file.iter_batches(16, columns=[name]):
                 for cell in batch[name].to_pylist():
                     yield decoded_image(cell["bytes"], Picture(shape).layout)
 
 
 def _showings(folder: Path, info: dict[str, Any], name: str, table: pa.Table) -> Showings:
-    episodes, times = (
-        table["episode_index"].to_numpy(),
-        table["frame_index"].to_numpy() / info["fps"],
-    )
+    episodes = table["episode_index"].to_numpy()
+    times = table["frame_index"].to_numpy() / info["fps"]
     if "timestamp" in table.column_names:
         times = table["timestamp"].to_numpy().astype(float)
     listed = _listed_episodes(folder, name)
@@ -88,6 +105,8 @@ def _showings(folder: Path, info: dict[str, Any], name: str, table: pa.Table) ->
         episode = int(episodes[rows[0]])
         # The layouts are spelled out, since info.json's pattern could lead anywhere.
         if listed:
+            if episode not in listed:
+                raise InputError(f"meta/episodes lacks episode {episode}. Download it again.")
             chunk, file, start = listed[episode]
             path = folder / "videos" / name / f"chunk-{chunk:03d}" / f"file-{file:03d}.mp4"
             times[rows] += start
@@ -113,12 +132,24 @@ def _filmed(showings: Showings, rate: float) -> Iterator[tuple[int, np.ndarray]]
 
     for path, (rows, times) in showings.items():
         waiting = np.argsort(-times).tolist()
-        with reading(str(path)), path.open("rb") as file, av.open(file, "r", format="mp4") as video:
-            video.streams.video[0].thread_type = "AUTO"
-            for frame in video.decode(video=0):
+        # Opening it decodes a frame already, and the demuxer is named so that no playlist is run.
+        limit = {"max_pixels": str(MOST_SIDE**2)}
+        with (
+            reading(path.name),
+            path.open("rb") as file,
+            av.open(file, "r", format="mp4", options=limit) as video,
+        ):
+            stream = video.streams.video[0]
+            if max(stream.height, stream.width) > MOST_SIDE:
+                raise InputError(
+                    f"{path.name} is {stream.height} × {stream.width}, and the limit is "
+                    f"{MOST_SIDE} pixels a side."
+                )
+            stream.thread_type, stream.codec_context.options = "AUTO", limit
+            for frame in video.decode(stream):
                 while waiting and abs(times[waiting[-1]] - frame.time) <= 0.5 / rate:
                     yield rows[waiting.pop()], frame.to_ndarray(format="rgb24")
-                if not waiting:
+                if not waiting or frame.time > times[waiting[-1]]:
                     break
         if waiting:
             raise InputError(

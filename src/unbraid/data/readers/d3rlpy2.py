@@ -17,6 +17,8 @@ def recognises(archive: Archive) -> bool:
 
 def read(archive: Archive) -> Log:
     episodes = int(archive["num_episodes"])
+    if episodes > 0 and f"actions_{episodes - 1}" not in archive:
+        raise InputError(f"num_episodes is {episodes}, but there are fewer. Export it again.")
     if f"actions_{episodes}" in archive:
         raise InputError(f"num_episodes is {episodes}, but there are more. Export it again.")
     return log_from_episodes(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from unbraid.data.limits import require_believable
 from unbraid.data.pictures import Picture
 from unbraid.data.scratch import scratch
 from unbraid.errors import InputError, reading
@@ -33,12 +34,19 @@ def decoded_image(content: Any, shape: tuple[int, ...]) -> np.ndarray:
     return (np.moveaxis(pixels, 2, 0) if Picture(shape).channels_first else pixels).reshape(shape)
 
 
+def is_jpeg(cell: Any) -> bool:
+    """By its two ends, which a row of pixels may have only by a chance of one in a trillion."""
+    if isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype == np.uint8:
+        cell = cell.tobytes()
+    return isinstance(cell, bytes) and cell[:3] == b"\xff\xd8\xff" and cell[-2:] == b"\xff\xd9"
+
+
 def decoded_images(contents: Sequence[Any] | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    require_believable("the images", len(contents) * prod(shape), sum(map(len, contents)))
     # The first shows that the declared shape is real, before room is made for all.
-    first = decoded_image(contents[0], shape)
-    images = scratch().empty((len(contents), prod(first.shape)), np.uint8)
+    images = scratch().empty((len(contents), *decoded_image(contents[0], shape).shape), np.uint8)
     for at, content in enumerate(contents):
-        images[at] = decoded_image(content, shape).ravel()
+        images[at] = decoded_image(content, shape)
     return images
 
 

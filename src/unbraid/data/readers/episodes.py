@@ -12,6 +12,9 @@ from unbraid.data.joining import join
 from unbraid.data.log import Log
 from unbraid.errors import InputError, abridged, naming
 
+# A short episode's Python objects outweigh its rows.
+JOINED_AT_ONCE = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Episode:
@@ -29,6 +32,7 @@ class Episode:
 
 
 def log_from_episodes(episodes: Iterable[Episode]) -> Log:
+    groups: list[Log] = []
     logs, empty = [], []
     for episode in episodes:
         with naming(f"episode {episode.id}"):
@@ -36,11 +40,17 @@ def log_from_episodes(episodes: Iterable[Episode]) -> Log:
                 empty.append(episode.id)
             else:
                 logs.append(_log(episode))
-    if not logs:
+        if len(logs) == JOINED_AT_ONCE:
+            groups, logs = [*groups, _joined(logs)], []
+    if not groups and not logs:
         raise InputError("it holds no episode with a step in it.")
-    log = join(logs, [f"episode {each.episode_ids[0]}" for each in logs], None)
+    log = _joined([*groups, *logs])
     notes = (f"Left out, since they have no steps: episodes {abridged(empty)}.",) if empty else ()
     return replace(log, notes=notes)
+
+
+def _joined(logs: list[Log]) -> Log:
+    return join(logs, [f"episode {each.episode_ids[0]}" for each in logs], None)
 
 
 def _log(episode: Episode) -> Log:

@@ -9,6 +9,7 @@ from unbraid.data.arrays import log_from_arrays
 from unbraid.data.fields import as_text
 from unbraid.data.log import Log
 from unbraid.data.readers.archives import Archive
+from unbraid.data.scratch import scratch
 from unbraid.errors import abridged
 
 NAME = "flat arrays"
@@ -46,7 +47,9 @@ def read(
         notes.append(f"{found['terminals']} is taken to mark true ends. Add timeouts for others.")
         dones, timeouts = np.ravel(arrays["terminals"]), np.ravel(arrays.get("timeouts", []))
         if dones.shape == timeouts.shape and dones[timeouts != 0].all():
-            arrays["terminals"] = np.where(timeouts != 0, 0, dones)
+            arrays["terminals"] = scratch().filled(
+                len(dones), lambda at: np.where(timeouts[at] != 0, 0, dones[at])
+            )
             notes[-1] = f"{found['terminals']} marks a true end wherever there is no time-out."
     log = log_from_arrays(**arrays)
     metadata, unused = {}, []

@@ -13,6 +13,7 @@ from unbraid.data.log import Log
 from unbraid.data.readers.archives import Archive
 from unbraid.data.readers.episodes import Episode, log_from_episodes
 from unbraid.data.tables.cells import listed_numbers
+from unbraid.data.tables.columnar import read_arrow_stream
 from unbraid.errors import InputError
 
 NAME = "imitation"
@@ -47,10 +48,7 @@ def recognises_folder(folder: Path) -> bool:
 def read_folder(folder: Path) -> Log:
     shards = json.loads((folder / "state.json").read_bytes())["_data_files"]
     paths = [folder / Path(shard["filename"]).name for shard in shards]
-    table = pa.concat_tables(
-        pa.ipc.open_stream(pa.py_buffer(p.read_bytes())).read_all() for p in paths
-    )
-    table.validate(full=True)
+    table = pa.concat_tables(map(read_arrow_stream, paths))
     if not {"obs", "acts", "terminal"} <= set(table.column_names):
         raise InputError(
             "this Hugging Face dataset is not imitation's, which has obs, acts and terminal. "

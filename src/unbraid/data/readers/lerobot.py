@@ -14,12 +14,13 @@ from msgspec import structs
 from unbraid.data.fields import Field
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
-from unbraid.data.readers.archives import left_out
-from unbraid.data.readers.folders import natural_order
+from unbraid.data.pictures import left_out
+from unbraid.data.readers.cameras import data_parts, lerobot_cameras
 from unbraid.data.readers.robomimic import as_robot_actions
 from unbraid.data.tables.cells import YES
+from unbraid.data.tables.columnar import read_parquet
 from unbraid.data.tables.convert import log_from_table
-from unbraid.data.tables.files import Sheet, read_parquet
+from unbraid.data.tables.files import Sheet
 from unbraid.errors import InputError, abridged, naming, reading
 
 NAME = "LeRobot"
@@ -49,7 +50,11 @@ def read(folder: Path, options: ReadOptions) -> Log:
     own = structs.replace(options, columns=roles | options.columns)
     log = log_from_table(Sheet.of(table, NAME), own)
 
-    notes = [*left_out(images)]
+    cameras, unread = lerobot_cameras(folder, info, sorted(images), table, options)
+    order = slice(None) if log.origins is None else log.origins
+    notes = [note for why, names in unread.items() for note in left_out(names, why)]
+    if not log.observations and not cameras and notes:
+        raise InputError(f"nothing is left to observe. {' '.join(notes)}")
     spare = [n for n, role in log.roles.items() if role == "ignore" and not options.role_of(n)]
     if spare := [name for name in spare if name not in ("index", "timestamp")]:
         notes.append(f"Not used: {abridged(spare)}. Override with --column NAME=observation.")
@@ -65,7 +70,11 @@ def read(folder: Path, options: ReadOptions) -> Log:
         metadata["task"] = [tasks.get(each, "") for each in metadata["task_index"]]
     log = replace(
         log,
-        observations=tuple(_labelled(each, features) for each in log.observations),
+        observations=(
+            *(_labelled(each, features) for each in log.observations),
+            *(each.at(order) for each in cameras),
+        ),
+        unread=tuple(name for names in unread.values() for name in names),
         actions=tuple(_labelled(each, features) for each in log.actions),
         terminated=np.array(ends) if ends else log.terminated,
         metadata=metadata,
@@ -84,7 +93,7 @@ def _role(name: str, names: list[str]) -> str:
 
 def _frames(folder: Path, images: list[str]) -> pa.Table:
     tables = []
-    for path in sorted((folder / "data").rglob("[!.]*.parquet"), key=natural_order):
+    for path in data_parts(folder):
         with naming(path.relative_to(folder)), reading("the file"):
             names = pyarrow.parquet.read_schema(path).names
             if missing := {"episode_index", "frame_index"} - set(names):

@@ -8,38 +8,51 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
+from unbraid.data.limits import ALWAYS_BELIEVED, require_believable
 from unbraid.data.scratch import BLOCK_BYTES, scratch
 from unbraid.errors import InputError
 
-# Deflate, which gzip and ZIP use, cannot pass 1,032.
-MOST_COMPRESSION = 2000
-ALWAYS_BELIEVED = 2**24
+OBJECT_BYTES = 64  # What a text costs in Python, at the least.
 
 
-def require_believable(what: str, declared: int, stored: int) -> None:
-    if declared > max(ALWAYS_BELIEVED, MOST_COMPRESSION * stored):
-        raise InputError(
-            f"{what} claims {declared:,} bytes, but only {stored:,} are stored, and the limit is "
-            f"{MOST_COMPRESSION:,} to one. The file is damaged or unfinished. Export it again."
-        )
+class Hdf5Loader:
+    """It keeps count, since a file can claim as much in many arrays as in one."""
 
+    def __init__(self) -> None:
+        self._loaded = self._stored = 0
+        self._files: set[object] = set()
 
-def hdf5_array(dataset: h5py.Dataset) -> np.ndarray:
-    size = (dataset.size or 0) * dataset.dtype.itemsize
-    if size > ALWAYS_BELIEVED:
+    def __call__(self, dataset: h5py.Dataset) -> np.ndarray:
+        shape, dtype = dataset.shape, dataset.dtype
+        size = prod(shape or ()) * (OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
+        self._loaded += size
+        if self._loaded > ALWAYS_BELIEVED:
+            self._require_believable(dataset, size)
+        if not (size and shape) or dtype.kind not in "biuf":
+            return np.asarray(dataset[()])
+        array = scratch().empty(shape, dtype)
+        # libhdf5 holds a record of every chunk that one call touches.
+        chunk = dataset.chunks[0] if size > BLOCK_BYTES and dataset.chunks else 1
+        rows = max(BLOCK_BYTES * len(array) // size // chunk, 1) * chunk
+        for start in range(0, len(array), rows):
+            array[start : start + rows] = dataset[start : start + rows]
+        return array
+
+    def _require_believable(self, dataset: h5py.Dataset, size: int) -> None:
         own = Path(dataset.file.filename)
-        # What was never written takes no room, as flags that are all down may not have been.
-        stored = min(dataset.id.get_storage_size(), own.stat().st_size)
-        stored += own.stat().st_size // MOST_COMPRESSION
+        names = [each[0] for each in dataset.external or ()]
         if dataset.is_virtual:
-            sources = {own.parent / each.file_name for each in dataset.virtual_sources()}
-            stored += sum(each.stat().st_size for each in sources if each.is_file())
-        require_believable(f"the array {dataset.name}", size, stored)
-    if not (size and dataset.shape) or dataset.dtype.kind not in "biuf":
-        return np.asarray(dataset[()])
-    array = scratch().empty(dataset.shape, dataset.dtype)
-    dataset.read_direct(array)
-    return array
+            names = [each.file_name for each in dataset.virtual_sources()]
+        others = {own if name == "." else own.parent / name for name in names}
+        sizes = {path: path.stat().st_size for path in {own, *others} if path.is_file()}
+        self._stored += sum(each for path, each in sizes.items() if path not in self._files)
+        self._files |= set(sizes)
+        # What was never written takes no room, as flags that are all down may not have been.
+        if size > sizes[own]:
+            stored = min(dataset.id.get_storage_size(), sizes[own])
+            stored += sum(sizes.get(path, 0) for path in others)
+            require_believable(f"the array {dataset.name}", size, stored)
+        require_believable(f"its arrays up to {dataset.name}", self._loaded, self._stored)
 
 
 def npy_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
@@ -63,6 +76,6 @@ def npy_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
             )
         array = scratch().empty(shape[::-1] if by_column else shape, dtype)
         content = array.reshape(-1).view(np.uint8)
-        for start in range(0, size, BLOCK_BYTES):
-            content[start : start + BLOCK_BYTES] = np.frombuffer(file.read(BLOCK_BYTES), np.uint8)
-    return array.T if by_column else array
+        for start in range(0, size, 2**20):
+            content[start : start + 2**20] = np.frombuffer(file.read(2**20), np.uint8)
+    return scratch().copied(array.T) if by_column else array

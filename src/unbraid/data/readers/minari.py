@@ -16,13 +16,13 @@ import pyarrow.compute as pc
 from unbraid.data.fields import Field, KeyPath, dotted, nest_of, require_shallow
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
-from unbraid.data.pictures import is_image
-from unbraid.data.readers.archives import Archive, left_out, open_hdf5
-from unbraid.data.readers.decoding import decoded_images
+from unbraid.data.pictures import is_image, left_out
+from unbraid.data.readers.archives import Archive, open_hdf5
+from unbraid.data.readers.decoding import decoded_images, is_jpeg
 from unbraid.data.readers.episodes import Episode, log_from_episodes
 from unbraid.data.readers.folders import natural_order
 from unbraid.data.tables.cells import is_text, listed_numbers
-from unbraid.data.tables.files import read_arrow, read_parquet
+from unbraid.data.tables.columnar import read_arrow, read_parquet
 from unbraid.errors import InputError, naming, reading
 
 NAME = "Minari"
@@ -77,7 +77,7 @@ def read(root: Path, options: ReadOptions) -> Log:
         )
     if described.get(UNREWARDED):
         log = replace(log, rewards=None)
-    log = replace(log, unread=tuple(dotted(path) for path in images))
+    log = replace(log, unread=tuple(dotted(path) or "observations" for path in images))
     notes = left_out(log.unread)
     actions = tuple(_declared(each, done[each.path]) for each in log.actions)
     if log.masks is not None and not any(each.discrete for each in actions):
@@ -142,9 +142,9 @@ def _episode(
 ) -> Episode:
     def loaded(column: str, path: KeyPath, space: dict[str, Any]) -> np.ndarray:
         values, shape = load(column, path), _shape(space)
-        if _is_image(space) and values.size != len(values) * prod(shape):
+        if _is_image(space) and len(values) and is_jpeg(values[0]):
             with naming(dotted((column, *path))):
-                values = decoded_images(values, shape)  # A JPEG for each step.
+                values = decoded_images(values, shape)
         if values.size != len(values) * prod(shape):
             raise InputError(
                 f"{dotted((column, *path))} is not stored in its declared shape, {shape}."
@@ -175,12 +175,13 @@ def _episode(
 
 def _hdf5_episodes(root: Path, seen: Spaces, done: Spaces) -> Iterator[Episode]:
     with reading(HDF5_FILE), open_hdf5(root / HDF5_FILE) as file:
+        archive = Archive(file)
         for name in sorted(file, key=natural_order):
             group = file[name]
 
             def load(column: str, path: KeyPath, group: h5py.Group = group) -> np.ndarray:
                 keys = [f"_index_{key}" if isinstance(key, int) else key for key in path]
-                return Archive(group)["/".join([column, *keys])]
+                return replace(archive, root=group)["/".join([column, *keys])]
 
             with naming(name):
                 infos = group.get("infos", ())

@@ -6,16 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import h5py
-import numpy as np
 
-from unbraid.data.fields import as_text, dotted, leaves, nest_of
+from unbraid.data.fields import as_text, dotted, is_whole, leaves, nest_of
 from unbraid.data.log import Log
-from unbraid.data.options import ReadOptions
-from unbraid.data.pictures import is_image
-from unbraid.data.readers.archives import Archive, left_out
+from unbraid.data.pictures import is_image, left_out
+from unbraid.data.readers.archives import Archive
 from unbraid.data.readers.episodes import Episode, log_from_episodes
 from unbraid.data.readers.folders import natural_order
-from unbraid.data.readers.loading import hdf5_array
 from unbraid.data.scratch import scratch
 from unbraid.errors import InputError, naming
 
@@ -35,7 +32,7 @@ def read(archive: Archive) -> Log:
     images: dict[str, None] = {}
     notes: dict[str, None] = {}
     log = log_from_episodes(
-        _episode(name, demos[name], masks[name], images, notes, archive.options)
+        _episode(name, replace(archive, root=demos[name]), masks[name], images, notes)
         for name in sorted(demos, key=natural_order)
     )
     log = replace(log, unread=tuple(images), notes=(*log.notes, *notes, *left_out(images)))
@@ -44,20 +41,15 @@ def read(archive: Archive) -> Log:
 
 def as_robot_actions(log: Log) -> Log:
     """Where any action has fractions, all are amounts: a gripper at ±1 is no button."""
-    if all((each.values == np.round(each.values)).all() for each in log.actions):
+    if all(is_whole(each.values) for each in log.actions):
         return log
     return replace(log, actions=tuple(replace(each, discrete=False) for each in log.actions))
 
 
 def _episode(
-    name: str,
-    demo: h5py.Group,
-    masks: list[str],
-    images: dict[str, None],
-    notes: dict[str, None],
-    options: ReadOptions,
+    name: str, arrays: Archive, masks: list[str], images: dict[str, None], notes: dict[str, None]
 ) -> Episode:
-    arrays = Archive(demo)
+    demo: h5py.Group = arrays.root
     with naming(f"data/{name}"):
         source = "obs" if "obs" in demo or "states" not in demo else "states"
         if source == "states":
@@ -65,7 +57,7 @@ def _episode(
         if source not in demo:
             raise InputError("it has neither obs nor states. Extract the observations first.")
         following = demo.get("next_obs") if source == "obs" else None
-        observations = _observed(demo[source], following, images, options)
+        observations = _observed(demo[source], following, images, arrays)
         operators = [found[1] for mask in masks if (found := OPERATOR.fullmatch(mask))]
         attributes = {k: v for k, v in demo.attrs.items() if k not in ("num_samples", "model_file")}
         # `dones` may be up at every successful step, or never. Only its last value says anything.
@@ -83,17 +75,19 @@ def _episode(
         )
 
 
-def _observed(now: Any, following: Any, images: dict[str, None], options: ReadOptions) -> Any:
+def _observed(now: Any, following: Any, images: dict[str, None], arrays: Archive) -> Any:
     """Unwanted images are never loaded. The last row of `following` is added to each array."""
     observed = []
     for path, dataset in leaves(now):
-        if is_image(dataset.shape[1:], dataset.dtype) and not options.takes(dotted(path)):
+        if is_image(dataset.shape[1:], dataset.dtype) and not arrays.options.takes(dotted(path)):
             images[dotted(path) or "observations"] = None
             continue
-        values = hdf5_array(dataset)
+        values = arrays.load(dataset)
         if following is not None:
-            final = (following["/".join(map(str, path))] if path else following)[-1:]
-            values = scratch().joined([values, final])
+            after = following["/".join(map(str, path))] if path else following
+            if after.shape[1:] != dataset.shape[1:]:
+                raise InputError(f"{after.name} and {dataset.name} differ in shape.")
+            values = scratch().joined([values, after[-1:]])
         observed.append((path, values))
     if not observed:
         raise InputError("nothing is left to observe. Keep one of its images.")

@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unbraid.data.fields import first_not_flag
+from unbraid.data.scratch import scratch
+from unbraid.data.tables.spilling import taken
 from unbraid.errors import InputError
 
 Column: TypeAlias = pa.ChunkedArray
@@ -110,25 +113,38 @@ def numbers_of(
         empty = column.is_null().to_numpy()
         if gaps is None or empty.all():
             raise _empty(name, int(empty.argmax()))
-        column = column.take(np.where(empty, empty.argmin(), np.arange(len(empty))))
+        first = int(empty.argmin())
+        column = (
+            column.take(np.where(empty, first, np.arange(len(empty))))
+            if pa.types.is_nested(column.type)
+            else column.fill_null(column[first])
+        )
     return listed_numbers(name, column), empty
 
 
 def listed_numbers(name: str, column: Column) -> np.ndarray:
     """An array with an axis for each level of lists, from a column without empty rows."""
+    shape = _listed(name, column[:1], 0, ()).shape[1:]
+    return scratch().filled(len(column), lambda at: _listed(name, column[at], at.start, shape))
+
+
+def _listed(name: str, column: Column, start: int, like: tuple[int, ...]) -> np.ndarray:
+    """The rows from `start`, which must be `like` the first row."""
     shape = [len(column)]
     while is_list(column) and len(column):
         sizes = pc.list_value_length(column).to_numpy()
-        if (odd := sizes != sizes[0]).any() or not sizes[0]:
+        size = like[len(shape) - 1] if like else sizes[0]
+        if (odd := sizes != size).any() or not size:
             raise InputError(
                 f"{name} has {sizes[odd.argmax()]} values at row "
-                f"{odd.argmax() * shape[0] // len(sizes)}, but {sizes[0]} at row 0. Give every row "
-                "the same number, at least one."
+                f"{start + odd.argmax() * shape[0] // len(sizes)}, but {size} at row 0. Give every "
+                "row the same number, at least one."
             )
-        shape.append(int(sizes[0]))
+        shape.append(int(size))
         column = pc.list_flatten(column)
         if column.null_count:
-            raise _empty(name, int(column.is_null().to_numpy().argmax()) * shape[0] // len(column))
+            row = int(column.is_null().to_numpy().argmax()) * shape[0] // len(column)
+            raise _empty(name, start + row)
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.float64())
     values = column.to_numpy()
@@ -147,17 +163,18 @@ def flags_of(name: str, column: Column) -> np.ndarray:
     elif is_text(column):
         positions, texts = _encoded(column)
         meanings = {"": 0, "null": 0} | dict.fromkeys(NO, 0) | dict.fromkeys(YES, 1)
-        values = np.array([meanings.get(each.casefold().replace(",", "."), 2) for each in texts])
-        values = values[positions]
+        known = np.array([meanings.get(each.casefold().replace(",", "."), 2) for each in texts])
+        values = scratch().taken(known.astype(np.int8), positions)
     else:
-        values = column.cast(pa.float64()).fill_null(0).to_numpy()
-    if (odd := (values != 0) & (values != 1)).any():
-        row = int(np.argwhere(odd)[0, 0])
-        raise InputError(
-            f"{name} must be true or false (or 1 or 0), but is {column[row].as_py()!r} at row "
-            f"{row} (counted from 0). Correct it, or name its role: --column '{name}=ROLE'."
+        values = scratch().filled(
+            len(column), lambda at: column[at].cast(pa.float64()).fill_null(0).to_numpy()
         )
-    return values.astype(bool).reshape(len(values), -1)
+    if place := first_not_flag(values):
+        raise InputError(
+            f"{name} must be true or false (or 1 or 0), but is {column[place[0]].as_py()!r} at row "
+            f"{place[0]} (counted from 0). Correct it, or name its role: --column '{name}=ROLE'."
+        )
+    return scratch().copied(values, bool).reshape(len(values), -1)
 
 
 def scores_of(name: str, column: Column, decimal: DecimalMark) -> np.ndarray:
@@ -185,7 +202,8 @@ def words_of(
     words = sorted({word for word, count in zip(spelled, counts, strict=True) if count})
     places = {word: at for at, word in enumerate(words)}
     changed = [f"{old!r} as {new!r}" for old, new in zip(texts, spelled, strict=True) if old != new]
-    return np.array([places.get(word, 0) for word in spelled])[positions], tuple(words), changed
+    numbers = np.array([places.get(word, 0) for word in spelled])
+    return scratch().taken(numbers, positions), tuple(words), changed
 
 
 def ids_of(column: Column) -> tuple[np.ndarray, list[str]]:
@@ -193,7 +211,7 @@ def ids_of(column: Column) -> tuple[np.ndarray, list[str]]:
     positions, texts = _encoded(column)
     ids = ["" if text.casefold() in (*NOT_AVAILABLE, "nan") else plain_id(text) for text in texts]
     distinct, inverse = np.unique(ids, return_inverse=True)
-    return inverse[positions], distinct.tolist()
+    return scratch().taken(inverse, positions), distinct.tolist()
 
 
 def plain_id(text: str | None) -> str:
@@ -209,18 +227,23 @@ def as_strings(column: Column) -> Column:
 
 
 def _encoded(column: Column) -> tuple[np.ndarray, list[str]]:
-    encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
-    texts = as_strings(pa.chunked_array([encoded.dictionary])).to_pylist()
+    distinct = column.unique()
+    positions = scratch().filled(
+        len(column), lambda at: pc.index_in(column[at], distinct).to_numpy().astype(np.intp)
+    )
+    texts = as_strings(pa.chunked_array([distinct])).to_pylist()
     cleaned = [unicodedata.normalize("NFKC", text or "").strip() for text in texts]
-    return encoded.indices.to_numpy(), cleaned
+    return positions, cleaned
 
 
 def _sample(column: Column) -> list[str]:
     if not is_text(column):
         return []
     column = column.drop_null()
+    if not len(column):
+        return []
     rows = np.unique(np.linspace(0, len(column), SAMPLE_ROWS, False).astype(int))[: len(column)]
-    return [text.strip() for text in column.take(rows).to_pylist() if text.strip()]
+    return [text.strip() for text in taken(column, rows).to_pylist() if text.strip()]
 
 
 def _parsed(name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ...]) -> Column:

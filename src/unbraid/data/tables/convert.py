@@ -1,6 +1,7 @@
 """From a table with a row per step to a `Log`."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +29,8 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
         cast.notes.append("Commas are taken as decimal marks. Override with --decimal .")
 
     observations = [
-        _observation(name, sheet, cast, decimal) for name in cast.named("observation", "category")
+        _observation(name, sheet, cast, decimal)
+        for name in cast.named("observation", "category", "image")
     ]
     actions, acted = _actions(sheet, cast, decimal, options.missing_action)
     nested = all(len(each.path) > 1 and each.path[0] == actions[0].path[0] for each in actions)
@@ -43,7 +45,7 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
     )
     log = replace(
         log,
-        acted=None if acted.all() else acted[log.origins_of(np.arange(log.steps))],
+        acted=None if acted.all() else acted[slice(None) if log.origins is None else log.origins],
         mask_names=mask_names,
         nested_actions=nested,
         roles={name: SHOWN_ROLES.get(role, role) for name, role in cast.roles.items()},
@@ -68,8 +70,9 @@ def _actions(
     """And the rows that have one. A blank word beside other actions is a button left alone."""
     read = [_action(name, sheet, cast, decimal, marker) for name in cast.named(*ACTION_ROLES)]
     acted = np.ones(sheet.table.num_rows, bool)
-    empties = [~acted if empty is None else empty for _, empty in read]
-    wholly = np.logical_and.reduce(empties)
+    none = ~acted
+    empties = [none if empty is None else empty for _, empty in read]
+    wholly = reduce(np.logical_and, empties)
     for (field, _), empty in zip(read, empties, strict=True):
         partly = (empty & ~wholly).any()
         if partly:

@@ -11,10 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from unbraid.data.tables.pieces import pieces_of
+from unbraid.data.tables.spilling import spilled
 from unbraid.errors import InputError, abridged
 
 SEPARATORS = ("\t", ";", ",", "|")
 MOST_TITLE_LINES = 50
+MOST_COLUMNS = 10_000
 NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?", re.IGNORECASE)
 WITH_POINT = re.compile(r"[+-]?\d*\.\d+")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
@@ -52,6 +55,8 @@ def read_delimited(
             "episode,x,y,action,reward, and then a row per step."
         )
     header = max(headers, key=lambda each: (each.known, len(each.names)))
+    if len(header.names) > MOST_COLUMNS + 1:  # The index that pandas and R write is no column.
+        raise InputError(f"the table has {len(header.names)} columns; the limit is {MOST_COLUMNS}.")
     start = sum(map(len, raw_lines[: header.line + 1]))
     if not head[start:].strip():
         raise InputError("the table has a header, but no rows.")
@@ -129,25 +134,33 @@ def _rows(
     texts = {
         at: pa.string() for at, name in zip(places, header.names, strict=True) if is_text(name)
     }
+
+    def parsed(types: dict[str, pa.DataType]) -> list[pa.Table]:
+        options = (
+            arrow_csv.ReadOptions(column_names=places),
+            arrow_csv.ParseOptions(
+                delimiter=header.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            # "NaN" is a number to be refused, and "None" may be an action.
+            arrow_csv.ConvertOptions(
+                column_types=types,
+                null_values=[""],
+                strings_can_be_null=True,
+                decimal_point=decimal or ".",
+            ),
+        )
+        return [
+            spilled(arrow_csv.read_csv(pa.py_buffer(piece), *options).combine_chunks())
+            for piece in pieces_of(path, start, quoted=True)
+        ]
+
     try:
-        with pa.input_stream(str(path)) as stream:
-            stream.read(start)
-            return arrow_csv.read_csv(
-                stream,
-                arrow_csv.ReadOptions(column_names=places),
-                arrow_csv.ParseOptions(
-                    delimiter=header.separator,
-                    newlines_in_values=True,
-                    invalid_row_handler=on_ragged,
-                ),
-                # "NaN" is a number to be refused, and "None" may be an action.
-                arrow_csv.ConvertOptions(
-                    column_types=texts,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    decimal_point=decimal or ".",
-                ),
-            )
+        tables = parsed(texts)
+        if any(table.schema != tables[0].schema for table in tables):
+            types = {at: _widest({table[at].type for table in tables}) for at in places}
+            tables.clear()
+            tables = parsed(types)
+        return pa.concat_tables(tables)
     except pa.ArrowInvalid as error:
         if "straddling" in str(error):
             raise InputError(f"{UNCLOSED}, or a row passes 1 MB. Close or shorten it.") from None
@@ -158,3 +171,13 @@ def _rows(
             f"{ragged[0].actual_columns}: {ragged[0].text[:120]!r}. Correct or remove it, or copy "
             "the file again if it was cut short."
         ) from None
+
+
+def _widest(types: set[pa.DataType]) -> pa.DataType:
+    """A column's type, from those that it has in each piece of the file."""
+    found = types - {pa.null()} or types
+    if len(found) == 1:
+        return found.pop()
+    if found == {pa.int64(), pa.float64()}:
+        return pa.float64()
+    return pa.binary() if pa.binary() in found else pa.string()

@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 
 from unbraid.data.boundaries import Marks, by_first_appearance
 from unbraid.data.log import Log
+from unbraid.data.scratch import blocks_of, scratch
 from unbraid.data.tables import cells
 from unbraid.data.tables.casting import Cast
+from unbraid.data.tables.spilling import taken
 from unbraid.errors import InputError, abridged
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -22,9 +24,8 @@ class Files:
     names: list[str]
     rows: np.ndarray  # How many each gave.
 
-    @property
-    def of_rows(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.names)), self.rows)
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        return self.rows.cumsum().searchsorted(rows, "right")
 
 
 def marks_of(table: pa.Table, cast: Cast, decimal: cells.DecimalMark, files: Files | None) -> Marks:
@@ -47,20 +48,25 @@ def marks_of(table: pa.Table, cast: Cast, decimal: cells.DecimalMark, files: Fil
 
     steps = None
     for name in cast.named("step"):
-        steps = (
-            cells.numbers_of(name, table[name], decimal)[0].astype(float).reshape(table.num_rows)
-        )
+        steps = cells.numbers_of(name, table[name], decimal)[0].reshape(table.num_rows)
+        steps = scratch().copied(steps, float)
         if not np.isfinite(steps).all():
             raise InputError(f"{name} is not a number at row {np.isfinite(steps).argmin()}.")
     ids = None
     for name in cast.named("episode"):
         own, texts = cells.ids_of(table[name])
         _require_sound_ids(name, table[name], own, texts)
-        ids = by_first_appearance(own if ids is None else ids * len(texts) + own)
-    if files and not _span_files(ids, steps, files.of_rows):
-        own = files.of_rows
-        ids = own if ids is None else by_first_appearance(ids * len(files.names) + own)
+        ids = by_first_appearance(own) if ids is None else _paired(ids, own, len(texts))
+    if files:
+        own = scratch().filled(table.num_rows, lambda at: files.of(np.arange(at.start, at.stop)))
+        if not _span_files(ids, steps, own):
+            ids = own if ids is None else _paired(ids, own, len(files.names))
     return Marks(terminals, timeouts, ids, steps)
+
+
+def _paired(ids: np.ndarray, more: np.ndarray, count: int) -> np.ndarray:
+    pairs = scratch().filled(len(ids), lambda at: ids[at].astype(np.int64) * count + more[at])
+    return by_first_appearance(pairs)
 
 
 def _require_sound_ids(name: str, column: cells.Column, own: np.ndarray, texts: list[str]) -> None:
@@ -95,7 +101,7 @@ def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log
 
     def texts(name: str, rows: np.ndarray) -> list[str]:
         return [
-            cells.plain_id(each) for each in cells.as_strings(table[name].take(rows)).to_pylist()
+            cells.plain_id(each) for each in cells.as_strings(taken(table[name], rows)).to_pylist()
         ]
 
     times = cast.named("time")
@@ -105,7 +111,7 @@ def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log
     }
     keys = [texts(name, first_rows) for name in cast.named("episode")]
     if files:
-        own = [files.names[at] for at in files.of_rows[first_rows]]
+        own = [files.names[at] for at in files.of(first_rows)]
         metadata = {"file": own} | {
             f"own_{k}" if k == "file" else k: v for k, v in metadata.items()
         }
@@ -115,8 +121,13 @@ def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log
     notes = _warnings(log, table, cast) if log.bounded else []
     log = replace(log, episode_ids=ids, metadata=metadata, notes=(*log.notes, *notes))
     if files:
-        rows = log.origins_of(np.arange(log.steps))
-        log = replace(log, origins=rows - (files.rows.cumsum() - files.rows)[files.of_rows[rows]])
+        firsts = files.rows.cumsum() - files.rows
+
+        def in_own_file(block: slice) -> np.ndarray:
+            rows = log.origins_of(np.arange(block.start, block.stop))
+            return rows - firsts[files.of(rows)]
+
+        return replace(log, origins=scratch().filled(log.steps, in_own_file))
     return log
 
 
@@ -125,12 +136,17 @@ def _warnings(log: Log, table: pa.Table, cast: Cast) -> list[str]:
     inside[log.lengths.cumsum()[:-1] - 1] = False
 
     def changes(name: str) -> np.ndarray:
-        column = table[name]
+        """The least and the most that it changes by within episodes, for each block of rows."""
+        column, found = table[name], [0.0]
         numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        values = column.to_numpy() if numeric else pc.rank(column, tiebreaker="dense").to_numpy()
-        return np.diff(values[log.origins if log.origins is not None else ...].astype(float))[
-            inside
-        ]
+        # Ranking takes several numbers for each row.
+        for block in blocks_of(np.broadcast_to(0, (len(inside), 8))):
+            rows = slice(block.start, block.stop + 1)
+            own = column[rows] if log.origins is None else taken(column, log.origins[rows])
+            values = (own if numeric else pc.rank(own, tiebreaker="dense")).to_numpy()
+            steps = np.diff(values.astype(float))[inside[block]]
+            found += [np.fmin.reduce(steps, initial=0), steps.max(initial=0)]
+        return np.array(found)
 
     flat = [name for name in cast.roles if not cells.is_list(table[name])]
     guessed = {name: cast.roles[name] for name in flat if name not in cast.given}

@@ -1,26 +1,22 @@
 """A table from a file of any kind, with its nested columns laid flat and its empty rows gone."""
 
-import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
-import pyarrow.parquet
 
-from unbraid.data.fields import KeyPath, dotted
+from unbraid.data.fields import KeyPath, dotted, require_shallow
 from unbraid.data.tables.cells import is_text
-from unbraid.data.tables.delimited import read_delimited
+from unbraid.data.tables.columnar import read_arrow, read_parquet
+from unbraid.data.tables.delimited import MOST_COLUMNS, read_delimited
+from unbraid.data.tables.json_lines import BOM, read_json_lines
+from unbraid.data.tables.spilling import changed
 from unbraid.errors import InputError, reading
 
-BOM = b"\xef\xbb\xbf"
 HEAD_BYTES = 2**20
-JSON_BLOCK_BYTES = 2**24
-MOST_COLUMNS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +73,7 @@ def load_table(
             any(line.startswith((b'{"', b'{ "')) for line in opening.splitlines()[:3])
             or opening[:1] == b"{"
         ):
-            return Sheet.of(_read_json_lines(path), "JSON Lines")
+            return Sheet.of(read_json_lines(path), "JSON Lines")
         if head.startswith(b"\x80"):
             raise InputError("this is a pickle, which is never opened. Save it as .npz or CSV.")
         if len(head) == HEAD_BYTES:
@@ -86,54 +82,33 @@ def load_table(
         return Sheet.of(table, "CSV", tuple(notes))
 
 
-def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    with pyarrow.parquet.ParquetFile(str(path), page_checksum_verification=True) as file:
-        return file.read(columns)
-
-
-def read_arrow(path: Path) -> pa.Table:
-    with pa.OSFile(str(path)) as file:
-        table = pa.ipc.open_file(file).read_all()
-    # Arrow's own format is used as it lies on disk, so a damaged offset would be followed.
-    table.validate(full=True)
-    return table
-
-
-def _read_json_lines(path: Path) -> pa.Table:
-    try:
-        options = pyarrow.json.ReadOptions(block_size=JSON_BLOCK_BYTES)
-        return pyarrow.json.read_json(str(path), read_options=options)
-    except pa.ArrowInvalid as error:
-        fault = f"each key must keep one type ({error})"
-    # PyArrow does not say where.
-    with io.BufferedReader(pa.input_stream(str(path))) as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                msgspec.json.decode(line.removeprefix(BOM).strip() or b"{}", type=dict)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                fault = f"line {number} is not a JSON object ({error}; NaN is not JSON)"
-                break
-    raise InputError(f"{fault}. Correct that line, or copy the file again if it was cut short.")
-
-
 def _leaves(path: KeyPath, column: pa.ChunkedArray) -> Iterator[tuple[KeyPath, pa.ChunkedArray]]:
+    require_shallow(path)
     if isinstance(column.type, pa.BaseExtensionType):
         column = pa.chunked_array(
             [each.storage for each in column.chunks], column.type.storage_type
         )
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        column = _cast(column, column.type.value_type)
     if pa.types.is_struct(column.type):
         for field, child in zip(column.type, column.flatten(), strict=True):
             yield from _leaves((*path, field.name), child)
     else:
-        yield path, column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+        yield path, _cast(column, pa.string()) if pa.types.is_string_view(column.type) else column
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return changed(pa.table([column], [""]), lambda part: part.cast(pa.schema({"": kind})))[0]
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
     """Repeats of the header go too, which files that were pasted together have."""
     if any(not column.null_count and not is_text(column) for column in table.columns):
         return table
+    return changed(table, _filled_rows)
+
+
+def _filled_rows(table: pa.Table) -> pa.Table:
     blank = pa.scalar(True)
     for name, column in zip(table.column_names, table.columns, strict=True):
         empty = column.is_null()

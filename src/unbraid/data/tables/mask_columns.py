@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from unbraid.data.fields import Field
+from unbraid.data.fields import Field, is_whole, side_by_side
 from unbraid.data.tables import cells
 from unbraid.data.tables.roles import key_of
 from unbraid.errors import InputError, abridged
@@ -23,7 +23,7 @@ def masks_of(
         return None, actions, ()
     flags = {name: cells.flags_of(name, table[name]) for name in names}
     endings = {name: MASK_PREFIX.sub("", key_of(name)) for name in names}
-    choices = [each for each in actions if (each.values == np.round(each.values)).all()]
+    choices = [each for each in actions if is_whole(each.values)]
     owned = [_own(each, endings) for each in choices] if len(choices) > 1 else [endings]
     if sorted(name for own in owned for name in own) != sorted(names):
         if len(names) > 1 and not all(map(str.isdecimal, endings.values())):
@@ -32,7 +32,7 @@ def masks_of(
                 "mask_move_left goes with action_move."
             )
         owned = [dict.fromkeys(names, "")]
-    ordered = np.hstack([flags[name] for own in owned for name in own])
+    ordered = side_by_side([flags[name] for own in owned for name in own])
     ids = [_ids(each, own) for each, own in zip(choices, owned, strict=False)]
     if not choices or not all(ids) or ordered.shape[1] != len(names):
         if any(each.words for each in actions):
