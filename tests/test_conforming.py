@@ -56,6 +56,62 @@ def test_a_word_that_is_new_is_named_and_its_steps_are_set_aside():
     assert "in action: jump" in new.notes[-1]
 
 
+def pictured(**observations):
+    return unbraid.Trajectories.from_arrays(observations, np.arange(6) % 2, episode_id=[0] * 6)
+
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (6, 32, 40, 3), np.uint8)
+
+
+def test_cameras_are_matched_by_name_whatever_their_order_and_axes():
+    old = pictured(arm=IMAGES, top=IMAGES[::-1], x=np.arange(6.0))
+    new = pictured(arm=np.moveaxis(IMAGES, 3, 1), TOP=IMAGES[::-1], X=np.arange(6.0), y=np.ones(6))
+    assert not np.array_equal(new.step_frames(), old.step_frames())
+    assert np.array_equal(like(old, new)[0].raw_observations(), old.raw_observations())
+
+
+def test_real_valued_images_take_the_runs_levels():
+    depth = IMAGES[..., :1] * 4.0 + 300
+    old, new = pictured(depth=depth), pictured(depth=depth.clip(500, 900), x=np.ones(6))
+    expected = old.observation_space.features({"depth": depth.clip(500, 900)})
+    assert np.abs(like(old, new)[0].raw_observations() - expected).max() <= 1
+    same, _ = like(pictured(top=IMAGES / 255), pictured(top=IMAGES))
+    assert np.array_equal(same.step_frames(), IMAGES.reshape(6, -1))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"top": IMAGES[:, :, :32]}, r"shape \(32, 32, 3\), and in the run's logs it had \(32, 40"),
+        ({"top": IMAGES, "arm": IMAGES}, "images top, and these have arm, top"),
+        ({"x": np.ones(6)}, "images top, and these have none"),
+    ],
+)
+def test_other_images_are_refused(given, message):
+    with pytest.raises(unbraid.InputError, match=message):
+        like(pictured(top=IMAGES), pictured(**given))
+
+
+def test_a_run_without_images_passes_over_them():
+    old = pictured(x=np.arange(6.0))
+    new, _ = like(old, pictured(x=np.arange(6.0), top=IMAGES))
+    assert np.array_equal(new.standard_observations(), old.standard_observations())
+    assert new.notes[-1].endswith("fitted without them: top.")
+
+
+def test_blocks_of_rows_give_what_the_whole_does(monkeypatch):
+    table = kinds.table(np.random.default_rng(0))
+    old = unbraid.read(table.filter(np.array(table["action"]) != "brake"))
+    new = unbraid.read(table.select(table.column_names[::-1]))
+    whole, strange = like(old, new)
+    monkeypatch.setattr("unbraid.data.scratch.BLOCK_BYTES", 256)
+    blocked, again = like(old, new)
+    assert (blocked.notes, again.tolist()) == (whole.notes, strange.tolist())
+    assert strange.any()
+    assert np.array_equal(blocked.raw_observations(), whole.raw_observations())
+    assert np.array_equal(blocked.encoded_actions(), whole.encoded_actions())
+
+
 def test_a_column_that_is_missing_is_named():
     table = kinds.table(np.random.default_rng(0))
     with pytest.raises(unbraid.InputError, match="had the observations km/h"):

@@ -1,20 +1,39 @@
 """Putting new logs into the spaces of a run, whatever was guessed about them by themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 from msgspec import structs
 
 from unbraid.data.actions import ActionSpace, Choice, Range
-from unbraid.data.fields import as_text, numbered
+from unbraid.data.fields import as_text, matching_key, numbered
 from unbraid.data.masks import mask_places
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
+from unbraid.data.reframing import reframed
+from unbraid.data.scratch import blocks_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
+
+
+@dataclass
+class Findings:
+    """Gathered over the blocks of rows, and told once."""
+
+    notes: dict[str, None] = field(default_factory=dict)
+    strange: dict[str, dict[str, None]] = field(default_factory=dict)  # Values, by column.
+
+    def told(self) -> list[str]:
+        return [
+            *self.notes,
+            *(
+                f"The run's logs never had these in {name}: {abridged(list(values))}."
+                for name, values in self.strange.items()
+            ),
+        ]
 
 
 class Column(NamedTuple):
@@ -28,7 +47,7 @@ class Column(NamedTuple):
             raise InputError(f"{self.name} holds words, and the run's logs had numbers there.")
         return np.array(self.ids)[self.values] if self.ids else self.values
 
-    def positions(self, known: Sequence[int | str], notes: list[str]) -> np.ndarray:
+    def positions(self, known: Sequence[int | str], findings: Findings) -> np.ndarray:
         """-1 for a value that is not known. Letter case counts only where it tells two apart."""
         ids, at = list(self.ids), self.values
         if not ids:
@@ -40,7 +59,7 @@ class Column(NamedTuple):
         texts = as_text(ids)
         found = np.array([places.get(text, places.get(text.casefold(), -1)) for text in texts])
         if strange := [texts[each] for each in np.unique(at[found[at] < 0])]:
-            notes.append(f"The run's logs never had these in {self.name}: {abridged(strange)}.")
+            findings.strange.setdefault(self.name, {}).update(dict.fromkeys(strange))
         return found[at]
 
 
@@ -52,22 +71,42 @@ def conformed(
     action_names: Sequence[str] = (),
 ) -> tuple[Trajectories, np.ndarray]:
     """And the steps with a category or action that the spaces lack, which count as unrecorded."""
-    notes: list[str] = []
-    rows, strange = _observations(data, observations, notes)
-    encoded, legal = _actions(data, actions, action_names, notes)
-    strange |= (encoded[:, list(actions.choices)] < 0).any(1) & data.acted
+    findings, own = Findings(), data.observation_space
+    framed, notes = reframed(data, observations)
+    strange = np.zeros(data.steps, bool)
+    if own.number_parts == observations.number_parts:
+        rows = data.step_observations()
+    else:
+        rows = data.scratch.empty((data.steps, observations.numbers), np.float32)
+        for block in _blocks(data, own.numbers + observations.numbers):
+            rows[block], strange[block] = _observations(data, block, observations, findings)
+    # One-hot columns in another order make the same space.
+    if data.action_space == actions and not actions.one_hot:
+        encoded, legal = data.encoded_actions(), data.legal_actions()
+    else:
+        flags = sum(actions.output_sizes[2:]) * actions.masked
+        encoded = data.scratch.empty((data.steps, len(actions.columns)), np.float32)
+        legal = data.scratch.empty((data.steps, flags), bool)
+        for block in _blocks(data, len(data.action_names) + flags):
+            encoded[block], legal[block] = _actions(data, block, actions, action_names, findings)
+            unknown = (encoded[block][:, list(actions.choices)] < 0).any(1)
+            strange[block] |= unknown & data.acted[block]
     spaces, decisions = (observations, actions), (rows, encoded, legal)
-    result = data.recast(spaces, normaliser, decisions, data.acted & ~strange)
-    result.notes = [*data.notes, *notes]
+    result = framed.recast(spaces, normaliser, decisions, data.acted & ~strange)
+    result.notes = [*data.notes, *notes, *findings.told()]
     return result, strange
 
 
+def _blocks(data: Trajectories, width: int) -> Iterator[slice]:
+    return blocks_of(np.broadcast_to(0.0, (data.steps, width)))
+
+
 def _observations(
-    data: Trajectories, space: ObservationSpace, notes: list[str]
+    data: Trajectories, rows: slice, space: ObservationSpace, findings: Findings
 ) -> tuple[np.ndarray, np.ndarray]:
-    own, given = data.observation_space, []
-    for part, block in zip(own.all_parts, own.split(data.step_observations()), strict=True):
-        values = block.reshape(data.steps, prod(part.shape), -1)
+    own, given, numbers = data.observation_space, [], data.step_observations(rows)
+    for part, block in zip(own.number_parts, own.split(numbers), strict=True):
+        values = block.reshape(len(numbers), prod(part.shape), -1)
         for at, name in enumerate(part.column_names()):
             if part.categories:
                 given.append(Column(name, values[:, at].argmax(1), part.categories))
@@ -75,13 +114,13 @@ def _observations(
                 given.append(Column(name, values[:, at, 0].astype(float) + part.offsets[at]))
             else:
                 given.append(Column(name, values[:, at, 0]))
-    names = [name for part in space.all_parts for name in part.column_names()]
-    columns = iter(_matched(names, given, "observation", notes))
-    blocks, strange = [], np.zeros(data.steps, bool)
-    for part in space.all_parts:
+    names = [name for part in space.number_parts for name in part.column_names()]
+    columns = iter(_matched(names, given, "observation", findings))
+    blocks, strange = [numbers[:, :0]], np.zeros(len(numbers), bool)
+    for part in space.number_parts:
         for at in range(prod(part.shape)):
             if part.categories:
-                positions = next(columns).positions(part.categories, notes)
+                positions = next(columns).positions(part.categories, findings)
                 blocks.append(positions[:, None] == np.arange(len(part.categories)))
                 strange |= positions < 0
             else:
@@ -91,70 +130,70 @@ def _observations(
 
 
 def _actions(
-    data: Trajectories, space: ActionSpace, flag_names: Sequence[str], notes: list[str]
+    data: Trajectories,
+    rows: slice,
+    space: ActionSpace,
+    flag_names: Sequence[str],
+    findings: Findings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    own, recorded = data.action_space, data.encoded_actions()
+    own, recorded = data.action_space, data.encoded_actions(rows)
     given = [
         Column(each.name, each.unscaled(values))
         if isinstance(each, Range)
         else Column(each.name, values.astype(int), each.values, each.offered)
         for each, values in zip(own.columns, recorded.T, strict=True)
     ]
-    masks = data.masks
+    masks = None if data.masks is None else data.masks[rows]
     if own.one_hot and len(space.columns) > 1:
         # Buttons that happened never to be pressed together.
         flags = own.decode(recorded).T
         given = [Column(*pair, ids=(0, 1)) for pair in zip(data.action_names, flags, strict=True)]
     elif own.one_hot and space.one_hot and flag_names:
         numbers = [Column(name, np.array(at)) for at, name in enumerate(data.action_names)]
-        order = [int(each.values) for each in _matched(list(flag_names), numbers, "action", notes)]
+        flagged = _matched(list(flag_names), numbers, "action", findings)
+        order = [int(each.values) for each in flagged]
         ids = tuple(order.index(int(at)) if at in order else -1 for at in given[0].ids)
         given = [given[0]._replace(ids=ids, offered=tuple(range(len(order))))]
         masks = masks[:, order] if masks is not None and masks.shape[1] == len(numbers) else masks
-    columns = _matched([each.name for each in space.columns], given, "action", notes)
-    encoded = np.empty((data.steps, len(columns)), np.float32)
+    columns = _matched([each.name for each in space.columns], given, "action", findings)
+    encoded = np.empty((len(recorded), len(columns)), np.float32)
     laid_out = list(space.columns)
     for at, (wanted, column) in enumerate(zip(space.columns, columns, strict=True)):
         if isinstance(wanted, Choice):
-            encoded[:, at] = column.positions(wanted.values, notes)
+            encoded[:, at] = column.positions(wanted.values, findings)
             if set(wanted.values) <= set(column.offered):
                 laid_out[at] = structs.replace(wanted, offered=column.offered)
         else:
             encoded[:, at] = wanted.scaled(column.amounts())
     if not space.masked:
-        return encoded, np.zeros((data.steps, 0), bool)
+        return encoded, np.zeros((len(recorded), 0), bool)
     if masks is None:
         raise InputError("the run's logs said which actions were legal, and these do not.")
     places = mask_places(structs.replace(space, columns=tuple(laid_out)), masks.shape[1])
     return encoded, masks[:, places]
 
 
-def _key(name: str) -> str:
-    """`select` has to escape the slashes in a name."""
-    return unquote(name).casefold()
-
-
-def _matched(wanted: list[str], given: list[Column], role: str, notes: list[str]) -> list[Column]:
+def _matched(wanted: list[str], given: list[Column], role: str, findings: Findings) -> list[Column]:
     """By name; or in order, where either side is one array whose columns have no names."""
     names = [column.name for column in given]
     if names == wanted:
         return given
     unnamed = numbered(role, len(wanted)) == wanted or numbered(role, len(names)) == names
-    by_name = {_key(column.name): column for column in given}
-    missing = [name for name in wanted if _key(name) not in by_name]
-    if unnamed and len(names) != len(wanted):
+    by_name = {matching_key(column.name): column for column in given}
+    missing = [name for name in wanted if matching_key(name) not in by_name]
+    if unnamed and wanted and len(names) != len(wanted):
         raise InputError(
             f"an {role} has {len(names)} values, and in the run's logs it had {len(wanted)}."
         )
     if not missing:
-        columns = [by_name.pop(_key(name)) for name in wanted]
+        columns = [by_name.pop(matching_key(name)) for name in wanted]
         if extra := [column.name for column in by_name.values()]:
-            notes.append(f"Not used, since the run's logs lacked them: {abridged(extra)}.")
+            findings.notes[f"Not used, since the run's logs lacked them: {abridged(extra)}."] = None
         return columns
     if not unnamed:
         raise InputError(
             f"the run's logs had the {role}s {abridged(missing)}, and these have only "
             f"{abridged(names)}. Name the columns as they were named there."
         )
-    notes.append(f"Taken in order as the run's {abridged(wanted)}: {abridged(names)}.")
+    findings.notes[f"Taken in order as the run's {abridged(wanted)}: {abridged(names)}."] = None
     return given
