@@ -3,6 +3,7 @@ import minari
 import numpy as np
 import pyarrow as pa
 import pytest
+from writers import hdf5
 
 import unbraid
 from unbraid.data.options import ReadOptions
@@ -76,6 +77,19 @@ def test_each_kind_of_action_reads_back_the_same(kind, tmp_path):
     assert (
         again.masks is None if data.masks is None else np.array_equal(again.masks, data.masks[ROWS])
     )
+
+
+@pytest.mark.parametrize(("scale", "first"), [(1, False), (1, True), (1 / 255, False)])
+def test_images_are_written_as_bytes_that_minari_loads(scale, first, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (60, 32, 36, 3), np.uint8)
+    images = np.moveaxis(images, 3, 1) if first else images
+    arrays = {"obs/top": images * scale, "obs/x": np.arange(60.0), "actions": np.arange(60) % 3}
+    source = hdf5(tmp_path / "log.h5", arrays | {"episode_id": kinds.EPISODE})
+    data, dataset, again = written(source, tmp_path / "out")
+    space = dataset.observation_space["top"]
+    assert (space.dtype, space.shape, space.high.min()) == (np.uint8, images.shape[1:], 255)
+    assert np.array_equal(dataset[1].observations["top"][:-1], images[40:50])
+    assert np.array_equal(again.step_frames(), data.step_frames()[ROWS])
 
 
 def test_a_missing_action_is_still_missing(tmp_path):

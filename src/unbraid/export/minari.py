@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import h5py
 import numpy as np
 
 from unbraid.data.actions import ActionSpace, Choice, Range
-from unbraid.data.fields import Field, KeyPath
+from unbraid.data.fields import Field, KeyPath, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.observations import Part
 from unbraid.data.readers.minari import ACTED, BOOKKEEPING, HDF5_FILE, MASK, UNREWARDED
@@ -26,6 +27,7 @@ class Leaf(NamedTuple):
     space: dict[str, Any]  # As Minari's JSON has it.
     values: np.ndarray
     final: np.ndarray | None
+    stored: Callable[[np.ndarray], np.ndarray] = np.asarray  # Applied an episode at a time.
 
 
 def write_minari(
@@ -41,10 +43,10 @@ def write_minari(
             rows = np.arange(stops[episode] - log.lengths[episode], stops[episode])
             for leaf in seen:
                 final = leaf.values[rows[-1]] if leaf.final is None else leaf.final[episode]
-                whole = np.append(leaf.values[rows], [final], 0).astype(leaf.values.dtype)
-                _store(group, ("observations", *leaf.path), whole)
+                whole = np.append(leaf.values[rows], [final], 0)
+                _store(group, ("observations", *leaf.path), leaf.stored(whole))
             for leaf in done:
-                _store(group, ("actions", *leaf.path), leaf.values[rows])
+                _store(group, ("actions", *leaf.path), leaf.stored(leaf.values[rows]))
             _outcomes(group, log, int(episode), rows)
             group.attrs.update(_attributes(log, int(episode)) | {"id": number})
     stem = re.sub(r"[^-\w]", "_", name)
@@ -64,6 +66,12 @@ def write_minari(
     lacking = {
         "The logs lack what followed each episode, so its last observation stands twice.": any(
             leaf.final is None for leaf in seen
+        ),
+        "Images of real numbers are written as bytes, from 0 to 255.": any(
+            each.image and each.values.dtype != np.uint8 for each in log.observations
+        ),
+        "Large images are written as they were read, shrunk.": any(
+            each.image and each.shrunk_from not in ((), each.shape) for each in log.observations
         ),
         "The logs have no rewards, so they are written as 0.": log.rewards is None,
         f"Where an action is missing, another stands in, and infos/{ACTED} is false.": log.acted
@@ -102,18 +110,24 @@ def _attributes(log: Log, episode: int) -> dict[str, Any]:
 def _observations(fields: Sequence[Field]) -> list[Leaf]:
     leaves = []
     for field in fields:
-        ids = Part.of(field).categories
-        leaves += _leaves(field, [ids] * prod(field.shape) if ids else None)
+        part = Part.of(field)
+        if part.picture:
+            box = _box(np.zeros(field.shape, int), np.full(field.shape, 255), np.dtype(np.uint8))
+            leaves.append(Leaf(field.path, box, field.values, field.final, part.picture.in_bytes))
+        else:
+            ids = [part.categories] * prod(field.shape) if part.categories else None
+            leaves += _leaves(field, ids)
     return leaves
 
 
 def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
     fields = log.actions
     if space.one_hot:
-        table = np.hstack([field.table for field in fields]).astype(np.int8)
-        return [Leaf((), {"type": "MultiBinary", "n": table.shape[1]}, table, None)]
+        table = side_by_side([field.table for field in fields])
+        flags = {"type": "MultiBinary", "n": table.shape[1]}
+        return [Leaf((), flags, table, None, partial(np.asarray, dtype=np.int8))]
     if not log.nested_actions and space.kind != "hybrid" and not any(f.words for f in fields):
-        table = np.hstack([field.table for field in fields])
+        table = side_by_side([field.table for field in fields])
         fields = (Field((), table.reshape(len(table), *space.shape)),)
     leaves, columns = [], iter(space.columns)
     for field in fields:
@@ -146,7 +160,9 @@ def _leaves(
         paths = (
             [(*field.path, at) for at in range(prod(field.shape))] if field.shape else [field.path]
         )
-        return [Leaf(path, text, words[field.table[:, at]], None) for at, path in enumerate(paths)]
+        return [
+            Leaf(path, text, field.table[:, at], None, words.take) for at, path in enumerate(paths)
+        ]
     if ids:
         low, high = (np.reshape([end(each) for each in ids], field.shape) for end in (min, max))
         low = np.minimum(low, 0)
@@ -157,18 +173,19 @@ def _leaves(
             key: (high - low + 1).tolist(),
             "start": low.tolist(),
         }
-        return [Leaf(field.path, space, field.values.astype(np.int64), field.final)]
-    values = field.values if field.values.dtype.kind == "f" else field.values.astype(float)
+        return [
+            Leaf(field.path, space, field.values, field.final, partial(np.asarray, dtype=np.int64))
+        ]
+    dtype = field.values.dtype if field.values.dtype.kind == "f" else np.dtype(float)
     bounds = [(each.low, each.high) for each in ranges] or [(-np.inf, np.inf)] * prod(field.shape)
-    low, high = (each.reshape(field.shape).tolist() for each in np.transpose(bounds))
-    box = {
-        "type": "Box",
-        "dtype": str(values.dtype),
-        "shape": field.shape,
-        "low": low,
-        "high": high,
-    }
-    return [Leaf(field.path, box, values, field.final)]
+    low, high = (each.reshape(field.shape) for each in np.transpose(bounds))
+    stored = partial(np.asarray, dtype=dtype)
+    return [Leaf(field.path, _box(low, high, dtype), field.values, field.final, stored)]
+
+
+def _box(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> dict[str, Any]:
+    bounds = {"low": low.tolist(), "high": high.tolist()}
+    return {"type": "Box", "dtype": str(dtype), "shape": low.shape, **bounds}
 
 
 def _nested(leaves: Sequence[Leaf], depth: int = 0) -> dict[str, Any]:
