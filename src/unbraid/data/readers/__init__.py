@@ -134,7 +134,7 @@ def _read_path(path: Path, options: ReadOptions) -> tuple[Log, str]:
     if root := minari.root_of(path):
         return minari.read(root, options), minari.NAME
     if trials := atari_head.trials_in(path):
-        return atari_head.read(trials), atari_head.NAME
+        return atari_head.read(path, trials), atari_head.NAME
     if path.is_dir():
         return _read_folder(path, options)
     if not path.is_file():

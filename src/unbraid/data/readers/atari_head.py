@@ -5,6 +5,7 @@ import csv
 import re
 import tarfile
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import pairwise
 from math import prod
 from pathlib import Path, PurePosixPath
@@ -62,10 +63,10 @@ def _is_trial(path: Path) -> bool:
         return bool(HEADER.search(file.read(4096)))
 
 
-def read(trials: list[Path]) -> Log:
+def read(given: Path, trials: list[Path]) -> Log:
     logs = []
     for path in trials:
-        with naming(path.name), reading("the trial"):
+        with nullcontext() if path == given else naming(path.name), reading("the trial"):
             logs.append(_trial(path))
     return join(logs, [path.stem for path in trials], None)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unbraid.data.fields import Field, KeyPath, dotted, nest_of, require_shallow
+from unbraid.data.fields import MOST_DEPTH, Field, KeyPath, dotted, nest_of, require_shallow
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.data.pictures import is_image, left_out
@@ -59,6 +59,10 @@ def read(root: Path, options: ReadOptions) -> Log:
             dict(_leaves(json.loads(described[name])))
             for name in ("observation_space", "action_space")
         )
+    except RecursionError:
+        raise InputError(
+            f"a space is nested more than {MOST_DEPTH} deep, which is the limit."
+        ) from None
     except KeyError as error:
         raise InputError(
             f"its metadata has no {error}. Name the dataset's folder, or download it again."
@@ -147,7 +151,8 @@ def _episode(
                 values = decoded_images(values, shape)
         if values.size != len(values) * prod(shape):
             raise InputError(
-                f"{dotted((column, *path))} is not stored in its declared shape, {shape}."
+                f"{dotted((column, *path))} is not stored in its declared shape, {shape}. "
+                "Download it again."
             )
         return values.reshape(len(values), *shape)
 

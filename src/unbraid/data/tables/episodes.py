@@ -88,6 +88,12 @@ def _span_files(ids: np.ndarray | None, steps: np.ndarray | None, files: np.ndar
     """Ids mean the same in all files if an episode's steps go on from one file to the next."""
     if ids is None or steps is None:
         return False
+    # The two usual cases need no sorting: each file has ids of its own, or begins as another does.
+    firsts = np.flatnonzero(np.append(True, files[1:] != files[:-1]))
+    if (np.maximum.reduceat(ids, firsts)[:-1] < np.minimum.reduceat(ids, firsts)[1:]).all():
+        return True
+    if len(set(zip(ids[firsts], steps[firsts], strict=True))) < len(firsts):
+        return False
     order = np.lexsort((steps, ids))
     inside = np.diff(ids[order]) == 0
     strides, crossing = np.diff(steps[order])[inside], np.diff(files[order])[inside] != 0
