@@ -14,7 +14,10 @@ FEATURES = 12
 def sighted(data, rng):
     space = data.observation_space
     encoders = tuple(
-        tuple(layers(rng, *size)[0] for size in layer_sizes(picture.frame, space.history, FEATURES))
+        tuple(
+            layers(rng, *size)[0]
+            for size in layer_sizes(picture.frame, space.history, (16, 32, 32), FEATURES)
+        )
         for picture in space.pictures
     )
     width = space.history * space.numbers + FEATURES * len(encoders)

@@ -1,6 +1,7 @@
 """The commands that start from a run."""
 
 import json
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from unbraid.cli.options import (
     Episodes,
     Json,
     Labels,
+    Memory,
     OwnData,
     Parallel,
     RunFolder,
@@ -33,6 +35,7 @@ def evaluate(
     labels: Labels = None,
     data: OwnData = None,
     as_json: Json = False,
+    memory: Memory = None,
 ) -> None:
     """Measure a run, by its logs and in an environment.
 
@@ -43,7 +46,8 @@ def evaluate(
 
     loaded = unbraid.load(run)
     playing = Playing.of(env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel)
-    measured = measure(loaded, playing, labels, data or None, monitor())
+    with _within(memory):
+        measured = measure(loaded, playing, labels, data or None, monitor())
     if as_json:
         print(json.dumps(measured.as_json(), indent=2))
         return
@@ -83,9 +87,11 @@ def report(
     env: Env = None,
     labels: Labels = None,
     data: OwnData = None,
+    memory: Memory = None,
 ) -> None:
     """Write a run's report.html again."""
-    path = unbraid.load(run).report(out=out, env=env, labels=labels, data=data or None)
+    with _within(memory):
+        path = unbraid.load(run).report(out=out, env=env, labels=labels, data=data or None)
     print(f"Wrote {path}")
 
 
@@ -95,9 +101,11 @@ def label(
     out: Annotated[Path, Option(metavar="F.csv", help="The file to write.")],
     scores: Scores = None,
     data: OwnData = None,
+    memory: Memory = None,
 ) -> None:
     """Give new episodes their styles, and mark those that fit none."""
-    found = unbraid.load(run).label(new, out=out, scores=scores, data=data or None)
+    with _within(memory):
+        found = unbraid.load(run).label(new, out=out, scores=scores, data=data or None)
     for style in range(found.posterior.shape[1]):
         print(f"style {style}: {((found.labels == style) & ~found.novel).sum():,}")
     print(f"novel: {found.novel.sum():,}\nWrote {len(found.novel):,} episodes to {out}")
@@ -108,9 +116,11 @@ def select(
     style: Style,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write, such as hunters-v0.")],
     data: OwnData = None,
+    memory: Memory = None,
 ) -> None:
     """Write one style's episodes as a Minari dataset."""
-    count = unbraid.load(run).select(_style(style), out, data=data or None)
+    with _within(memory):
+        count = unbraid.load(run).select(_style(style), out, data=data or None)
     print(f"Wrote {count:,} episodes to {out}")
 
 
@@ -122,6 +132,12 @@ def export(
     """Write a policy as ONNX."""
     unbraid.load(run).export(_style(style), out)
     print(f"Wrote {out}")
+
+
+def _within(memory: str | None) -> AbstractContextManager[None]:
+    from unbraid.data.scratch import within
+
+    return within(memory)
 
 
 def _style(text: str) -> int | str:

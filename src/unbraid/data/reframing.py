@@ -1,6 +1,5 @@
 """A new log's frames, as a run's policies take them: its cameras, in its order and its levels."""
 
-import copy
 from math import prod
 
 import numpy as np
@@ -10,7 +9,6 @@ from unbraid.data.observations import ObservationSpace
 from unbraid.data.pictures import Picture, left_out
 from unbraid.data.scratch import blocks_of
 from unbraid.data.trajectories import Trajectories
-from unbraid.data.windows import Windows
 from unbraid.errors import InputError, abridged
 
 # The two usual ways to write black and white.
@@ -42,9 +40,7 @@ def reframed(data: Trajectories, space: ObservationSpace) -> tuple[Trajectories,
         given = data.step_frames(block)
         parts = [given[:, at] if levels is None else levels[given[:, at]] for at, levels in cameras]
         frames[block] = np.hstack(parts)
-    other = copy.copy(data)
-    other._frames = Windows(frames, data.starts, space.history)
-    return other, notes
+    return data.with_frames(frames), notes
 
 
 def _pictures(space: ObservationSpace) -> dict[str, Picture]:

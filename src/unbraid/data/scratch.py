@@ -103,7 +103,9 @@ def scratch() -> Scratch:
 
 @contextmanager
 def within(memory: Memory) -> Iterator[None]:
-    token = _CURRENT.set(Scratch(memory))
+    """Without a budget of its own, it takes that of any `within` around it."""
+    outer = _CURRENT.get(None)
+    token = _CURRENT.set(outer if outer and memory is None else Scratch(memory))
     try:
         yield
     finally:

@@ -282,6 +282,9 @@ class Trajectories:
         columns = self._columns.seen_by(normaliser, self.scratch, advance)
         return self._with(normaliser=normaliser, _columns=columns)
 
+    def with_frames(self, frames: np.ndarray) -> "Trajectories":
+        return self._with(_columns=self._columns._replace(frames=Windows(frames, self.starts)))
+
     def recast(
         self,
         spaces: tuple[ObservationSpace, ActionSpace],

@@ -44,7 +44,7 @@ def _frames(graph: Graph, picture: Picture, images: Value) -> Value:
 
 def _encoded(graph: Graph, encoder: Encoder, images: Value, sides: tuple[int, int]) -> Value:
     margins = [padded_side(side) - side for side in sides]
-    for (weight, bias), (kernel, stride, _) in zip(encoder, CONVOLUTIONS, strict=False):
+    for (weight, bias), (kernel, stride) in zip(encoder, CONVOLUTIONS, strict=False):
         filters = np.reshape(weight, (kernel, kernel, -1, len(bias))).transpose(3, 2, 0, 1)
         layout = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [0, 0, *margins]}
         images, margins = graph("Relu", graph("Conv", images, filters, bias, **layout)), [0, 0]
