@@ -4,24 +4,26 @@ import numpy as np
 from kinds import layers
 
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.sight import Sight, layer_sizes
+from unbraid.data.sight import GEOMETRIES, Sight
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 
 FEATURES = 12
 
 
-def sighted(data, rng):
-    space = data.observation_space
+def sighted(data, rng, kind="layout"):
+    space, geometry = data.observation_space, GEOMETRIES[kind]
     encoders = tuple(
         tuple(
             layers(rng, *size)[0]
-            for size in layer_sizes(picture.frame, space.history, (16, 32, 32), FEATURES)
+            for size in geometry.layer_sizes(picture.frame, space.history, (16, 32, 32), FEATURES)
         )
         for picture in space.pictures
     )
     width = space.history * space.numbers + FEATURES * len(encoders)
     mean, gain = np.float32(rng.normal(0, 0.1, width)), np.float32(rng.uniform(1, 3, width))
-    sight = Sight(mean, gain, space, Normaliser.of(np.float32(data.step_frames())), encoders)
+    sight = Sight(
+        mean, gain, space, Normaliser.of(np.float32(data.step_frames())), encoders, geometry
+    )
     core = MLP(layers(rng, width, 16, sum(data.action_space.output_sizes)))
     return Policy(space, sight, core, data.action_space)

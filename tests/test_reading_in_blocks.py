@@ -9,7 +9,8 @@ import writers
 from writers import ARRAYS, FORMATS, TABLE_FORMS
 
 import unbraid
-from unbraid.data.scratch import Scratch, is_mapped
+from unbraid.data.mapped import is_mapped
+from unbraid.data.scratch import Scratch
 
 BLOCKED = ("scratch", "observations", "readers.loading", "tables.columnar", "tables.spilling")
 

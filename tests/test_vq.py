@@ -39,7 +39,7 @@ def test_a_code_follows_its_points_and_a_dead_one_starts_again():
 def test_the_encoder_never_sees_an_action(arrays):
     other = arrays | {"actions": arrays["actions"][::-1]}
     first, second = (unbraid.Trajectories.from_arrays(**each) for each in (arrays, other))
-    assert np.array_equal(encoder_inputs(first), encoder_inputs(second))
+    assert np.array_equal(encoder_inputs(first, None), encoder_inputs(second, None))
 
 
 def drifting(lengths, labels):
@@ -56,7 +56,7 @@ def test_episodes_of_very_different_lengths_with_discrete_actions_and_no_rewards
     lengths = np.array([10_000] + [1] * 50 + [150] * 90)
     labels = np.arange(len(lengths)) % 3
     data = drifting(lengths, labels)
-    assert sum(each.size for each in Tape.of(data)) < 15 * data.steps
+    assert sum(each.size for each in Tape.of(data, None)) < 15 * data.steps
     styles = unbraid.cluster(data, method="vq", styles=3, settings=QUICK, progress=False)
     assert styles.count == 3
     assert adjusted_rand_index(labels[51:], styles.labels[51:], lengths[51:]) > 0.95

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.em import EM
+from unbraid.clustering.encoder import Encoder
 from unbraid.clustering.hard_em import HardEM
 from unbraid.clustering.infogail import InfoGAIL
 from unbraid.clustering.kmeans import KMeans
@@ -26,7 +27,6 @@ from unbraid.learners.lower_bound.learner import LowerBound
 from unbraid.learners.svr import SVR
 from unbraid.learners.td3_bc import TD3BC
 from unbraid.settings import build, flattened, keys_of, named, require_known
-from unbraid.training.seeing import Encoder
 
 METHODS: dict[str, type[Clusterer]] = {
     method.name: method for method in (EM, VQ, HardEM, InfoGAIL, KMeans)

@@ -8,8 +8,9 @@ import numpy as np
 from msgspec import Struct
 
 from unbraid.data.fields import Field, KeyPath, as_text, distinct, dotted, numbered
+from unbraid.data.mapped import is_mapped
 from unbraid.data.pictures import MOST_CHANNELS, Picture
-from unbraid.data.scratch import BLOCK_BYTES, blocks_of, is_mapped, scratch
+from unbraid.data.scratch import BLOCK_BYTES, blocks_of, scratch
 from unbraid.errors import InputError, abridged, naming
 
 MOST_INPUTS = 4096

@@ -1,9 +1,6 @@
 """Where a log's arrays live: in memory while they fit the budget, and past it in mapped files."""
 
-import mmap
-import os
 import re
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,20 +11,17 @@ from typing import Any
 
 import numpy as np
 import psutil
-from platformdirs import user_cache_path
 
-from unbraid.errors import InputError, StorageError
+from unbraid.data.mapped import MappedFile, is_mapped, new_file
+from unbraid.errors import InputError
 
 BLOCK_BYTES = 2**24
 LEAST_BUDGET = 2**20
+LEAST_RESIDENT = 2**27
 # A third of the budget is for the log, and the rest for what is worked out from it.
 LOG_SHARE = 1 / 3
 SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?")
 Memory = int | str | None
-
-
-class _File(mmap.mmap):
-    """It has no name, so it goes with its last array, or with a killed process."""
 
 
 class Scratch:
@@ -35,7 +29,7 @@ class Scratch:
         self.given = memory is not None
         self.budget = _default_budget() if memory is None else size_in_bytes(memory)
         self._held = self.mapped = self._used = 0
-        self._file: weakref.ref[_File] | None = None
+        self._file: weakref.ref[MappedFile] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Memory]]:
         return Scratch, (self.budget if self.given else None,)
@@ -50,7 +44,8 @@ class Scratch:
         file = self._file() if self._file else None
         if file is None or self._used + size > len(file):
             # Each file holds a descriptor, so small arrays share files that grow in size.
-            file, self._used = _new_file(max(size, min(self.mapped // 4, 2**32))), 0
+            room = max(size, min(self.mapped // 4, 2**32))
+            file, self._used = new_file(room, max(self.budget // 4, LEAST_RESIDENT)), 0
             self._file = weakref.ref(file)
         array = np.ndarray(shape, dtype, file, self._used)
         self._used += -(-size // 64) * 64
@@ -118,12 +113,6 @@ def blocks_of(array: np.ndarray) -> Iterator[slice]:
     return (slice(start, min(start + size, len(array))) for start in range(0, len(array), size))
 
 
-def is_mapped(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, _File)
-
-
 def size_in_bytes(given: int | str) -> int:
     size = int(given) if isinstance(given, int | np.integer) else 0
     if found := SIZE.fullmatch(str(given).strip().lower()):
@@ -131,29 +120,6 @@ def size_in_bytes(given: int | str) -> int:
     if not LEAST_BUDGET <= size < 2**62:
         raise InputError(f"--memory cannot be {given!r}. Give a size such as 500MB or 8GB.")
     return size
-
-
-def scratch_folder() -> Path:
-    """Not /tmp unless asked, since that is often memory itself."""
-    return Path(os.environ.get("TMPDIR") or user_cache_path("unbraid") / "scratch")
-
-
-def _new_file(size: int) -> _File:
-    folder = scratch_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.truncate(size)
-            # A disk that filled up under a mapping would end the process without a word.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)
-            return _File(file.fileno(), size)
-    except OSError as error:
-        raise StorageError(
-            f"the logs pass the memory budget, and {folder} cannot take {size / 1e9:.3g} GB more "
-            f"of them ({error.strerror}). Free some space, raise --memory, or point TMPDIR to a "
-            "larger disk."
-        ) from None
 
 
 def _default_budget() -> int:

@@ -1,39 +1,60 @@
-"""From frames to features, by three convolutions and a linear layer (Mnih et al., 2015).
-
-The same code runs in NumPy and in JAX.
-"""
+"""From frames to features, by three convolutions and a linear layer, in NumPy or in JAX."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace
 
-CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # Kernel and stride.
-BLOCK_ROWS = 32  # Their patches stay in the cache.
+BLOCK_ROWS = 16  # Their patches stay in the cache.
 Encoder = tuple[Any, ...]  # A layer for each convolution, and the linear one.
 
 
-def padded_side(side: int) -> int:
-    """The least that the convolutions cover whole."""
-    return 36 + max(-(-(side - 36) // 8), 0) * 8
+class Geometry(NamedTuple):
+    convolutions: tuple[tuple[int, int], ...]  # Kernel and stride.
+    pooled: bool  # The linear layer gets each channel's largest value, and not its whole map.
+
+    @property
+    def stride(self) -> int:
+        return prod(stride for _, stride in self.convolutions)
+
+    @property
+    def reach(self) -> int:
+        """The side of the pixels that one place of the last map sees."""
+        side = 1
+        for kernel, stride in reversed(self.convolutions):
+            side = (side - 1) * stride + kernel
+        return side
+
+    def places(self, side: int) -> int:
+        return 1 + max(-(-(side - self.reach) // self.stride), 0)
+
+    def margin(self, side: int) -> int:
+        """The padding with which the convolutions cover a side whole."""
+        return self.reach + (self.places(side) - 1) * self.stride - side
+
+    def layer_sizes(
+        self, frame: Sequence[int], history: int, widths: Sequence[int], features: int
+    ) -> list[tuple[int, int]]:
+        """Inputs and outputs. A convolution's inputs are a patch, by row, column and channel."""
+        sizes, channels = [], history * frame[2]
+        for (kernel, _), outputs in zip(self.convolutions, widths, strict=True):
+            sizes.append((kernel * kernel * channels, outputs))
+            channels = outputs
+        places = 1 if self.pooled else prod(map(self.places, frame[:2]))
+        return [*sizes, (places * channels, features)]
 
 
-def layer_sizes(
-    frame: Sequence[int], history: int, widths: Sequence[int], features: int
-) -> list[tuple[int, int]]:
-    """Inputs and outputs. A convolution's inputs are a patch, by row, column and channel."""
-    sizes, channels = [], history * frame[2]
-    for (kernel, _), outputs in zip(CONVOLUTIONS, widths, strict=True):
-        sizes.append((kernel * kernel * channels, outputs))
-        channels = outputs
-    places = prod((padded_side(side) - 28) // 8 for side in frame[:2])
-    return [*sizes, (places * channels, features)]
+GEOMETRIES = {
+    "layout": Geometry(((8, 4), (4, 2), (3, 1)), pooled=False),  # As in Mnih et al., 2015.
+    "details": Geometry(((4, 2), (2, 1), (1, 1)), pooled=True),
+}
 
 
 def patches(images: Any, kernel: int, stride: int, xp: ModuleType = np) -> Any:
@@ -47,41 +68,34 @@ def patches(images: Any, kernel: int, stride: int, xp: ModuleType = np) -> Any:
     return wide.reshape(count, rows, columns, -1)
 
 
-def stacks(space: ObservationSpace, frames: Any, xp: ModuleType = np) -> Iterator[Any]:
-    """Each image's frames as one, with the history as channels: from [row, history × pixels]."""
-    steps, first = frames.reshape(len(frames), space.history, -1), 0
+def stacks(
+    space: ObservationSpace, geometry: Geometry, pixels: Any, frames: Any, xp: ModuleType = np
+) -> Iterator[Any]:
+    """Each image, standardised and padded, with the history as channels.
+
+    `frames` are [row, history × pixels], and `pixels` a mean and a gain for one step's.
+    """
+    (mean, gain), first = pixels, 0
+    steps = ((frames.reshape(len(frames), space.history, -1) - mean) * gain).clip(-LIMIT, LIMIT)
     for picture in space.pictures:
-        own = steps[:, :, first : first + prod(picture.frame)]
+        own, sides = steps[:, :, first : (first := first + prod(picture.frame))], picture.frame[:2]
         stacked = xp.moveaxis(own.reshape(*own.shape[:2], *picture.frame), 1, 3)
-        yield stacked.reshape(len(frames), *picture.frame[:2], -1)
-        first += prod(picture.frame)
+        margins = [(0, geometry.margin(side)) for side in sides]
+        yield xp.pad(stacked.reshape(len(frames), *sides, -1), ((0, 0), *margins, (0, 0)))
 
 
-def _linear(layer: Any, rows: Any) -> Any:
-    return rows @ layer[0] + layer[1]
-
-
-def features_of(
-    space: ObservationSpace,
-    pixels: Normaliser | tuple[Any, Any],
-    encoders: Sequence[Encoder],
-    frames: Any,
-    xp: ModuleType = np,
-    linear: Callable[[Any, Any], Any] = _linear,
+def convolved(
+    geometry: Geometry, layers: Sequence[Callable[[Any], Any]], images: Any, xp: ModuleType = np
 ) -> Any:
-    """`pixels` are a mean and a gain for one step's frames."""
-    mean, gain = (pixels.mean, pixels.gain) if isinstance(pixels, Normaliser) else pixels
-    standard = ((frames.reshape(len(frames), space.history, -1) - mean) * gain).clip(-LIMIT, LIMIT)
-    found = []
-    for encoder, images in zip(encoders, stacks(space, standard, xp), strict=True):
-        margins = [(0, padded_side(side) - side) for side in images.shape[1:3]]
-        images = xp.pad(images, ((0, 0), *margins, (0, 0)))
-        for layer, (kernel, stride) in zip(encoder, CONVOLUTIONS, strict=False):
-            seen = patches(images, kernel, stride, xp)
-            outputs = linear(layer, seen.reshape(-1, seen.shape[-1]))
-            images = xp.maximum(outputs, 0).reshape(*seen.shape[:3], -1)
-        found.append(linear(encoder[-1], images.reshape(len(images), -1)))
-    return xp.hstack(found)
+    for layer, (kernel, stride) in zip(layers, geometry.convolutions, strict=True):
+        seen = patches(images, kernel, stride, xp)
+        images = xp.maximum(layer(seen.reshape(-1, seen.shape[-1])), 0)
+        images = images.reshape(*seen.shape[:3], -1)
+    return images
+
+
+def _linear(weight: np.ndarray, bias: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return rows @ weight + bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,24 +105,36 @@ class Sight(Normaliser):
     space: ObservationSpace
     pixels: Normaliser
     encoders: tuple[Encoder, ...]
+    geometry: Geometry
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         steps = rows.reshape(len(rows), self.space.history, self.space.width)
         return self.states(*np.split(steps, [self.space.numbers], axis=2))
 
     def states(self, numbers: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        features = [
-            features_of(self.space, self.pixels, self.encoders, frames[at : at + BLOCK_ROWS])
-            for at in range(0, len(frames), BLOCK_ROWS)
-        ]
-        flat = numbers.reshape(len(numbers), self.space.history * self.space.numbers)
-        width = len(self.mean) - flat.shape[1]
-        return super().__call__(
-            np.hstack([flat, np.vstack([np.zeros((0, width), "f"), *features])])
-        )
+        first = self.space.history * self.space.numbers
+        rows = np.empty((len(frames), len(self.mean)), np.float32)
+        rows[:, :first] = numbers.reshape(len(rows), first)
+        for at in range(0, len(rows), BLOCK_ROWS):
+            rows[at : at + BLOCK_ROWS, first:] = self._features(frames[at : at + BLOCK_ROWS])
+        return super().__call__(rows)
+
+    def _features(self, frames: np.ndarray) -> np.ndarray:
+        found, pixels = [], (self.pixels.mean, self.pixels.gain)
+        images = stacks(self.space, self.geometry, pixels, frames)
+        for (*layers, last), own in zip(self.encoders, images, strict=True):
+            maps = convolved(self.geometry, [partial(_linear, *each) for each in layers], own)
+            maps = maps.max(1).max(1) if self.geometry.pooled else maps.reshape(len(maps), -1)
+            found.append(_linear(last[0], last[1], maps))
+        return np.hstack(found)
 
     def tensors(self) -> dict[str, np.ndarray]:
-        tensors = {"pixels/mean": self.pixels.mean, "pixels/gain": self.pixels.gain}
+        tensors = {
+            "pixels/mean": self.pixels.mean,
+            "pixels/gain": self.pixels.gain,
+            "geometry/convolutions": np.array(self.geometry.convolutions, np.int32),
+            "geometry/pooled": np.array([self.geometry.pooled]),
+        }
         for image, encoder in enumerate(self.encoders):
             for at, (weight, bias) in enumerate(encoder):
                 own = f"encoder{image}/layer{at}"
@@ -117,17 +143,17 @@ class Sight(Normaliser):
 
 
 def normaliser_in(tensors: Mapping[str, np.ndarray], space: ObservationSpace) -> Normaliser:
-    own, pixels = (
-        [tensors[f"{kind}/{name}"] for name in ("mean", "gain")]
-        for kind in ("normaliser", "pixels" if space.pictures else "normaliser")
-    )
+    mean, gain = tensors["normaliser/mean"], tensors["normaliser/gain"]
     if not space.pictures:
-        return Normaliser(*own)
+        return Normaliser(mean, gain)
+    convolutions = tuple(map(tuple, tensors["geometry/convolutions"].tolist()))
     encoders = tuple(
         tuple(
             (tensors[f"encoder{image}/layer{at}/weight"], tensors[f"encoder{image}/layer{at}/bias"])
-            for at in range(len(CONVOLUTIONS) + 1)
+            for at in range(len(convolutions) + 1)
         )
         for image in range(len(space.pictures))
     )
-    return Sight(own[0], own[1], space, Normaliser(*pixels), encoders)
+    pixels = Normaliser(tensors["pixels/mean"], tensors["pixels/gain"])
+    geometry = Geometry(convolutions, bool(tensors["geometry/pooled"][0]))
+    return Sight(mean, gain, space, pixels, encoders, geometry)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from unbraid.clustering.crossfit import CrossFit
+from unbraid.clustering.encoder import unseen_episodes
 from unbraid.clustering.merging import Round
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.survey import Survey
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.networks import Layers
-from unbraid.training.seeing import unseen_episodes
 
 
 class HeldOut:

@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.data.normaliser import LIMIT
 from unbraid.data.pictures import ROUNDING, Picture
-from unbraid.data.sight import CONVOLUTIONS, Encoder, Sight, padded_side
+from unbraid.data.sight import Encoder, Geometry, Sight
 from unbraid.export.graph import Graph, Value
 
 
@@ -24,7 +24,7 @@ def image_features(graph: Graph, sight: Sight, images: list[Value]) -> list[Valu
         stack = graph.shaped(
             graph.clipped(standard, -LIMIT, LIMIT), space.history * channels, height, width
         )
-        found.append(_encoded(graph, encoder, stack, (height, width)))
+        found.append(_encoded(graph, sight.geometry, encoder, stack, (height, width)))
     return found
 
 
@@ -42,12 +42,16 @@ def _frames(graph: Graph, picture: Picture, images: Value) -> Value:
     return graph("Floor", graph("Add", means, ROUNDING))
 
 
-def _encoded(graph: Graph, encoder: Encoder, images: Value, sides: tuple[int, int]) -> Value:
-    margins = [padded_side(side) - side for side in sides]
-    for (weight, bias), (kernel, stride) in zip(encoder, CONVOLUTIONS, strict=False):
+def _encoded(
+    graph: Graph, geometry: Geometry, encoder: Encoder, images: Value, sides: tuple[int, int]
+) -> Value:
+    margins = [geometry.margin(side) for side in sides]
+    for (weight, bias), (kernel, stride) in zip(encoder, geometry.convolutions, strict=False):
         filters = np.reshape(weight, (kernel, kernel, -1, len(bias))).transpose(3, 2, 0, 1)
         layout = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [0, 0, *margins]}
         images, margins = graph("Relu", graph("Conv", images, filters, bias, **layout)), [0, 0]
+    if geometry.pooled:
+        images = graph("GlobalMaxPool", images)
     weight, bias = encoder[-1]
     rows = graph.shaped(graph("Transpose", images, perm=[0, 2, 3, 1]), len(weight))
     return graph("Gemm", rows, weight, bias)
