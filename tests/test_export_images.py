@@ -14,7 +14,9 @@ STEPS = 12
 def policy_for(observations, rng, history=1):
     actions = rng.normal(0, 5, (STEPS, 3))
     return sighted(
-        Trajectories.from_arrays(observations, actions, episode_length=6, history=history), rng
+        Trajectories.from_arrays(observations, actions, episode_length=6, history=history),
+        rng,
+        "details" if history == 2 else "layout",
     )
 
 

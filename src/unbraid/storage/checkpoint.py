@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from unbraid.errors import InputError, StorageError
-from unbraid.storage.folder import CHECKPOINT, PARTIAL, write_files
-from unbraid.storage.manifest import Job
+from unbraid.storage.folder import PARTIAL, write_files
+from unbraid.storage.manifest import CHECKPOINT, Job
 
 NAME = "job.json"
 

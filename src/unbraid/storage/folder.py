@@ -10,9 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from unbraid.errors import InputError, StorageError
-from unbraid.storage.manifest import holds_run
+from unbraid.storage.manifest import CHECKPOINT, holds_run
 
-CHECKPOINT = "unbraid-checkpoint"
 LOCK = ".unbraid.lock"
 PARTIAL = ".unbraid-partial"
 

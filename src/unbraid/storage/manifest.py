@@ -18,6 +18,7 @@ from unbraid.evaluation.scores import Evaluation
 from unbraid.policy.policy import PolicyDescription
 
 NAME = "manifest.json"
+CHECKPOINT = "unbraid-checkpoint"  # A folder within a run that is under way.
 FORMAT = "unbraid run"
 FORMAT_VERSION = 4
 
@@ -100,6 +101,8 @@ def holds_run(folder: Path) -> bool:
 
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / NAME).is_file():
+        if (folder / CHECKPOINT).is_dir():
+            raise InputError("the run is unfinished. Start its command again, with --resume.")
         cause = f"it has no {NAME}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"not a run: {cause}. Name the folder that was given as --out.")
     try:

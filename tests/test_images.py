@@ -1,0 +1,81 @@
+"""Fitting on images: a dot that one player follows and the other flees."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnxruntime
+import pytest
+from sighted import sighted
+
+import unbraid
+from unbraid.data.sight import GEOMETRIES, convolved, patches
+from unbraid.nn.adapters import StyledMLP
+from unbraid.nn.encoder import Scales, SeeingMLP, _peaks
+
+SMALL = {"hidden": (16,), "batch_size": 32}
+ENCODER = {"encoder": {"steps": 100, "channels": (4, 8, 8), "features": 3, "kind": "layout"}}
+
+
+def dots(seed, episodes=6, length=30):
+    rng, labels = np.random.default_rng(seed), np.arange(episodes) % 2
+    sides, frames = rng.integers(2, size=episodes * length), np.zeros((episodes * length, 36, 36))
+    for frame, side, row in zip(frames, sides, rng.integers(8, 24, len(sides)), strict=True):
+        frame[row : row + 5, 6 + 18 * side : 11 + 18 * side] = 255
+    seen = {"camera": frames.astype(np.uint8), "speed": rng.normal(size=(len(sides), 1))}
+    actions, ids = sides ^ np.repeat(labels, length), np.arange(len(sides)) // length
+    data = unbraid.Trajectories.from_arrays(seen, actions, rewards=1.0 * sides, episode_id=ids)
+    return data, seen, actions, labels
+
+
+def test_patches_are_laid_out_by_row_column_and_channel():
+    found = patches(np.arange(24).reshape(1, 4, 6, 1), 4, 2)
+    assert found.shape == (1, 1, 2, 16)
+    assert found[0, 0, 1].tolist() == [2, 3, 4, 5, 8, 9, 10, 11, 14, 15, 16, 17, 20, 21, 22, 23]
+
+
+@pytest.mark.parametrize("kind", GEOMETRIES)
+def test_training_and_acting_see_alike(kind):
+    rng, (data, *_) = np.random.default_rng(0), dots(0, 2, 2)
+    sight = sighted(data, rng, kind).normaliser
+    network = SeeingMLP.create(sight, StyledMLP.create((13, 2), 2, 2, rng), rng)
+    network = jax.tree.map(lambda each: each + np.float32(rng.normal(0, 0.03, each.shape)), network)
+    steps, second = data.numbers_and_frames(np.arange(4)), np.eye(2, dtype="f")[[1] * 4]
+    trained = jax.jit(partial(network.states, sight.space))(Scales.of(sight), *steps, second)
+    np.testing.assert_allclose(trained, network.sight(sight, 1).states(*steps), atol=1e-3)
+
+
+def test_the_short_cut_to_the_peaks_has_the_gradient_of_a_plain_maximum():
+    rng, geometry = np.random.default_rng(0), GEOMETRIES["details"]
+    images = np.float32(rng.normal(size=(2, 12, 16, 1)))
+    weights = [np.float32(rng.normal(size=shape)) for shape in ((16, 3), (12, 3), (3, 4))]
+
+    def gradient(pool):
+        def total(weights):
+            layers = [lambda rows, own=own: rows @ own for own in weights]
+            return pool(partial(convolved, geometry, layers, xp=jnp), images).sum()
+
+        return jax.jit(jax.grad(total))(weights)[0]
+
+    plain = gradient(lambda run, images: run(images).max((1, 2)))
+    np.testing.assert_allclose(gradient(partial(_peaks, geometry)), plain, rtol=1e-3, atol=1e-4)
+
+
+def test_styles_are_found_cloned_saved_exported_and_labelled(tmp_path):
+    data, _, _, labels = dots(0)
+    options = {"styles": 2, "learner": "bc", "steps": 200, "progress": False}
+    unbraid.fit(data, out=tmp_path / "run", settings=SMALL | ENCODER, **options)
+    run, (new, seen, actions, _) = unbraid.load(tmp_path / "run"), dots(1)
+    assert len(set(zip(labels, run.styles.labels, strict=True))) == 2
+    assert np.array_equal(run.label(new, progress=False).labels, run.styles.labels)
+    for player, style in enumerate(run.styles.labels[:2]):
+        acted = run.policy(style).act(seen)
+        assert (acted == actions)[new.per_step(labels) == player].mean() > 0.95
+    run.export(style, tmp_path / "policy.onnx")
+    inputs = {"image_0": np.float32(seen["camera"]), "observation": np.float32(seen["speed"])}
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert np.array_equal(session.run(["action"], inputs)[0], acted)
+
+    options |= {"styles": run.styles, "learner": "cql", "steps": 20}
+    assert unbraid.fit(data, settings=SMALL, **options).policy(0).act(seen).shape == actions.shape

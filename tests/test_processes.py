@@ -1,0 +1,83 @@
+"""Two CPU processes on loopback."""
+
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import synthetic
+
+import unbraid
+from unbraid.cli.launching import process_count
+from unbraid.data.shares import holders_of
+from unbraid.storage.manifest import CHECKPOINT
+
+
+def test_shares_are_consecutive_episodes_with_about_as_many_steps():
+    assert holders_of(np.array([50, 10, 10, 10, 10, 10]), 2).tolist() == [0, 1, 1, 1, 1, 1]
+
+
+def test_a_process_keeps_only_its_own_episodes():
+    class Second:
+        count, index = 2, 1
+
+    data, _ = synthetic.linear_styles((2, 2))
+    share = data.shared_among(Second())
+    assert [len(each.rows.own) for each in share._columns] == [120] * 5
+    own = share.part(np.array([2, 3])).alone()
+    assert np.array_equal(own.standard_observations(), data.standard_observations()[120:])
+
+
+def test_slurm_counts_only_where_srun_started_the_process(monkeypatch):
+    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    assert process_count(None, None, None) == 1
+    monkeypatch.setenv("SLURM_STEP_NODELIST", "localhost")
+    assert (process_count(None, None, None), process_count(None, 1, None)) == (4, 1)
+
+
+@pytest.mark.parametrize("flags", [(None, 2, 0), ("localhost", 2, 0), ("localhost:1", 2, 2)])
+def test_flags_that_cannot_start_a_job_are_refused(flags):
+    with pytest.raises(unbraid.InputError, match=r"--coordinator|--process-id"):
+        process_count(*flags)
+
+
+def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
+    data, _ = synthetic.linear_styles((3, 4))
+    arrays = {"observations": data.raw_observations(), "actions": data.encoded_actions()}
+    np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
+
+    def started():
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        command = "-m unbraid fit logs.npz --styles 1 --steps 100 --set hidden=32,32 --resume"
+        command += f" --coordinator {address} --processes 2"
+        return [
+            subprocess.Popen(
+                [sys.executable, *command.split(), f"--process-id={at}", f"--out=run{at}"],
+                cwd=tmp_path,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            for at in (0, 1)
+        ]
+
+    first, second = started()
+    while first.poll() is None and not list(tmp_path.glob(f"run0/{CHECKPOINT}/fitting-*")):
+        time.sleep(0.005)
+    second.kill()
+    second.communicate()
+    assert "--resume" in first.communicate(timeout=120)[1]
+    assert first.returncode == 1
+
+    both = started()
+    said = [each.communicate(timeout=300)[1] for each in both]
+    assert [each.returncode for each in both] == [0, 0], said
+    assert not (tmp_path / "run1").exists()
+    alone = unbraid.fit(
+        tmp_path / "logs.npz", styles=1, steps=100, settings={"hidden": (32, 32)}, progress=False
+    )
+    shared = unbraid.load(tmp_path / "run0").policy(0).act(arrays["observations"])
+    np.testing.assert_allclose(shared, alone.policy(0).act(arrays["observations"]), atol=0.01)

@@ -1,0 +1,136 @@
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import synthetic
+
+import unbraid
+from unbraid.storage.checkpoint import Checkpoint
+from unbraid.storage.manifest import CHECKPOINT
+from unbraid.training import progress
+from unbraid.training.monitor import Monitor
+
+QUICK = {"styles": 1, "learner": "bc", "steps": 600, "settings": {"hidden": (32, 32)}}
+FLAGS = ["--styles", "1", "--learner", "bc", "--steps", "600", "--set", "hidden=32,32"]
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    data, _ = synthetic.linear_styles((3, 4))
+    path = tmp_path_factory.mktemp("logs") / "logs.npz"
+    arrays = {"observations": data.raw_observations(), "actions": data.encoded_actions()}
+    np.savez(path, **arrays, episode_id=data.per_step(np.arange(7)))
+    return path
+
+
+def fit(logs, out, **changes):
+    return unbraid.fit(logs, out=out, progress=False, **QUICK | changes)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def unbroken(logs, tmp_path_factory):
+    return fit(logs, tmp_path_factory.mktemp("runs") / "run", resume=True).path
+
+
+def at_record(monkeypatch, stage, step, act):
+    record = Monitor.record
+
+    def watched(self, name, **values):
+        record(self, name, **values)
+        if (name, values.get("step")) == (stage, step):
+            monkeypatch.setattr(Monitor, "record", record)
+            act()
+
+    monkeypatch.setattr(Monitor, "record", watched)
+
+
+@pytest.fixture
+def stopped(logs, tmp_path, monkeypatch):
+    at_record(monkeypatch, "training policies", 250, lambda: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        fit(logs, tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_a_signal_saves_the_step_that_was_reached(logs, stopped, unbroken, monkeypatch):
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    taken, add = [], progress.Progress.add
+
+    def counted(self, steps, loss):
+        taken.append((self._stage, steps))
+        add(self, steps, loss)
+
+    monkeypatch.setattr(progress.Progress, "add", counted)
+    fit(logs, stopped, resume=True)
+    assert [each for each in taken if each[0] != "finding styles"] == [
+        ("training policies", 250),
+        ("training policies", 100),
+    ]
+    assert contents(stopped) == contents(unbroken)
+
+
+def test_an_unfinished_run_refuses_changes_and_names_damage(logs, stopped, arrays):
+    before = contents(stopped / CHECKPOINT)
+    with pytest.raises(unbraid.InputError, match=r"unfinished run.*--resume"):
+        fit(logs, stopped)
+    with pytest.raises(unbraid.InputError, match=r"unfinished.*--resume"):
+        unbraid.load(stopped)
+    with pytest.raises(unbraid.InputError, match="steps was 600, and is now 700"):
+        fit(logs, stopped, resume=True, steps=700)
+    with pytest.raises(unbraid.InputError, match="data has changed"):
+        fit(unbraid.Trajectories.from_arrays(**arrays), stopped, resume=True)
+    assert contents(stopped / CHECKPOINT) == before
+
+    (path,) = (stopped / CHECKPOINT).glob("training-*")
+    path.write_bytes(before[path.name][:-99] + b"\x07" * 9 + before[path.name][-90:])
+    with pytest.raises(unbraid.InputError, match=f"{path.name} is damaged"):
+        fit(logs, stopped, resume=True)
+
+
+def test_a_finished_run_is_left_untouched(logs, unbroken, cli):
+    def stamps():
+        return [path.stat().st_mtime_ns for path in (unbroken, *sorted(unbroken.iterdir()))]
+
+    before = stamps()
+    assert cli("fit", logs, "--out", unbroken, *FLAGS, "--resume").code == 0
+    refused = cli("fit", logs, "--out", unbroken, *FLAGS, "--resume", "--seed", 1)
+    assert (refused.code, stamps()) == (2, before)
+    assert "seed was 0, and is now 1" in refused.err
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(logs, unbroken, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "SAVE_SECONDS", -1)
+        patch.setattr(progress, "MOST_SAVING_SHARE", -1)
+        at_record(patch, "training policies", 500, lambda: patch.setattr(os, "fsync", full))
+        with pytest.raises(unbraid.InputError, match=r"disk is full.*--resume"):
+            fit(logs, tmp_path)
+    assert len(list(Checkpoint(tmp_path).folder.glob("*training-*"))) == 1
+    fit(logs, tmp_path, resume=True)
+    assert contents(tmp_path) == contents(unbroken)
+
+
+def test_a_killed_overwrite_keeps_the_old_run_and_leaves_no_lock(logs, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    command = [sys.executable, "-m", "unbraid", "fit", logs, "--out", out, *FLAGS, "--overwrite"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not list(out.glob(f"{CHECKPOINT}/fitting-*")):
+            time.sleep(0.005)
+        process.kill()
+    assert (out / CHECKPOINT).is_dir()
+    assert unbraid.load(out).styles.count == 1
+    fit(logs, out, resume=True)
+    assert contents(out) == contents(unbroken)

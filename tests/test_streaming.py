@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import synthetic
+from hypothesis import given
+from hypothesis import strategies as st
+
+import unbraid
+from unbraid.data.mapped import is_mapped
+from unbraid.data.parts import for_episodes, for_steps, sample_of
+from unbraid.data.scratch import size_in_bytes
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.learners.per_style import Steps
+from unbraid.training.draws import Runs
+from unbraid.training.transitions import first_returns
+
+
+def counting(lengths, **more):
+    rows = np.arange(sum(lengths), dtype=float)
+    ids = np.repeat(np.arange(len(lengths)), lengths)
+    return unbraid.Trajectories.from_arrays(
+        rows[:, None], rows / 7, rewards=rows, episode_id=ids, **more
+    )
+
+
+@pytest.mark.parametrize(("text", "size"), [("1GB", 10**9), ("1.5 gib", 3 * 2**29), ("20M", 2e7)])
+def test_a_budget_is_read_as_people_write_it(text, size):
+    assert size_in_bytes(text) == size
+
+
+@pytest.mark.parametrize("text", ["", "12", "-1GB", "1 ton", "1kB"])
+def test_a_budget_that_makes_no_sense_is_refused(text):
+    with pytest.raises(unbraid.InputError, match="--memory"):
+        size_in_bytes(text)
+
+
+def test_runs_draw_each_row_as_often_as_it_weighs():
+    weights = np.array([0, 1, 3, 0, 0, 0, 2, 0, 0, 4.0])
+    rows = Runs(10, 3, weights.__getitem__).drawn(np.random.default_rng(0), 50_000)
+    assert np.bincount(rows) / len(rows) == pytest.approx(weights / 10, abs=0.01)
+    assert weights[rows].all()
+
+
+@given(st.lists(st.integers(1, 1500), min_size=1, max_size=6))
+def test_parts_give_what_the_whole_would(lengths):
+    whole, streamed = (counting(lengths, history=2, memory=each) for each in ("1GB", 2**20))
+    returns = for_steps(streamed, lambda part, _: first_returns(part, 0.9))
+    np.testing.assert_allclose(returns, first_returns(whole, 0.9), atol=1e-6)
+    assert np.array_equal(
+        for_episodes(streamed, lambda part, _: part.final_states()), whole.final_states()
+    )
+
+
+def test_a_sample_has_every_label_and_a_cut_episode_did_not_end():
+    data = counting([1000] * 20, terminals=np.arange(20_000) % 1000 == 999)
+    labels = (np.arange(20) == 13).astype(int)
+    sample, episodes = sample_of(data, 800, labels, np.random.default_rng(0))
+    assert (sample.steps, labels[episodes].sum(), sample.terminated.any()) == (800, 1, False)
+    assert sample.returns.tolist() == (100_000 * episodes + 4950).tolist()
+
+
+def test_a_step_is_followed_within_its_own_episode():
+    data = counting([2, 2], terminals=[0, 1, 0, 0], next_observations=[[1], [8], [3], [9]])
+    steps = Steps.of(data, 0.5, np.arange(4))
+    assert steps.discounts.tolist() == [0.5, 0, 0.5, 0.5]
+    assert np.array_equal(steps.following, data.normaliser(np.float32([[1], [8], [3], [9]])))
+
+
+def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    whole, labels = synthetic.linear_styles((3, 4), length=4000)
+    data = unbraid.Trajectories.from_arrays(
+        whole.raw_observations(),
+        whole.encoded_actions(),
+        rewards=whole.step_rewards(),
+        episode_id=whole.per_step(np.arange(7)),
+        memory=2**20,
+    )
+    assert is_mapped(data.raw_observations())
+    options = {"steps": 500, "settings": {"hidden": (32, 32)}, "progress": False}
+    run = unbraid.fit(data, out=tmp_path / "run", styles=2, **options)
+    assert adjusted_rand_index(labels, run.styles.labels, data.lengths) == 1
+    assert (
+        run.evaluate(progress=False)["styles"][0]["policy_consistency"]["explained_variance"] > 0.5
+    )
+    assert np.array_equal(run.label(data, progress=False).labels, run.styles.labels)
+    assert not list((tmp_path / "scratch").iterdir())
