@@ -9,11 +9,12 @@ from pathlib import Path
 import judging_parts
 import lower_bound_parts
 import peer_parts
+import scaling_parts
 import sorl_parts
 import sorl_tables
 from harness import Bench
 
-MODULES = (sorl_parts, lower_bound_parts, judging_parts, sorl_tables, peer_parts)
+MODULES = (sorl_parts, lower_bound_parts, judging_parts, sorl_tables, peer_parts, scaling_parts)
 PARTS = {part.__name__: part for module in MODULES for part in module.PARTS}
 
 

@@ -6,6 +6,7 @@ import tempfile
 import threading
 import time
 import weakref
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from platformdirs import user_cache_path
 from unbraid.errors import StorageError
 
 TRIM_SECONDS = 0.03
+LIBRARY_BYTES = 2**28  # Their code is mapped too.
+HUGE_PAGE = 2**21
+PIECE_ROWS = 64
 
 
 class MappedFile(mmap.mmap):
@@ -26,6 +30,20 @@ def is_mapped(array: Any) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, MappedFile)
+
+
+def gathered(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """`array[rows]`. From a file in its order, and in pieces: one row may map a huge page."""
+    if isinstance(rows, slice) or rows.size <= PIECE_ROWS or not is_mapped(array):
+        return array[rows]
+    order, found = rows.argsort(None), np.empty((rows.size, *array.shape[1:]), array.dtype)
+    places = rows.ravel()[order]
+    pages = np.cumsum(np.diff(places * array.strides[0] // HUGE_PAGE, prepend=0) > 0)
+    edges = [0, *(np.flatnonzero(np.diff(pages // PIECE_ROWS)) + 1), len(places)]
+    for start, stop in pairwise(edges):
+        found[order[start:stop]] = array[places[start:stop]]
+        _TRIMMER.trim()
+    return found.reshape(*rows.shape, *array.shape[1:])
 
 
 def scratch_folder() -> Path:
@@ -60,32 +78,30 @@ class _Trimmer:
 
     def __init__(self) -> None:
         self._files: weakref.WeakSet[MappedFile] = weakref.WeakSet()
-        self._lock, self._running, self._resident = threading.Lock(), False, 0
+        self._lock, self._running, self._most = threading.Lock(), False, 0
 
     def watch(self, file: MappedFile, resident: int) -> None:
         with self._lock:
             self._files.add(file)
-            self._resident = resident
+            self._most = LIBRARY_BYTES + resident
             if not self._running:
                 self._running = True
                 threading.Thread(target=self._run, daemon=True).start()
 
+    def trim(self) -> None:
+        with self._lock:
+            if self._files and psutil.Process().memory_info().shared > self._most:
+                for file in self._files:
+                    file.madvise(mmap.MADV_DONTNEED)
+
     def _run(self) -> None:
-        process = psutil.Process()
-        floor = process.memory_info().shared
         while True:
             time.sleep(TRIM_SECONDS)
+            self.trim()
             with self._lock:
                 if not self._files:
                     self._running = False
                     return
-                if process.memory_info().shared > floor + self._resident:
-                    self._trim()
-                    floor = min(process.memory_info().shared, floor + self._resident // 8)
-
-    def _trim(self) -> None:
-        for file in self._files:
-            file.madvise(mmap.MADV_DONTNEED)
 
 
 _TRIMMER = _Trimmer()

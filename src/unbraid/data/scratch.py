@@ -45,7 +45,7 @@ class Scratch:
         if file is None or self._used + size > len(file):
             # Each file holds a descriptor, so small arrays share files that grow in size.
             room = max(size, min(self.mapped // 4, 2**32))
-            file, self._used = new_file(room, max(self.budget // 4, LEAST_RESIDENT)), 0
+            file, self._used = new_file(room, max(self.budget // 8, LEAST_RESIDENT)), 0
             self._file = weakref.ref(file)
         array = np.ndarray(shape, dtype, file, self._used)
         self._used += -(-size // 64) * 64

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from unbraid.data.mapped import gathered
+
 
 class Peers(Protocol):
     count: int
@@ -36,10 +38,10 @@ class Share:
     def __getitem__(self, wanted: np.ndarray | slice) -> np.ndarray:
         places = numbers_of(wanted, self.length) - self.first
         if self.peers is None:
-            return self.own[places]
+            return gathered(self.own, places)
         mine = (places >= 0) & (places < len(self.own))
         rows = np.zeros((*places.shape, *self.own.shape[1:]), self.own.dtype)
-        rows[mine] = self.own[places[mine]]
+        rows[mine] = gathered(self.own, places[mine])
         return self.peers.combined(rows)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from unbraid.data.mapped import gathered
 from unbraid.data.shares import Share, numbers_of
 
 Rows = np.ndarray | slice
@@ -23,11 +24,14 @@ class Windows:
         if self.kept is not None:
             wanted = self.kept[wanted]
         if self.history == 1:
-            return self.rows[wanted]
+            return self._at(wanted)
         at = numbers_of(wanted, len(self.rows))
         firsts = self.starts[np.searchsorted(self.starts, at, "right") - 1]
         window = np.maximum(at[:, None] + np.arange(1 - self.history, 1), firsts[:, None])
-        return self.rows[window].reshape(len(at), self.history * self.rows.shape[1])
+        return self._at(window).reshape(len(at), self.history * self.rows.shape[1])
+
+    def _at(self, rows: Rows) -> np.ndarray:
+        return self.rows[rows] if isinstance(self.rows, Share) else gathered(self.rows, rows)
 
     def only(self, kept: np.ndarray) -> "Windows":
         return replace(self, kept=kept if self.kept is None else self.kept[kept])
