@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.data.mapped import is_mapped
+from unbraid.data.mapped import gathered, is_mapped
 from unbraid.data.parts import for_episodes, for_steps, sample_of
-from unbraid.data.scratch import size_in_bytes
+from unbraid.data.scratch import Scratch, size_in_bytes
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.learners.per_style import Steps
 from unbraid.training.draws import Runs
@@ -48,6 +48,14 @@ def test_parts_give_what_the_whole_would(lengths):
     assert np.array_equal(
         for_episodes(streamed, lambda part, _: part.final_states()), whole.final_states()
     )
+
+
+@given(st.lists(st.integers(0, 49_999), min_size=2, max_size=50))
+def test_scattered_rows_are_read_as_indexing_would_give_them(rows):
+    array = Scratch(2**20).copied(np.arange(150_003).reshape(-1, 3))[1:]
+    assert is_mapped(array)
+    window = np.array([rows, np.roll(rows, 1)])
+    assert np.array_equal(gathered(array, window), array[window])
 
 
 def test_a_sample_has_every_label_and_a_cut_episode_did_not_end():

@@ -6,7 +6,6 @@ import tempfile
 import threading
 import time
 import weakref
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,32 +17,54 @@ from unbraid.errors import StorageError
 
 TRIM_SECONDS = 0.03
 LIBRARY_BYTES = 2**28  # Their code is mapped too.
-HUGE_PAGE = 2**21
-PIECE_ROWS = 64
+PAGE_BYTES = 2**12
+PIECE_BYTES = 2**24
 
 
 class MappedFile(mmap.mmap):
     """It has no name, so it goes with its last array, or with a killed process."""
 
+    descriptor: int
 
-def is_mapped(array: Any) -> bool:
+
+def _file_of(array: Any) -> MappedFile | None:
     while isinstance(array, np.ndarray):
         array = array.base
-    return isinstance(array, MappedFile)
+    return array if isinstance(array, MappedFile) else None
+
+
+def is_mapped(array: Any) -> bool:
+    return _file_of(array) is not None
 
 
 def gathered(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    """`array[rows]`. From a file in its order, and in pieces: one row may map a huge page."""
-    if isinstance(rows, slice) or rows.size <= PIECE_ROWS or not is_mapped(array):
+    """`array[rows]`. From a file they are read in its order, since a touch may map a huge page."""
+    file = _file_of(array) if psutil.LINUX and array.flags.c_contiguous else None
+    if file is None or isinstance(rows, slice) or not rows.size:
         return array[rows]
-    order, found = rows.argsort(None), np.empty((rows.size, *array.shape[1:]), array.dtype)
-    places = rows.ravel()[order]
-    pages = np.cumsum(np.diff(places * array.strides[0] // HUGE_PAGE, prepend=0) > 0)
-    edges = [0, *(np.flatnonzero(np.diff(pages // PIECE_ROWS)) + 1), len(places)]
-    for start, stop in pairwise(edges):
-        found[order[start:stop]] = array[places[start:stop]]
-        _TRIMMER.trim()
+    places, order = rows.ravel(), rows.argsort(None)
+    found = np.empty((len(places), *array.shape[1:]), array.dtype)
+    size = max(PIECE_BYTES // (array.strides[0] + PAGE_BYTES), 1)
+    for piece in np.split(order, range(size, len(order), size)):
+        found[piece] = _read(file, array, places[piece].astype(np.int64))
     return found.reshape(*rows.shape, *array.shape[1:])
+
+
+def _read(file: MappedFile, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows` are sorted. Those within a page of each other are read as one span."""
+    if not 0 <= rows[0] <= rows[-1] < len(array):
+        raise IndexError(f"rows {rows[0]} to {rows[-1]} of {len(array)}")
+    width = array[0].nbytes
+    begins = np.append(True, (np.diff(rows) - 1) * width > PAGE_BYTES)
+    firsts, spans = rows[begins], begins.cumsum() - 1
+    lengths = rows[np.roll(begins, -1)] + 1 - firsts
+    starts = lengths.cumsum() - lengths
+    held = np.empty((lengths.sum(), *array.shape[1:]), array.dtype)
+    content = held.data.cast("B")
+    offset = array.ctypes.data - np.frombuffer(file, np.uint8, 1).ctypes.data
+    for first, start, length in (width * np.column_stack([firsts, starts, lengths])).tolist():
+        os.preadv(file.descriptor, [content[start : start + length]], offset + first)
+    return held[starts[spans] + rows - firsts[spans]]
 
 
 def scratch_folder() -> Path:
@@ -62,6 +83,8 @@ def new_file(size: int, resident: int) -> MappedFile:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, size)
             mapped = MappedFile(file.fileno(), size)
+            mapped.descriptor = os.dup(file.fileno())
+            weakref.finalize(mapped, os.close, mapped.descriptor)
     except OSError as error:
         raise StorageError(
             f"the logs pass the memory budget, and {folder} cannot take {size / 1e9:.3g} GB more "
@@ -88,20 +111,18 @@ class _Trimmer:
                 self._running = True
                 threading.Thread(target=self._run, daemon=True).start()
 
-    def trim(self) -> None:
+    def _run(self) -> None:
+        while self._trimmed():
+            time.sleep(TRIM_SECONDS)
+
+    def _trimmed(self) -> bool:
+        """Whether any file is left."""
         with self._lock:
-            if self._files and psutil.Process().memory_info().shared > self._most:
+            if psutil.Process().memory_info().shared > self._most:
                 for file in self._files:
                     file.madvise(mmap.MADV_DONTNEED)
-
-    def _run(self) -> None:
-        while True:
-            time.sleep(TRIM_SECONDS)
-            self.trim()
-            with self._lock:
-                if not self._files:
-                    self._running = False
-                    return
+            self._running = bool(self._files)
+            return self._running
 
 
 _TRIMMER = _Trimmer()
