@@ -105,6 +105,16 @@ def streaming(bench: Bench) -> None:
     table("4 GB with --memory 1GB", header, map(row, (17, 1000)))
 
 
+def _newest(run: Path) -> tuple[float, str]:
+    """When a checkpoint was last saved, and of which stage."""
+    try:
+        saved = [(path.stat().st_mtime, path.stem) for path in run.glob(f"{CHECKPOINT}/[!.]*")]
+    except FileNotFoundError:
+        return _newest(run)
+    when, name = max(saved, default=(0, "none"))
+    return when, name.rstrip("-0123456789")
+
+
 def kills(bench: Bench) -> None:
     rng = np.random.default_rng(bench.data_seed)
     with tempfile.TemporaryDirectory() as folder:
@@ -112,14 +122,16 @@ def kills(bench: Bench) -> None:
         _timed("generate", "grid", "--out", logs, "--seed", bench.data_seed)
         seconds, reached = _timed("fit", logs, "--out", whole), []
         command = [*UNBRAID, "fit", logs, "--out", broken, "--resume"]
-        for _ in range(KILLS):
+        for turn in range(KILLS):
+            before = _newest(broken)
             with subprocess.Popen(command, **QUIET) as process:
-                time.sleep(rng.uniform(0, seconds / 5))
+                # Most wait for new work, so that the kills reach every stage.
+                while turn % 4 and process.poll() is None and _newest(broken) == before:
+                    time.sleep(0.05)
+                time.sleep(rng.uniform(0, seconds / KILLS))
                 if process.poll() is None:
                     process.kill()
-                    saved = broken.glob(f"{CHECKPOINT}/[!.]*")
-                    last = max(saved, key=lambda path: path.stat().st_mtime, default=Path("none"))
-                    reached.append(last.stem.rstrip("-0123456789"))
+                    reached.append(_newest(broken)[1])
         subprocess.run(command, check=True, **QUIET)
         row = [len(reached), ", ".join(dict.fromkeys(reached)), _weights(whole) == _weights(broken)]
     table("SIGKILL at random", "kills | last checkpoints | same weights", [row])

@@ -24,7 +24,7 @@ def test_a_process_keeps_only_its_own_episodes():
         count, index = 2, 1
 
     data, _ = synthetic.linear_styles((2, 2))
-    share = data.shared_among(Second())
+    share = data.shared_among(Second(), data.scratch)
     assert [len(each.rows.own) for each in share._columns] == [120] * 5
     own = share.part(np.array([2, 3])).alone()
     assert np.array_equal(own.standard_observations(), data.standard_observations()[120:])

@@ -58,12 +58,23 @@ def test_scattered_rows_are_read_as_indexing_would_give_them(rows):
     assert np.array_equal(gathered(array, window), array[window])
 
 
-def test_a_sample_has_every_label_and_a_cut_episode_did_not_end():
-    data = counting([1000] * 20, terminals=np.arange(20_000) % 1000 == 999)
-    labels = (np.arange(20) == 13).astype(int)
-    sample, episodes = sample_of(data, 800, labels, np.random.default_rng(0))
-    assert (sample.steps, labels[episodes].sum(), sample.terminated.any()) == (800, 1, False)
-    assert sample.returns.tolist() == (100_000 * episodes + 4950).tolist()
+def test_a_sample_has_every_label():
+    labels = (np.arange(400) == 13).astype(int)
+    sample, episodes = sample_of(counting([50] * 400), 800, labels, np.random.default_rng(0))
+    assert (sample.steps, labels[episodes].sum()) == (800, 1)
+    assert sample.returns.tolist() == (2500 * episodes + 1225).tolist()
+
+
+def test_a_sample_of_one_long_episode_spreads_over_the_steps_that_have_actions():
+    rows = np.arange(5000.0)
+    actions = np.where(rows < 3000, np.nan, rows / 7)
+    data = unbraid.Trajectories.from_arrays(
+        rows[:, None], actions, terminals=rows == 4999, missing_action="nan"
+    )
+    sample, _ = sample_of(data, 1600, np.zeros(1, int), np.random.default_rng(0))
+    lasts = sample.raw_observations(sample.lengths.cumsum() - 1)[:, 0]
+    assert (sample.steps, sample.acted.all(), np.ptp(lasts) > 1600) == (1600, True, True)
+    assert np.array_equal(sample.terminated, lasts == 4999)
 
 
 def test_a_step_is_followed_within_its_own_episode():

@@ -1,7 +1,5 @@
 """The whole job on the built-in grid game."""
 
-from pathlib import Path
-
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import prepared
 from unbraid.data.readers import flat
@@ -20,7 +18,7 @@ DATA_FILE = "demo-grid.npz"
 PLAYED_EPISODES = 500
 
 
-def run_demo(out: Path, seed: int, overwrite: bool, monitor: Monitor) -> tuple[Run, float]:
+def run_demo(output: Output, seed: int, monitor: Monitor) -> tuple[Run, float]:
     """The run, and how well its styles agree with the players, which it was not told."""
     grid = DATASETS["grid"]
     arrays = grid.record(grid.episodes, seed)
@@ -28,11 +26,9 @@ def run_demo(out: Path, seed: int, overwrite: bool, monitor: Monitor) -> tuple[R
     data = Trajectories(
         prepared(flat.read(Archive(arrays)), options),
         options,
-        [Source(str(out.resolve() / DATA_FILE), flat.NAME)],
+        [Source(str(output.folder.resolve() / DATA_FILE), flat.NAME)],
     )
     plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
     rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))
-    run = carry_out(
-        plan, data, Output(out, overwrite), monitor, rollouts, {DATA_FILE: encode_dataset(arrays)}
-    )
+    run = carry_out(plan, data, output, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)})
     return run, adjusted_rand_index(arrays["episode_label"], run.styles.labels, data.lengths)

@@ -9,6 +9,7 @@ from msgspec import convert, structs, to_builtins
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.normaliser import Normaliser
+from unbraid.data.scratch import Scratch
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError
 from unbraid.learners.best import best_style
@@ -22,7 +23,7 @@ from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.folder import write_files
 from unbraid.storage.manifest import Algorithm, DataRecord, Job, Manifest, StyleRecord
 from unbraid.training import journal
-from unbraid.training.devices import Processes
+from unbraid.training.devices import Processes, is_lost_peer
 from unbraid.training.journal import Entry
 from unbraid.training.monitor import Monitor
 from unbraid.uses.judging import judge
@@ -48,7 +49,7 @@ def carry_out(
 
         try_out(plan.env, data.observation_space, data.action_space)
     job, processes = job_of(plan, data), Processes()
-    with holding(output, job, data.budget, monitor) as hold:
+    with holding(output, job, data.scratch, monitor) as hold:
         if hold.finished:
             assert output
             return load(output.folder)
@@ -58,7 +59,7 @@ def carry_out(
         if data.scratch.mapped:
             monitor.note(f"The logs stream from disk, within {data.budget / 1e9:.3g} GB of memory.")
         if processes.count > 1 and data.peers is None:
-            data = data.shared_among(processes)
+            data = data.shared_among(processes, Scratch(hold.memory))
         run, data = _trained(plan, data, job, hold.checkpoint, monitor)
         run.path = output.folder if output else None
         # A share is of no use once the other processes have gone their ways.
@@ -75,13 +76,13 @@ def carry_out(
                 evaluations = (*run.manifest.evaluations, played)
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
         except Exception as error:
-            fault = _survivable(error, processes)
+            fault = _survivable(error)
         try:
             if output and run.manifest.assessment:
                 env = plan.env if run.manifest.evaluations and hold.checkpoint else None
                 files[REPORT] = page_of(run, data, run.manifest.evaluations, env, monitor)
         except Exception as error:
-            fault = _survivable(error, processes)
+            fault = _survivable(error)
         if hold.checkpoint:
             write_files(hold.checkpoint.run, files | _files(run, data, monitor))
     if isinstance(fault, InputError | TrainingError):
@@ -92,10 +93,9 @@ def carry_out(
     return run
 
 
-def _survivable(error: Exception, processes: Processes) -> Exception:
+def _survivable(error: Exception) -> Exception:
     """Nothing that fails after the training may cost it. What a resumed run can mend is raised."""
-    lost_peer = processes.count > 1 and not isinstance(error, InputError | TrainingError)
-    if lost_peer or isinstance(error, StorageError):
+    if is_lost_peer(error) or isinstance(error, StorageError):
         raise error
     return error
 

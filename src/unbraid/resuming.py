@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from unbraid.clustering.styles import Styles
+from unbraid.data.scratch import Scratch
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
 from unbraid.plan import Plan
@@ -30,10 +31,12 @@ class Output:
     overwrite: bool = False
     resume: bool = False
 
+    def __post_init__(self) -> None:
+        if self.resume and self.overwrite:
+            raise InputError("Give --resume or --overwrite, not both.")
+
     @classmethod
     def of(cls, out: Any, overwrite: bool, resume: bool) -> "Output | None":
-        if resume and overwrite:
-            raise InputError("Give --resume or --overwrite, not both.")
         if resume and out is None:
             raise InputError("resume needs out, the folder of the run.")
         return None if out is None else cls(Path(out).expanduser(), overwrite, resume)
@@ -60,19 +63,18 @@ def job_of(plan: Plan, data: Trajectories) -> Job:
         settings |= {"method": plan.method.name} | _fields(plan.method, f"{plan.method.name}.")
         settings |= _fields(plan.encoder, "encoder.")
     settings |= {"learner": plan.learner and plan.learner.name} | _fields(plan.learner)
-    spaces = _digest(msgspec.json.encode([data.observation_space, data.action_space]))
-    return Job(data.fingerprint, spaces, msgspec.json.decode(msgspec.json.encode(settings)))
+    return Job(data.fingerprint, _spaces(data), msgspec.json.decode(msgspec.json.encode(settings)))
 
 
 @contextmanager
-def holding(output: Output | None, job: Job, memory: int, monitor: Monitor) -> Iterator[Hold]:
+def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -> Iterator[Hold]:
     """The checkpoint outlasts whatever cuts the job short, unless the job itself is at fault."""
     processes, checkpoint = Processes(), None
     with ExitStack() as stack:
-        decision = _Decision(job, memory)
+        decision = _Decision(job, store.budget)
         if output and processes.index == 0:
             try:
-                decision = _decided(output, decision, stack, monitor)
+                decision = _decided(output, decision, store.given, stack, monitor)
                 checkpoint = None if decision.finished else Checkpoint(output.folder)
             except InputError as error:
                 decision.fault = str(error)
@@ -101,7 +103,9 @@ def holding(output: Output | None, job: Job, memory: int, monitor: Monitor) -> I
             checkpoint.remove()
 
 
-def _decided(output: Output, wish: _Decision, stack: ExitStack, monitor: Monitor) -> _Decision:
+def _decided(
+    output: Output, wish: _Decision, budgeted: bool, stack: ExitStack, monitor: Monitor
+) -> _Decision:
     folder, checkpoint = output.folder, Checkpoint(output.folder)
 
     def is_finished() -> bool:
@@ -119,9 +123,10 @@ def _decided(output: Output, wish: _Decision, stack: ExitStack, monitor: Monitor
     stack.enter_context(claim(folder, output.overwrite or output.resume))
     if output.resume and (header := checkpoint.header()):
         _require_same(folder, header.job, wish.job)
-        if header.memory > wish.memory:
-            monitor.note(f"The run goes on with its memory budget, {header.memory / 1e9:.3g} GB.")
         monitor.note(f"Resuming {folder}.")
+        if budgeted and wish.memory < header.memory:
+            monitor.note("With less memory than before, a large log is drawn from differently.")
+            return wish
         return _Decision(wish.job, header.memory)
     if not (finished := is_finished()):
         try:
@@ -141,7 +146,7 @@ def _older_job(manifest: Manifest, wanted: Job) -> Job:
     if isinstance(wanted.settings["styles"], int):
         kept["styles"] = len(manifest.styles)
     asked = {k: kept[k] for k, v in wanted.settings.items() if k in kept and v is not None}
-    return Job(manifest.data.fingerprint, wanted.spaces, wanted.settings | asked)
+    return Job(manifest.data.fingerprint, _spaces(manifest), wanted.settings | asked)
 
 
 def _require_same(folder: Path, kept: Job, wanted: Job) -> None:
@@ -160,6 +165,10 @@ def _require_same(folder: Path, kept: Job, wanted: Job) -> None:
         raise InputError(
             f"{folder} was started with other settings: {abridged(changes, '; ', 3)}. {remedy}"
         )
+
+
+def _spaces(owner: Trajectories | Manifest) -> str:
+    return _digest(msgspec.json.encode([owner.observation_space, owner.action_space]))
 
 
 def _fields(settings: Struct | None, prefix: str = "") -> dict[str, Any]:

@@ -42,11 +42,13 @@ def demo(
     out: Out = Path("runs/demo"),
     seed: Annotated[int, Option(min=0)] = 0,
     overwrite: Overwrite = False,
+    resume: Resume = False,
 ) -> None:
     """Do the whole job on a built-in game."""
     from unbraid.demo import run_demo
+    from unbraid.resuming import Output
 
-    run, agreement = run_demo(out, seed, overwrite, monitor())
+    run, agreement = run_demo(Output(out, overwrite, resume), seed, monitor())
     show_run(run)
     print(f"Agreement with the true players, which it was not told: ARI {agreement:.2f}.")
 
@@ -214,12 +216,12 @@ def _job(
     from unbraid.training.monitor import Monitor
 
     output, settings = Output.of(*folder), from_command_line(config, assignments or ())
-    count, budget = process_count(*launch), Scratch(memory).budget
+    count = process_count(*launch)
     with joined(launch[0], count, launch[2]) as writes:
         # Of several processes, each passes the logs through its disk, and keeps only its share.
-        data = _read(*logs, memory=budget if count == 1 else LEAST_BUDGET, images=images)
+        data = _read(*logs, memory=memory if count == 1 else LEAST_BUDGET, images=images)
         if count > 1:
-            data = data.within(budget).shared_among(Processes())
+            data = data.shared_among(Processes(), Scratch(memory))
         run = carry_out(Plan.of(data, settings, **given), data, output, Monitor.of(writes))
         if writes:
             show_run(run)

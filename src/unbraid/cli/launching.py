@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -37,6 +38,8 @@ def joined(coordinator: str | None, processes: int, process_id: int | None) -> I
         return
     import jax
 
+    from unbraid.training.devices import is_lost_peer
+
     # It would take SIGTERM for itself, and go on.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
@@ -54,9 +57,9 @@ def joined(coordinator: str | None, processes: int, process_id: int | None) -> I
         _leave(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
     except (KeyboardInterrupt, SystemExit) as stop:
         _leave("", getattr(stop, "code", 130))
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not any(word in str(error).lower() for word in ("gloo", "nccl", "coordination")):
-            raise
+    except Exception as error:
+        if not is_lost_peer(error):
+            _leave(traceback.format_exc(), 1)
         _leave(
             f"Error: another process has stopped, or cannot be reached ({str(error)[:200]}). The "
             "last checkpoint is kept: start them all again with --resume.",

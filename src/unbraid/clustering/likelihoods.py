@@ -13,7 +13,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.nn.distributions import log_likelihood
 from unbraid.policy.networks import Layers, apply_layers
 from unbraid.training.cloning import decisions
-from unbraid.training.loop import sweep
+from unbraid.training.loop import SWEEP_ROWS, sweep
 
 
 def row_log_likelihoods(space: ActionSpace, layers: Layers, *decisions: np.ndarray) -> np.ndarray:
@@ -30,7 +30,9 @@ def log_likelihoods_of(
         columns = decisions(data, own)
         return np.stack([row_log_likelihoods(data.action_space, n, *columns) for n in networks], 1)
 
-    blocks = np.split(rows, range(data.rows_at_once, len(rows), data.rows_at_once))
+    # Several threads may be here at once.
+    size = SWEEP_ROWS * int(np.clip(data.rows_at_once // (4 * SWEEP_ROWS), 1, 16))
+    blocks = np.split(rows, range(size, len(rows), size))
     return np.vstack([block_of(each) for each in blocks])
 
 

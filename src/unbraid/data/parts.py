@@ -9,7 +9,7 @@ import numpy as np
 from unbraid.data.trajectories import Trajectories
 
 PART_ROWS = 2**18
-LEAST_EPISODES = 8  # Of a sample, which cuts episodes short to hold so many.
+LEAST_PIECES = 16  # Of a sample, which cuts long episodes up to hold so many.
 # From some consecutive episodes, and their place in the whole.
 Work = Callable[[Trajectories, slice], np.ndarray]
 
@@ -32,20 +32,28 @@ def steps_of(data: Trajectories, episodes: slice) -> slice:
 def sample_of(
     data: Trajectories, most: int, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[Trajectories, np.ndarray]:
-    """About `most` steps with some of every label, and their episodes. A small log stays whole."""
+    """About `most` steps with some of every label, and the episode that each piece is of.
+
+    A small log stays whole.
+    """
     if data.steps <= most:
         return data, np.arange(data.episodes)
-    turns, order = np.empty(data.episodes), rng.permutation(data.episodes)
-    order = order[np.argsort(~data.has_actions[order], kind="stable")]
-    for label in (present := np.unique(labels)):
-        own = order[labels[order] == label]
+    longest = max(most // max(len(np.unique(labels)), LEAST_PIECES), 1)
+    counts = -(-data.lengths // longest)
+    owners = np.repeat(np.arange(data.episodes), counts)
+    offsets = longest * (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
+    lengths = np.minimum(data.lengths[owners] - offsets, longest)
+    acted = np.logical_or.reduceat(data.acted, data.starts[owners] + offsets)
+
+    turns, order = np.empty(len(owners)), rng.permutation(len(owners))
+    order = order[np.argsort(~acted[order], kind="stable")]
+    for label in np.unique(labels):
+        own = order[labels[owners[order]] == label]
         # Halfway to equal shares.
         turns[own] = np.arange(len(own)) / len(own) ** 0.5
     order = order[np.argsort(turns[order], kind="stable")]
-    longest = max(most // max(len(present), LEAST_EPISODES), 1)
-    count = np.searchsorted(np.minimum(data.lengths[order], longest).cumsum(), most, "right")
-    episodes = np.sort(order[: max(count, len(present))])
-    return data.part(episodes, longest), episodes
+    kept = np.sort(order[lengths[order].cumsum() <= most])
+    return data.part(owners[kept], offsets[kept], lengths[kept]), owners[kept]
 
 
 def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:

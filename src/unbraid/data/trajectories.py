@@ -203,9 +203,9 @@ class Trajectories:
     def within(self, budget: int) -> "Trajectories":
         return self._with(budget=budget)
 
-    def shared_among(self, peers: Peers) -> "Trajectories":
+    def shared_among(self, peers: Peers, store: Scratch) -> "Trajectories":
         """With the observations and actions of this process's episodes alone."""
-        holders, store = holders_of(self.lengths, peers.count), Scratch(self.budget)
+        holders = holders_of(self.lengths, peers.count)
         first, stop = (self.lengths[holders < at].sum() for at in (peers.index, peers.index + 1))
         rewards, finals = (
             None if each is None else store.copied(each)
@@ -216,6 +216,7 @@ class Trajectories:
             peers=peers,
             holders=holders,
             scratch=store,
+            budget=store.budget,
             masks=None,
             _columns=self._columns.shared(slice(first, stop), peers, store),
             _rewards=rewards,
@@ -241,12 +242,15 @@ class Trajectories:
         part._final_observations = part._rewards = None
         return part, episodes
 
-    def part(self, episodes: np.ndarray, longest: int | None = None) -> "Trajectories":
-        """Those episodes, perhaps cut short. Their observations are not copied."""
-        lengths = self.lengths[episodes].clip(max=longest)
-        rows = np.repeat(self.starts[episodes] - (lengths.cumsum() - lengths), lengths)
+    def part(
+        self, episodes: np.ndarray, offsets: np.ndarray | int = 0, lengths: np.ndarray | None = None
+    ) -> "Trajectories":
+        """Those episodes, or a stretch of each. Their observations are not copied."""
+        lengths = self.lengths[episodes] if lengths is None else lengths
+        rows = np.repeat(self.starts[episodes] + offsets - (lengths.cumsum() - lengths), lengths)
         rows += np.arange(len(rows))
-        part, whole = self._only(episodes, lengths, rows), lengths == self.lengths[episodes]
+        part = self._only(episodes, lengths, rows)
+        whole = offsets + lengths == self.lengths[episodes]
         finals = self._final_observations if whole.all() else None
         part._final_observations = None if finals is None else finals[episodes]
         part._rewards = None if self._rewards is None else self._rewards[rows]

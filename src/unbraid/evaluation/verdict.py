@@ -1,14 +1,15 @@
 """Whether the styles are real."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 from unbraid.clustering.contrast import contrast
-from unbraid.clustering.crossfit import CrossFit
+from unbraid.clustering.crossfit import MOST_ROWS, CrossFit
 from unbraid.clustering.merging import LEAST_EPISODES, Merger, neighbours
 from unbraid.clustering.styles import Styles
 from unbraid.data.parts import for_episodes
@@ -38,7 +39,10 @@ def verdict_on(
         partial(_restart, held_out, held_out.starts.best(styles.count, STARTS), each)
         for each in others
     ]
-    doubts, *agreements = together(lambda: tuple(_doubts(held_out, own)), *restarts)
+    jobs: list[Callable[[], Any]] = [lambda: tuple(_doubts(held_out, own)), *restarts]
+    # Each holds as many states as the budget allows one piece of work.
+    roomy = data.rows_at_once >= min(data.steps, MOST_ROWS)
+    doubts, *agreements = together(*jobs) if roomy else [job() for job in jobs]
     agreement = float(np.mean(agreements))
     real = not doubts and agreement >= LEAST_AGREEMENT and styles.held_out_gain >= LEAST_GAIN
     return Verdict(real, agreement, doubts, tuple(tracked(styles.labels, data)))

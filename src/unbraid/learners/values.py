@@ -59,7 +59,7 @@ class Valuation:
         self, data: Trajectories, posterior: np.ndarray, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         # Each round sweeps all that it is fitted to, which need not be more than it can draw.
-        most = max(self.steps * self.batch_size, LEAST_ROWS)
+        most = max(self.steps * self.batch_size, LEAST_ROWS, data.rows_at_once)
         sample, episodes = sample_of(data, most, posterior.argmax(1), rng)
         weights = posterior[episodes].astype(np.float32)
         targets = for_steps(sample, lambda part, _: first_returns(part, self.discount))

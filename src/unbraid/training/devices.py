@@ -95,6 +95,12 @@ class Processes:
         return self.combined(np.int64(number) * (np.arange(self.count) == self.index)).tolist()
 
 
+def is_lost_peer(error: BaseException) -> bool:
+    """JAX has no type of exception for it."""
+    words = ("gloo", "nccl", "coordination")
+    return jax.process_count() > 1 and any(word in str(error).lower() for word in words)
+
+
 @cache
 def _mesh(each: int) -> Mesh:
     by_process = (jax.local_devices(at)[:each] for at in range(jax.process_count()))
