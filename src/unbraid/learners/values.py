@@ -20,7 +20,7 @@ from unbraid.training.optimiser import Trainee, annealed
 from unbraid.training.transitions import discounted_sums, first_returns
 
 ROUNDS = 8
-LEAST_ROWS = 2**20
+LEAST_ROWS = 2**21
 LEARNING_RATE = 2e-3
 
 
@@ -59,7 +59,7 @@ class Valuation:
         self, data: Trajectories, posterior: np.ndarray, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         # Each round sweeps all that it is fitted to, which need not be more than it can draw.
-        most = max(self.steps * self.batch_size, LEAST_ROWS, data.rows_at_once)
+        most = max(self.steps * self.batch_size, LEAST_ROWS)
         sample, episodes = sample_of(data, most, posterior.argmax(1), rng)
         weights = posterior[episodes].astype(np.float32)
         targets = for_steps(sample, lambda part, _: first_returns(part, self.discount))

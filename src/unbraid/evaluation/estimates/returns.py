@@ -20,6 +20,7 @@ from unbraid.training.cloning import decisions, layers_of
 from unbraid.training.monitor import Monitor
 
 MOST_STEPS = 200_000  # Of a style.
+MOST_FITTED_STEPS = 2**21  # More than the features' training draws.
 GROUPS = 8
 MAIN_AXES = 96
 STEPS_PER_AXIS = 100
@@ -42,7 +43,8 @@ def estimate_returns(
     monitor: Monitor,
 ) -> Estimates:
     """A style's policies are judged on its episodes, and the actor on those of the style named."""
-    sample, sampled = sample_of(data, data.rows_at_once, styles.labels, rng)
+    most = min(data.rows_at_once, MOST_FITTED_STEPS)
+    sample, sampled = sample_of(data, most, styles.labels, rng)
     features = Features.of(sample, styles.labels[sampled], rng, monitor)
     found = []
     for style, (clone, policy) in enumerate(zip(styles.clones, policies, strict=True)):
