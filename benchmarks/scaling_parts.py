@@ -73,7 +73,6 @@ def _pacman(seed: int, split: str, kind: str | None) -> Figures:
 
 def pacman(bench: Bench) -> None:
     trials = [(0, "last fifth", None), (0, "every fifth block", None)]
-    trials += [(1, "every fifth block", None), (0, "every fifth block", "layout")]
     runs = [bench.pool.submit(_pacman, *each) for each in trials]
     rows = (
         [split, seed, kind or "chosen", *(f"{each:.3f}" for each in run.result().values())]
