@@ -42,6 +42,15 @@ EXTREME_SETS = {
     "walker2d-expert": ("tqc",),
 }
 
+# The agent changes to another of these, at random, after a number of steps within `TURN`.
+SWITCHING_SETS = {
+    "hopper-switching": ("sac", "cs285", "tqc"),
+    "halfcheetah-switching": ("random", "ppo", "tqc"),
+    "halfcheetah-endless": ("ppo", "tqc"),  # One episode.
+}
+TURN = (100, 300)
+ENDLESS_STEPS = 1_000_000
+
 Agent = Callable[[np.ndarray], np.ndarray]
 
 
@@ -105,6 +114,32 @@ def record_source(task: str, source: str, seed: int) -> dict[str, np.ndarray]:
             following, reward, terminal, timeout, _ = env.step(action)
             rows.append((observation, action, reward, terminal, timeout))
             observation, ended = following, terminal or timeout
+    return as_arrays(rows)
+
+
+def record_switching(name: str, seed: int) -> dict[str, np.ndarray]:
+    """With each step's source in `step_label`."""
+    task, sources, endless = task_of(name), SWITCHING_SETS[name], name.endswith("endless")
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    env = gym.make(ENVS[task], max_episode_steps=ENDLESS_STEPS if endless else None)
+    agents = [make_agent(task, source, env.action_space.shape[0], rng) for source in sources]
+    rows, labels = [], []
+    while len(rows) < (ENDLESS_STEPS if endless else STEPS_PER_SOURCE * len(sources)):
+        observation, _ = env.reset(seed=int(rng.integers(2**31)))
+        source, left, ended = rng.integers(len(agents)), 0, False
+        while not ended:
+            if not left:
+                source = (source + rng.integers(1, len(agents))) % len(agents)
+                left = rng.integers(TURN[0], TURN[1] + 1)
+            action = agents[source](observation).astype(np.float32)
+            following, reward, terminal, timeout, _ = env.step(action)
+            rows.append((observation, action, reward, terminal, timeout))
+            labels.append(source)
+            observation, left, ended = following, left - 1, terminal or timeout
+    return as_arrays(rows) | {"step_label": np.array(labels)}
+
+
+def as_arrays(rows: list[tuple]) -> dict[str, np.ndarray]:
     columns = ("observations", "actions", "rewards", "terminals", "timeouts")
     types = (np.float32, np.float32, np.float32, bool, bool)
     return {
@@ -131,6 +166,8 @@ def build_set(name: str, cache: Path, seed: int) -> Path:
     folder = cache / f"data-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.npz"
+    if not path.exists() and name in SWITCHING_SETS:
+        save(path, record_switching(name, seed))
     if not path.exists():
         parts = [
             cached_source(task_of(name), source, folder, seed)

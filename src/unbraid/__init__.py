@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unbraid.clustering.styles import Styles
+    from unbraid.clustering.timeline import Segments
     from unbraid.data.readers import read
     from unbraid.data.trajectories import Trajectories
     from unbraid.errors import InputError, TrainingError
     from unbraid.pipeline import cluster, fit
     from unbraid.policy.policy import Player, Policy
+    from unbraid.policy.tracker import Tracker
     from unbraid.run import Run, load
     from unbraid.uses.labels import Labels
 
@@ -19,7 +21,9 @@ __all__ = [
     "Player",
     "Policy",
     "Run",
+    "Segments",
     "Styles",
+    "Tracker",
     "TrainingError",
     "Trajectories",
     "cluster",
@@ -35,7 +39,9 @@ _HOMES = {
     "Player": "policy.policy",
     "Policy": "policy.policy",
     "Run": "run",
+    "Segments": "clustering.timeline",
     "Styles": "clustering.styles",
+    "Tracker": "policy.tracker",
     "TrainingError": "errors",
     "Trajectories": "data.trajectories",
     "cluster": "pipeline",

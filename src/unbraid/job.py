@@ -12,12 +12,14 @@ from unbraid.data.normaliser import Normaliser
 from unbraid.data.scratch import Scratch
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError
-from unbraid.learners.best import best_style
+from unbraid.learners.best import best_style, episode_returns
+from unbraid.learners.choosing import fit_chooser
 from unbraid.learners.learner import Learned
 from unbraid.plan import Plan
+from unbraid.policy.chooser import Chooser
 from unbraid.resuming import Output, holding, job_of
 from unbraid.run import Run, load
-from unbraid.storage import episodes, records, weights
+from unbraid.storage import episodes, records, segments, weights
 from unbraid.storage import manifest as manifests
 from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.folder import write_files
@@ -105,7 +107,8 @@ def _trained(
 ) -> tuple[Run, Trajectories]:
     """And the data, with the states that the styles' encoder makes of any images."""
     # A stream each, so that `cluster` and then `fit` on its styles equals one `fit`.
-    clustering_rng, learning_rng, *_, seeing_rng = np.random.default_rng(plan.seed).spawn(5)
+    streams = np.random.default_rng(plan.seed).spawn(6)
+    clustering_rng, learning_rng, _, _, seeing_rng, choosing_rng = streams
 
     def seen(normaliser: Normaliser) -> Trajectories:
         if not data.observation_space.pictures:
@@ -113,9 +116,10 @@ def _trained(
         with monitor.progress("encoding images", data.steps) as advance:
             return data.seen_by(normaliser, advance)
 
-    def reached(styles: Styles, learned: Learned) -> Run:
-        manifest = structs.replace(_manifest(plan, data, styles, learned), job=job)
-        run = Run(manifest, styles, learned.policies, learned.actor, (), None)
+    def reached(styles: Styles, learned: Learned, chooser: Chooser | None = None) -> Run:
+        manifest = _manifest(plan, data, styles, learned)
+        manifest = structs.replace(manifest, job=job, chooser=chooser and chooser.patience)
+        run = Run(manifest, styles, learned.policies, learned.actor, chooser, (), None)
         if checkpoint:
             facts = {"manifest": to_builtins(manifest), "records": monitor.records}
             journal.keep(MILESTONE, Entry(facts, [np.frombuffer(_tensors(run), np.uint8)]))
@@ -135,18 +139,25 @@ def _trained(
             data = seen(plan.encoder.trained(data, seeing_rng, monitor))
         run = reached(plan.method.find(data, plan.styles, clustering_rng, monitor), Learned())
     if plan.learner and not run.manifest.styles[0].policy:
-        run = reached(run.styles, plan.learner.learn(data, run.styles, learning_rng, monitor))
+        pieces = run.styles.segmented(data)
+        learned = plan.learner.learn(*pieces, learning_rng, monitor)
+        chooser = fit_chooser(*pieces, choosing_rng, monitor) if data.has_rewards else None
+        run = reached(run.styles, learned, chooser)
     return run, data
 
 
 def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) -> Manifest:
+    pieces, of_pieces = styles.segmented(data)
+    returns = episode_returns(pieces, of_pieces.labels) if data.has_rewards else None
+
     def record(style: int) -> StyleRecord:
-        own = styles.labels == style
+        own = of_pieces.labels == style
         return StyleRecord(
-            episodes=int(own.sum()),
-            steps=int(data.lengths[own].sum()),
-            mean_return=None if data.returns is None else float(data.returns[own].mean()),
-            mean_confidence=float(styles.posterior[own, style].mean()),
+            episodes=int((styles.labels == style).sum()),
+            segments=int(own.sum()) if styles.timeline else None,
+            steps=int(pieces.lengths[own].sum()),
+            mean_return=None if returns is None else float(returns[own].mean()),
+            mean_confidence=float(of_pieces.posterior[own, style].mean()),
             clone=styles.clones[style].description(),
             policy=learned.policies[style].description() if learned.policies else None,
         )
@@ -174,14 +185,15 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
         held_out_gain=styles.held_out_gain,
         learner=Algorithm(plan.learner.name, to_builtins(plan.learner)) if plan.learner else None,
         styles=tuple(map(record, range(styles.count))),
-        best=best_style(data, styles),
+        best=best_style(pieces, of_pieces),
+        switching=styles.timeline is not None,
         actor=learned.actor.description() if learned.actor else None,
     )
 
 
 def _tensors(run: Run) -> bytes:
     improved = run.policies if run.manifest.styles[0].policy else ()
-    return weights.encode_weights(run.styles, improved, run.actor, run.norms)
+    return weights.encode_weights(run.styles, improved, run.actor, run.chooser, run.norms)
 
 
 def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
@@ -189,6 +201,7 @@ def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
     run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
     return {
         episodes.NAME: episodes.episodes_csv(data, run.styles.posterior),
+        segments.NAME: segments.segments_csv(run.styles.timeline_in(data).segments),
         records.NAME: records.encode_records(monitor.records),
         weights.NAME: tensors,
         manifests.NAME: manifests.encode_manifest(run.manifest),

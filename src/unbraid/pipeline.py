@@ -51,7 +51,8 @@ def fit(
     Args:
         out: the folder to write the run to. Without it nothing is written.
         styles: their number, or what `cluster` found in the same data. By default it is found.
-        method: the clusterer, "em" (the default), "vq", "hard-em", "infogail" or "kmeans".
+        method: the clusterer, "em" (the default), "vq", "hard-em", "infogail", "kmeans" or, for
+            styles that change within an episode, "switching".
         learner: "advantage", "bc", "awr", "iql", "cql" or, for continuous actions, "lower-bound",
             "td3-bc" or "svr". The default is the first, or "bc" without rewards.
         steps: gradient steps for the policies. By default they follow from the data's size.

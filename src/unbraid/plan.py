@@ -13,6 +13,7 @@ from unbraid.clustering.hard_em import HardEM
 from unbraid.clustering.infogail import InfoGAIL
 from unbraid.clustering.kmeans import KMeans
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.switching.method import Switching
 from unbraid.clustering.vq.method import VQ
 from unbraid.data.options import checked
 from unbraid.data.trajectories import Trajectories
@@ -29,7 +30,7 @@ from unbraid.learners.td3_bc import TD3BC
 from unbraid.settings import build, flattened, keys_of, named, require_known
 
 METHODS: dict[str, type[Clusterer]] = {
-    method.name: method for method in (EM, VQ, HardEM, InfoGAIL, KMeans)
+    method.name: method for method in (EM, Switching, VQ, HardEM, InfoGAIL, KMeans)
 }
 LEARNERS: dict[str, type[Learner]] = {
     learner.name: learner for learner in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL)

@@ -58,7 +58,8 @@ class _Decision(Struct):
 def job_of(plan: Plan, data: Trajectories) -> Job:
     settings: dict[str, Any] = {"seed": plan.seed, "env": plan.env, "styles": plan.styles}
     if isinstance(plan.styles, Styles):
-        settings["styles"] = f"given ({_digest(plan.styles.posterior.tobytes())})"
+        posterior = (plan.styles.timeline or plan.styles).posterior
+        settings["styles"] = f"given ({_digest(posterior.tobytes())})"
     else:
         settings |= {"method": plan.method.name} | _fields(plan.method, f"{plan.method.name}.")
         settings |= _fields(plan.encoder, "encoder.")

@@ -4,7 +4,7 @@ The methods that do more import it when they are called.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,15 @@ from unbraid.clustering.styles import Styles
 from unbraid.errors import InputError, naming
 from unbraid.evaluation.novelty import Norms
 from unbraid.policy.actor import Actor
+from unbraid.policy.bots import Blend, Switch
+from unbraid.policy.chooser import Chooser
 from unbraid.policy.policy import Policy
 from unbraid.storage.manifest import Manifest, read_manifest
 from unbraid.storage.weights import read_weights
 
 if TYPE_CHECKING:
     from unbraid.data.trajectories import Trajectories
+    from unbraid.policy.tracker import Tracker
     from unbraid.uses.labels import Labels
 
 PathLike = str | os.PathLike[str]
@@ -27,9 +30,9 @@ PathLike = str | os.PathLike[str]
 class Run:
     """The styles of a log and their policies.
 
-    Public: `policy`, `in_support`, `evaluate`, `report`, `label`, `select`, `export`, `styles`,
-    `best` and `path`. Where a method takes `data`, it is the run's own logs: give it if they have
-    moved, or were never in files.
+    Public: `policy`, `blend`, `tracker`, `in_support`, `evaluate`, `report`, `label`, `select`,
+    `export`, `styles`, `best` and `path`. Where a method takes `data`, it is the run's own logs:
+    give it if they have moved, or were never in files.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class Run:
         styles: Styles,
         improved: Sequence[Policy],
         actor: Policy | None,
+        chooser: Chooser | None,
         norms: Norms,
         path: Path | None,
     ) -> None:
@@ -45,6 +49,7 @@ class Run:
         self.styles = styles
         self.policies = tuple(improved or styles.clones)
         self.actor = actor
+        self.chooser = chooser
         self.norms = norms
         self.path = path
         # Kept while the run is in the process that fitted it.
@@ -60,7 +65,13 @@ class Run:
         return self.manifest.best
 
     def policy(self, style: int | str) -> Policy:
-        """Style k's improved policy (its clone, if no learner ran), or the `"best"` one."""
+        """Style k's improved policy (its clone, if no learner ran), the `"best"` one, or `"switch"`.
+
+        That follows the credible style with the highest value. Its `player` holds a choice for a
+        while, and its `act` chooses afresh each time.
+        """
+        if style == "switch":
+            return self._switch()
         if style == "best":
             if self.best is None:
                 raise InputError(
@@ -71,9 +82,41 @@ class Run:
         if not isinstance(style, Integral) or not 0 <= int(style) < len(self.policies):
             raise InputError(
                 f"There is no style {style!r}. Choose a number from 0 to "
-                f"{len(self.policies) - 1}, or 'best'."
+                f"{len(self.policies) - 1}, 'best' or 'switch'."
             )
         return self.policies[int(style)]
+
+    def _switch(self) -> Policy:
+        if self.best is None:
+            raise InputError(
+                "switch follows the style that earns the most, and the data had no rewards. "
+                "Fit again with a score for each episode: --scores FILE.csv."
+            )
+        if self.chooser is None:
+            raise InputError(
+                "This run has not valued its styles, as fit does. To keep them and add that: "
+                f"unbraid fit DATA --styles-from {self.path or 'RUN'} --out NEW."
+            )
+        seen, best = self.styles.clones[0], self.policies[self.best]
+        spaces = seen.observation_space, seen.normaliser, best.core, seen.action_space
+        return Switch(*spaces, self.policies, self.chooser)
+
+    def blend(self, weights: Mapping[int, float]) -> Policy:
+        """A mixture of the styles' policies, such as `{0: 0.7, 1: 0.3}`. Only the ratios count.
+
+        It takes the mixture's likeliest choice and its mean amount. With `sample=True`, each step
+        is drawn from a style that is drawn by its weight.
+        """
+        return Blend.of(self.policies, weights)
+
+    def tracker(self) -> "Tracker":
+        """An object that is fed a player's steps as they come, and names the style."""
+        from unbraid.clustering.transitions import open_to_change
+        from unbraid.policy.tracker import Tracker
+
+        styles = self.styles
+        transitions = open_to_change(styles.transitions, styles.count)
+        return Tracker(styles.clones, transitions, styles.weighing.tempering)
 
     def in_support(self, observations: Any, actions: Any) -> Any:
         """Whether some style that visits such states has acted so there: a flag, or an array.
@@ -161,20 +204,32 @@ class Run:
     def select(
         self, style: int | str, out: PathLike, *, data: Any = None, progress: bool = True
     ) -> int:
-        """Writes a style's episodes to the new folder `out` as a Minari dataset; says how many."""
+        """Writes a style's episodes to the new folder `out` as a Minari dataset; says how many.
+
+        Where styles switch, each of its segments becomes an episode.
+        """
         from unbraid.training.monitor import Monitor
         from unbraid.uses.selecting import select
 
+        if style == "switch":
+            raise InputError("switch is a bot, and has no episodes. Name a style, or 'best'.")
         self.policy(style)
         number = int(self.best or 0 if style == "best" else style)
         return select(self, number, Path(out).expanduser(), data, Monitor.of(progress))
 
-    def export(self, style: int | str, out: PathLike) -> None:
-        """Writes `policy(style)` to the new file `out` as ONNX. See docs/export.md."""
+    def export(self, style: int | str | Mapping[int, float] | Policy, out: PathLike) -> None:
+        """Writes a policy to the new file `out` as ONNX. See docs/export.md.
+
+        `style` is what `policy` or `blend` takes, or what either gave.
+        """
         from unbraid.export.onnx_model import onnx_model
         from unbraid.storage.folder import write_new_file
 
-        policy, width = self.policy(style), self.manifest.data.mask_width
+        if isinstance(style, Policy):
+            policy = style
+        else:
+            policy = self.blend(style) if isinstance(style, Mapping) else self.policy(style)
+        width = self.manifest.data.mask_width
         write_new_file(Path(out).expanduser(), onnx_model(policy, width).SerializeToString)
 
     def __repr__(self) -> str:

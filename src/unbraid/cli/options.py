@@ -9,7 +9,8 @@ Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in o
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
 Method = Annotated[
-    str | None, Option(help="The clusterer: em (the default), vq, hard-em, infogail or kmeans.")
+    str | None,
+    Option(help="The clusterer: em (the default), switching, vq, hard-em, infogail or kmeans."),
 ]
 Seed = Annotated[int | None, Option(help="0 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]

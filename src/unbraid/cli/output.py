@@ -25,9 +25,12 @@ def show_run(run: "Run") -> None:
 
 def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
     from unbraid.report.tables import styles_table
+    from unbraid.report.timelines import transitions_table
     from unbraid.report.verdict import verdict_lines, warning_lines
 
     print(f"\n{styles_table(run).as_text()}")
+    if run.styles.timeline and run.styles.count > 1:
+        print(f"\n{transitions_table(run.styles).as_text()}")
     if (found := run.manifest.assessment) and run.styles.count > 1:
         verdict = " ".join(verdict_lines(run.manifest, found.verdict))
         for paragraph in (verdict, *warning_lines(found.verdict)):

@@ -23,6 +23,7 @@ from unbraid.cli.options import (
     Style,
 )
 from unbraid.cli.output import monitor, show_findings
+from unbraid.errors import InputError
 
 
 def evaluate(
@@ -103,12 +104,15 @@ def label(
     data: OwnData = None,
     memory: Memory = None,
 ) -> None:
-    """Give new episodes their styles, and mark those that fit none."""
+    """Give new episodes, or their segments, their styles, and mark those that fit none."""
     with _within(memory):
         found = unbraid.load(run).label(new, out=out, scores=scores, data=data or None)
+    labels, novel, units = found.labels, found.novel, "episodes"
+    if found.segments is not None and found.novel_segments is not None:
+        labels, novel, units = found.segments.style, found.novel_segments, "segments"
     for style in range(found.posterior.shape[1]):
-        print(f"style {style}: {((found.labels == style) & ~found.novel).sum():,}")
-    print(f"novel: {found.novel.sum():,}\nWrote {len(found.novel):,} episodes to {out}")
+        print(f"style {style}: {((labels == style) & ~novel).sum():,}")
+    print(f"novel: {novel.sum():,}\nWrote {len(novel):,} {units} to {out}")
 
 
 def select(
@@ -118,7 +122,7 @@ def select(
     data: OwnData = None,
     memory: Memory = None,
 ) -> None:
-    """Write one style's episodes as a Minari dataset."""
+    """Write one style's episodes, or its segments, as a Minari dataset."""
     with _within(memory):
         count = unbraid.load(run).select(_style(style), out, data=data or None)
     print(f"Wrote {count:,} episodes to {out}")
@@ -127,10 +131,13 @@ def select(
 def export(
     run: RunFolder,
     out: Annotated[Path, Option(metavar="F.onnx", help="The file to write.")],
-    style: Style = "best",
+    style: Annotated[
+        str,
+        Option(metavar="K", help="A style's number, best, switch, or a blend such as 0=0.7,1=0.3."),
+    ] = "best",
 ) -> None:
     """Write a policy as ONNX."""
-    unbraid.load(run).export(_style(style), out)
+    unbraid.load(run).export(_blend(style) if "=" in style else _style(style), out)
     print(f"Wrote {out}")
 
 
@@ -138,6 +145,17 @@ def _within(memory: str | None) -> AbstractContextManager[None]:
     from unbraid.data.scratch import within
 
     return within(memory)
+
+
+def _blend(text: str) -> dict[int, float]:
+    try:
+        pairs = [part.split("=") for part in text.split(",")]
+        weights = {int(style): float(weight) for style, weight in pairs}
+    except ValueError:
+        weights = {}
+    if len(weights) != len(pairs):
+        raise InputError(f"A blend names each style once, as in 0=0.7,1=0.3. This is {text!r}.")
+    return weights
 
 
 def _style(text: str) -> int | str:

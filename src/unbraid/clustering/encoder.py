@@ -143,17 +143,17 @@ class Encoder(Struct, frozen=True, forbid_unknown_fields=True):
         return Sight(mean, gain, space, pixels, encoders, geometry)
 
 
-def unseen_episodes(data: Trajectories) -> np.ndarray:
+def unseen_episodes(has_actions: np.ndarray) -> np.ndarray:
     """Flags those that the shared encoder never trains on, so that they can test a clone."""
-    unseen = np.zeros(data.episodes, bool)
-    order = np.random.default_rng(0).permutation(np.flatnonzero(data.has_actions))
+    unseen = np.zeros(len(has_actions), bool)
+    order = np.random.default_rng(0).permutation(np.flatnonzero(has_actions))
     unseen[order[: (len(order) + 2) // UNSEEN_ONE_IN]] = True
     return unseen
 
 
 def _sides(data: Trajectories) -> tuple[Weights, Weights]:
     """The steps to train on, and those to test on: of too few episodes, the log's last fifth."""
-    unseen = unseen_episodes(data)
+    unseen = unseen_episodes(data.has_actions)
     first_tested = data.steps - data.steps // UNSEEN_ONE_IN
     if not ((data.acted[:first_tested].any() and data.acted[first_tested:].any()) or unseen.any()):
         return data.acted.__getitem__, data.acted.__getitem__

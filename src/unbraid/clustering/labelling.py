@@ -7,6 +7,8 @@ import numpy as np
 from unbraid.clustering.likelihoods import log_likelihoods_of
 from unbraid.clustering.sample import rows_within, spread_rows
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.switching.chain import smoothed
+from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.visits import closeness, embed_all
 from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.parts import for_episodes
@@ -39,6 +41,13 @@ def evidence_of(
         return weighing.evidence(log_likelihoods_of(part, networks, rows), counts, near[episodes])
 
     return for_episodes(data, evidence)
+
+
+def timeline_of(styles: Styles, data: Trajectories) -> Timeline:
+    """Styles that never switched in their own logs are not taken to switch in others."""
+    if styles.transitions is None or np.diag(styles.transitions).min() == 1:
+        return Timeline.of_episodes(data.lengths, posterior_of(styles, data))
+    return smoothed(data, styles.clones, styles.transitions, styles.weighing.tempering)
 
 
 def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:

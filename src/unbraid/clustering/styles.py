@@ -1,10 +1,12 @@
 """What clustering finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unbraid.clustering.timeline import Segments, Timeline
 from unbraid.clustering.weighing import Weighing
+from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 
 
@@ -12,7 +14,8 @@ from unbraid.policy.policy import Policy
 class Styles:
     """The styles of a log, numbered from 0 with the most steps first.
 
-    The public attributes are `count`, `labels`, `posterior`, `diversity` and `held_out_gain`.
+    The public attributes are `count`, `labels`, `posterior`, `diversity` and `held_out_gain`; and
+    `segments`, `transitions` and `step_posterior`, which are None unless the method is switching.
     """
 
     posterior: np.ndarray  # [episode, style]
@@ -25,6 +28,8 @@ class Styles:
     weighing: Weighing
     frequencies: np.ndarray
     centres: np.ndarray
+    timeline: Timeline | None = None
+    transitions: np.ndarray | None = None  # [style, style of the next step]
 
     @property
     def count(self) -> int:
@@ -32,14 +37,34 @@ class Styles:
 
     @property
     def labels(self) -> np.ndarray:
-        """Each episode's likeliest style."""
+        """Each episode's likeliest style or, where they switch, its main one."""
         return self.posterior.argmax(1)
 
     @property
+    def segments(self) -> Segments | None:
+        return self.timeline and self.timeline.segments
+
+    @property
+    def step_posterior(self) -> np.ndarray | None:
+        """[step, style], in the order of the logs."""
+        return self.timeline and self.timeline.at(np.arange(self.timeline.lengths.sum()))
+
+    @property
     def diversity(self) -> float:
-        """The entropy, in nats, of the styles' shares of episodes."""
-        shares = np.unique(self.labels, return_counts=True)[1] / len(self.posterior)
+        """The entropy, in nats, of the styles' shares of segments, which may be whole episodes."""
+        labels = self.labels if self.segments is None else self.segments.style
+        shares = np.unique(labels, return_counts=True)[1] / len(labels)
         return float(shares @ np.log(1 / shares))
+
+    def timeline_in(self, data: Trajectories) -> Timeline:
+        return self.timeline or Timeline.of_episodes(data.lengths, self.posterior)
+
+    def segmented(self, data: Trajectories) -> tuple[Trajectories, "Styles"]:
+        """With each segment as an episode, which is how all that follows clustering sees them."""
+        if not self.timeline or len(self.timeline.segments) == len(self.posterior):
+            return data, self
+        pieces = data.cut_at(self.timeline.segment_firsts)
+        return pieces, replace(self, posterior=self.timeline.segments.posterior)
 
     def __repr__(self) -> str:
         return f"Styles({self.count} in {len(self.posterior)} episodes)"

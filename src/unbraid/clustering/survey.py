@@ -6,31 +6,21 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs, to_builtins
 
+from unbraid.clustering.cloner import STAGE, Cloner
 from unbraid.clustering.clusterer import Clusterer
-from unbraid.clustering.crossfit import FEW_ADAPTERS, held_out_gain
+from unbraid.clustering.crossfit import held_out_gain
 from unbraid.clustering.labelling import evidence_of
 from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.starts import Starts
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.visits import centres_of, closeness, embed, embed_all, random_frequencies
 from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import (
-    CloneStep,
-    CloningRows,
-    new_network,
-    policies_of,
-    weight_decay,
-)
-from unbraid.training.draws import draws_by_episode
-from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.optimiser import passes
 
-BATCH_SIZE = 256
-LEARNING_RATE = 5e-3
 VISITS = 5.0
 HIDDEN = (64, 64)
 RANK = 9
@@ -94,26 +84,10 @@ class Survey:
     ) -> Fit:
         """M-steps and, to `relabel`, E-steps. Episodes with a posterior of zeros join at those."""
         data, score = self.data, 0.0
-        steps = passes(data, 8, BATCH_SIZE, 250, 750)
-        count = posterior.shape[1]
-        # Spare adapters let it share the search's compiled code.
-        spare = max(FEW_ADAPTERS - count, 0) if count > 1 else 0
-        network = new_network(data, hidden, count + spare, rank, self._rng)
-        update, decay = (
-            CloneStep(data.action_space, LEARNING_RATE),
-            weight_decay(data.state_size, data.steps),
-        )
-        with monitor.progress("fitting styles", rounds * steps) as advance:
+        cloner = Cloner(data, posterior.shape[1], hidden, rank, self._rng, monitor)
+        with monitor.progress(STAGE, rounds * cloner.steps) as advance:
             for left in reversed(range(rounds)):
-                # Halfway to equal shares, so that a rare style is learned too.
-                shares = posterior / np.sqrt(data.lengths @ posterior + 1)
-                rows = CloningRows.of(data, np.pad(shares, ((0, 0), (0, spare))))
-                stage = Stage(
-                    "fitting styles", steps, BATCH_SIZE, stage_seed(self._rng), split=False
-                )
-                draws = draws_by_episode(data, shares.astype(np.float32).sum(1))
-                network = train(stage, update, network, rows, draws, monitor, advance, lookup=decay)
-                clones = policies_of(network.model, data)[:count]
+                clones = cloner.fitted(data, Timeline.of_episodes(data.lengths, posterior), advance)
                 centres = centres_of(self._embeddings, posterior)
                 if relabel:
                     near = closeness(self._embeddings, centres)

@@ -51,6 +51,13 @@ class Range(Struct, frozen=True, tag="range", tag_field="kind"):
     def scaled(self, values: ArrayLike) -> np.ndarray:
         return ((np.asarray(values, float) - self.centre) / self.scale).astype(np.float32)
 
+    def scaled_with_rounding(self, values: ArrayLike) -> np.ndarray:
+        """A value within float32's rounding of a bound is at it."""
+        own, rounding = np.asarray(values, float), 2e-7 * max(-self.low, self.high)
+        for bound in (self.low, self.high):
+            own = np.where(np.abs(own - bound) <= rounding, bound, own)
+        return self.scaled(own)
+
     def unscaled(self, encoded: np.ndarray) -> np.ndarray:
         """What was at a bound is exactly there again."""
         low, high = self.scaled([self.low, self.high])
@@ -112,7 +119,7 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
         return (low + high + unit * (high - low)) / 2
 
     def encode(self, given: Any, batch: tuple[int, ...]) -> np.ndarray:
-        """Continuous actions as `decode` gives them. One within rounding of a bound is at it."""
+        """Continuous actions as `decode` gives them."""
         try:
             parts = [
                 _amounts(reduce(getitem, entry.path, given), batch, entry.shape)
@@ -124,10 +131,7 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
             ) from None
         values = np.concatenate(parts, axis=-1)
         for at, column in self.ranges.items():
-            own, rounding = values[..., at], 2e-7 * max(-column.low, column.high)
-            for bound in (column.low, column.high):
-                own = np.where(np.abs(own - bound) <= rounding, bound, own)
-            values[..., at] = column.scaled(own)
+            values[..., at] = column.scaled_with_rounding(values[..., at])
         return values.astype(np.float32)
 
     def decode(self, encoded: np.ndarray) -> Any:

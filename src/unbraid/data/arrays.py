@@ -158,3 +158,13 @@ def _resets(seen: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
                 same = np.isclose(promised[rows], came[rows], 1e-6, 1e-9, equal_nan=True)
                 resets[rows] |= ~same.all(1)
     return resets
+
+
+def with_metadata(log: Log, metadata: Mapping[str, ArrayLike]) -> Log:
+    for name, values in metadata.items():
+        if np.shape(values) != log.lengths.shape:
+            raise InputError(
+                f"Metadata {name!r} has shape {np.shape(values)}, but needs one value for "
+                f"each of the {len(log.lengths)} episodes."
+            )
+    return replace(log, metadata={name: as_text(values) for name, values in metadata.items()})

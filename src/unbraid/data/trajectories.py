@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike
 
 from unbraid.data.action_kinds import encode_actions
 from unbraid.data.actions import ActionKind, ActionSpace
-from unbraid.data.arrays import log_from_arrays
+from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.columns import Columns
-from unbraid.data.fields import as_text
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks
 from unbraid.data.normaliser import Normaliser
@@ -25,7 +24,6 @@ from unbraid.data.scratch import Memory, Scratch, blocks_of, scratch, within
 from unbraid.data.shares import Peers, holders_of
 from unbraid.data.sight import Sight
 from unbraid.data.windows import Lazy, Rows, Windows
-from unbraid.errors import InputError
 
 ALL = slice(None)
 WORKING_SHARE = 1 / 10  # Of the memory budget, for one array of states.
@@ -67,6 +65,8 @@ class Trajectories:
         self.steps = log.steps
         self.peers: Peers | None = None
         self.holders = np.zeros(len(log.lengths), int)  # The process that holds each episode.
+        self.portions = np.ones(len(log.lengths))  # Of a recorded episode, which `cut_at` divides.
+        self._following: np.ndarray | None = None  # `final_states`, where they are worked out.
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
         # As the log lays them out.
@@ -132,15 +132,7 @@ class Trajectories:
                 next_observations=next_observations,
                 action_mask=action_mask,
             )
-            log = prepared(log, options)
-            for name, values in (metadata or {}).items():
-                if np.shape(values) != log.lengths.shape:
-                    raise InputError(
-                        f"Metadata {name!r} has shape {np.shape(values)}, but needs one value for "
-                        f"each of the {len(log.lengths)} episodes."
-                    )
-            columns = {name: as_text(values) for name, values in (metadata or {}).items()}
-            return cls(replace(log, metadata=columns), options)
+            return cls(with_metadata(prepared(log, options), metadata or {}), options)
 
     def __repr__(self) -> str:
         return f"Trajectories({self.episodes} episodes, {self.steps} steps, {self.action_kind})"
@@ -148,6 +140,11 @@ class Trajectories:
     @property
     def episodes(self) -> int:
         return len(self.lengths)
+
+    @property
+    def unit(self) -> str:
+        """What its episodes are to the user."""
+        return "segment" if (self.portions < 1).any() else "episode"
 
     @property
     def action_kind(self) -> ActionKind:
@@ -254,9 +251,34 @@ class Trajectories:
         finals = self._final_observations if whole.all() else None
         part._final_observations = None if finals is None else finals[episodes]
         part._rewards = None if self._rewards is None else self._rewards[rows]
+        if self._following is not None and whole.all():
+            part._following = self._following[episodes]
         part.terminated &= whole
         vars(part).pop("returns", None)
         return part
+
+    def cut_at(self, firsts: np.ndarray) -> "Trajectories":
+        """The same steps, with an episode from each of those rows. They include `starts`."""
+        owners, lengths = self.owners(firsts), np.diff(firsts, append=self.steps)
+        goes_on = np.append(owners[1:] == owners[:-1], False)
+        following = self.standard_observations(firsts + lengths - ~goes_on)
+        following[~goes_on] = self.final_states()
+        offsets, ids = firsts - self.starts[owners], self.episode_ids
+        stretches = zip(owners.tolist(), offsets.tolist(), lengths.tolist(), strict=True)
+        pieces = self._with(
+            normaliser=self.normaliser,
+            lengths=lengths,
+            starts=firsts,
+            terminated=self.terminated[owners] & ~goes_on,
+            holders=self.holders[owners],
+            portions=self.portions[owners] * lengths / self.lengths[owners],
+            episode_ids=[f"{ids[at]}[{start}:{start + size}]" for at, start, size in stretches],
+            metadata={name: [own[at] for at in owners] for name, own in self.metadata.items()},
+            _following=following,
+            _final_observations=None,
+        )
+        vars(pieces).pop("returns", None)
+        return pieces
 
     def _only(self, episodes: np.ndarray, lengths: np.ndarray, rows: np.ndarray) -> "Trajectories":
         return self._with(
@@ -266,6 +288,8 @@ class Trajectories:
             starts=lengths.cumsum() - lengths,
             terminated=self.terminated[episodes],
             holders=self.holders[episodes],
+            portions=self.portions[episodes],
+            _following=None,
             episode_ids=[self.episode_ids[at] for at in episodes],
             metadata={},
             acted=self.acted[rows],
@@ -351,6 +375,8 @@ class Trajectories:
 
     def final_states(self, episodes: Rows = ALL) -> np.ndarray:
         """What followed each. Where that was not recorded, its last state is the nearest."""
+        if self._following is not None:
+            return self._following[episodes]
         lasts = self.starts[episodes] + self.lengths[episodes] - 1
         if self._final_observations is None:
             return self.standard_observations(lasts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.envs.grid_players import record_grid
+from unbraid.envs.grid_players import record_grid, record_grid_switching
 from unbraid.envs.invaders import record_invaders
 from unbraid.envs.navigation import record_navigation
 from unbraid.envs.one_state import record_one_state
@@ -20,6 +20,7 @@ class Dataset:
 
 DATASETS = {
     "grid": Dataset(record_grid, 2000),
+    "grid-switching": Dataset(record_grid_switching, 2000),
     # About a million steps each, as in the paper.
     "navigation": Dataset(record_navigation, 1500),
     "one-state": Dataset(record_one_state, 10_000),

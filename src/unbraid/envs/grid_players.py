@@ -1,10 +1,15 @@
-"""The grid game's scripted players, and the dataset that mixes them."""
+"""The grid game's scripted players, and the datasets that mix them."""
+
+from collections.abc import Iterator
+from itertools import count, repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from unbraid.envs.grid import ACTION_NAMES, MOVES, Cell, GridShooting, hitting_shots, moved
 
 RANDOM_SHARE = (0.1, 0.6)
+TURN = (20, 50)  # Steps, where the players take turns.
 
 
 def hunter(game: GridShooting) -> list[int]:
@@ -33,24 +38,58 @@ PLAYERS = (hunter, collector)
 def record_grid(episodes: int, seed: int) -> dict[str, np.ndarray]:
     """Flat arrays of both players' games. `episode_label` is 0 for the hunter, 1 for the other."""
     rng = np.random.default_rng(seed)
-    game = GridShooting()
     labels = rng.permutation(np.arange(episodes) % len(PLAYERS))
-    rows, wins = [], []
-    for label in labels:
-        random_share = rng.uniform(*RANDOM_SHARE)
-        observation, _ = game.reset(seed=int(rng.integers(2**31)))
-        ended = False
-        while not ended:
-            careless = rng.random() < random_share
-            choices = range(len(ACTION_NAMES)) if careless else PLAYERS[label](game)
-            action = choices[rng.integers(len(choices))]
-            following, reward, terminal, timeout, info = game.step(action)
-            rows.append((observation, action, np.float32(reward), terminal, timeout))
-            observation, ended = following, terminal or timeout
-        wins.append(info["won"])
+    columns = _columns([step for label in labels for step in one_game(repeat(label), rng)])
+    return columns | {"episode_label": labels}
+
+
+def record_grid_switching(episodes: int, seed: int) -> dict[str, np.ndarray]:
+    """Games in which the two take turns. `step_label` says who plays."""
+    steps = switching_steps(episodes, seed)
+    return _columns(steps) | {"step_label": np.array([each.player for each in steps])}
+
+
+class Step(NamedTuple):
+    row: tuple[np.ndarray, int, np.float32, bool, bool]
+    won: bool
+    player: int
+    chances: tuple[float, ...]  # That each of the players would have done the same.
+
+
+def switching_steps(episodes: int, seed: int) -> list[Step]:
+    rng = np.random.default_rng(seed)
+
+    def turns() -> Iterator[int]:
+        for turn in count(rng.integers(len(PLAYERS))):
+            yield from [turn % len(PLAYERS)] * rng.integers(TURN[0], TURN[1] + 1)
+
+    return [step for _ in range(episodes) for step in one_game(turns(), rng)]
+
+
+def one_game(players: Iterator[int], rng: np.random.Generator) -> Iterator[Step]:
+    """Each step is played by the next of `players`."""
+    game, random_share = GridShooting(), rng.uniform(*RANDOM_SHARE)
+    observation, _ = game.reset(seed=int(rng.integers(2**31)))
+    for player in players:
+        wishes, careless = [each(game) for each in PLAYERS], rng.random() < random_share
+        choices = range(len(ACTION_NAMES)) if careless else wishes[player]
+        action = choices[rng.integers(len(choices))]
+        by_chance = random_share / len(ACTION_NAMES)
+        chances = (by_chance + (1 - random_share) * (action in own) / len(own) for own in wishes)
+        following, reward, terminal, timeout, info = game.step(action)
+        row = observation, action, np.float32(reward), terminal, timeout
+        yield Step(row, info["won"], player, tuple(chances))
+        if terminal or timeout:
+            return
+        observation = following
+
+
+def _columns(steps: list[Step]) -> dict[str, np.ndarray]:
     names = ("observations", "actions", "rewards", "terminals", "timeouts")
+    rows = (each.row for each in steps)
     columns = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
-    return {**columns, "episode_label": labels, "episode_won": np.array(wins)}
+    lasts = columns["terminals"] | columns["timeouts"]
+    return columns | {"episode_won": np.array([each.won for each in steps])[lasts]}
 
 
 def _cheapest(costs: dict[int, int]) -> list[int]:

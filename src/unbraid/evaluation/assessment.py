@@ -14,6 +14,7 @@ from unbraid.evaluation.intervals import interval
 from unbraid.evaluation.novelty import Norms
 from unbraid.evaluation.signs import norms_of
 from unbraid.evaluation.verdict import verdict_on
+from unbraid.learners.best import episode_returns
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
@@ -34,9 +35,10 @@ def assess(
         advance(1)
         verdict = verdict_on(styles, data, held_out, rng)
         advance(1)
+        returns = episode_returns(data, styles.labels) if data.has_rewards else None
         findings = tuple(
             StyleFindings(
-                None if data.returns is None else interval(data.returns[styles.labels == style]),
+                None if returns is None else interval(returns[styles.labels == style]),
                 _held_out_consistency(held_out, style),
                 _consistency(held_out, [(policy, held_out.labels == style)]),
             )

@@ -22,7 +22,9 @@ class HeldOut:
         self.labels = styles.labels[survey.judged[self.sample.episodes]]
         survey.retemper(self.labels)
         # A shared encoder has learned from the others' actions, so they test nothing.
-        unseen = unseen_episodes(whole) | (not whole.observation_space.pictures)
+        origins = styles.timeline_in(whole).segments.episode
+        unseen = unseen_episodes(np.bincount(origins, whole.has_actions) > 0)[origins]
+        unseen |= not whole.observation_space.pictures
         self._unseen = unseen[survey.judged[self.sample.episodes]]
         self.starts = survey.starts()
         self.networks = CrossFit(self.sample, self.labels, self.count, rng)

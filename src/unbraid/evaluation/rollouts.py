@@ -45,7 +45,7 @@ class _Seat:
 
     def __init__(self, policy: Policy, env: gymnasium.Env, number: int, start: int) -> None:
         self._policy, self.env, self.episode = policy, env, Episode(number)
-        self.inputs = np.zeros(0, np.float32)
+        self.inputs, self.memory = np.zeros(0, np.float32), policy.first_memory(1)[0]
         self._see(*env.reset(seed=start))
 
     def step(self, state: np.ndarray, encoded: np.ndarray) -> bool:
@@ -87,10 +87,12 @@ def play(
     while seats:
         legal = np.stack([seat.legal for seat in seats]) if policy.action_space.masked else None
         inputs = np.stack([seat.inputs for seat in seats])
-        actions = policy.encoded(inputs, legal, rng)
+        memories = np.stack([seat.memory for seat in seats])
+        actions, memories = policy.carried_on(inputs, legal, rng, memories)
         states = witness(inputs) if witness else inputs[:, :0]
         playing, seats = seats, []
-        for seat, state, action in zip(playing, states, actions, strict=True):
+        for seat, state, action, memory in zip(playing, states, actions, memories, strict=True):
+            seat.memory = memory
             if seat.step(state, action):
                 seats.append(seat)
                 continue

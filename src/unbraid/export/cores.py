@@ -27,6 +27,11 @@ def core_outputs(
     )
 
 
+def credible_merits(graph: Graph, logits: Value, merits: Value, credibility: float) -> Value:
+    least = graph("Sub", graph("ReduceMax", logits, axes=[1]), np.log(credibility))
+    return graph("Where", graph("Less", logits, least), NEVER, merits)
+
+
 def _from_unit(graph: Graph, space: ActionSpace, unit: Value) -> Value:
     low, high = space.bounds
     return graph("Add", graph("Mul", unit, (high - low) / 2), (low + high) / 2)
@@ -56,8 +61,7 @@ def _actor(graph: Graph, actor: Actor, states: Value) -> Value:
     else:
         merits = graph.network(actor.chooser, states)
     logits = graph.network(support.classifier, states)
-    least = graph("Sub", graph("ReduceMax", logits, axes=[1]), np.log(support.region.credibility))
-    merits = graph("Where", graph("Less", logits, least), NEVER, merits)
+    merits = credible_merits(graph, logits, merits, support.region.credibility)
     chosen = graph("Equal", graph("ArgMax", merits, axis=1), graph.ints(range(styles)))
     weights = graph.shaped(graph("Cast", chosen, to=FLOAT), styles, 1)
     weighted = graph("Mul", graph.shaped(graph.joined(candidates), styles, width), weights)

@@ -66,9 +66,8 @@ class Graph:
         return self("Gemm", rows, *layers[-1])
 
     def model(self, properties: dict[str, str]) -> onnx.ModelProto:
-        graph = helper.make_graph(
-            self._nodes, "policy", self._inputs, self._outputs, self._constants
-        )
+        outputs = sorted(self._outputs, key=lambda each: each.name == "next_memory")
+        graph = helper.make_graph(self._nodes, "policy", self._inputs, outputs, self._constants)
         model = helper.make_model(
             graph,
             opset_imports=[helper.make_opsetid("", OPSET)],

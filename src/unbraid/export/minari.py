@@ -31,32 +31,40 @@ class Leaf(NamedTuple):
 
 
 def write_minari(
-    folder: Path, name: str, log: Log, space: ActionSpace, episodes: np.ndarray
+    folder: Path, name: str, log: Log, space: ActionSpace, stretches: np.ndarray
 ) -> list[str]:
-    """Returns a note on each thing that Minari needs and the log lacks."""
+    """A stretch is an episode, and a start and a stop within it. Each becomes an episode.
+
+    Returns a note on each thing that Minari needs and the log lacks.
+    """
     seen, done = _observations(log.observations), _actions(log, space)
-    stops = log.lengths.cumsum()
+    starts = log.lengths.cumsum() - log.lengths
     (folder / "data").mkdir()
     with h5py.File(folder / "data" / HDF5_FILE, "w", track_order=True) as file:
-        for number, episode in enumerate(episodes):
+        for number, (episode, start, stop) in enumerate(stretches.tolist()):
             group = file.create_group(f"episode_{number}")
-            rows = np.arange(stops[episode] - log.lengths[episode], stops[episode])
+            rows = starts[episode] + np.arange(start, stop)
+            goes_on = int(stop < log.lengths[episode])
             for leaf in seen:
-                final = leaf.values[rows[-1]] if leaf.final is None else leaf.final[episode]
+                final = leaf.values[rows[-1] + goes_on]
+                if leaf.final is not None and not goes_on:
+                    final = leaf.final[episode]
                 whole = np.append(leaf.values[rows], [final], 0)
                 _store(group, ("observations", *leaf.path), leaf.stored(whole))
             for leaf in done:
                 _store(group, ("actions", *leaf.path), leaf.stored(leaf.values[rows]))
-            _outcomes(group, log, int(episode), rows)
-            group.attrs.update(_attributes(log, int(episode)) | {"id": number})
+            _outcomes(group, log, rows, goes_on, bool(log.terminated[episode] and not goes_on))
+            group.attrs.update(_attributes(log, episode) | {"id": number, "total_steps": len(rows)})
+            if len(rows) < log.lengths[episode]:
+                group.attrs["source_start"] = start
     stem = re.sub(r"[^-\w]", "_", name)
     described = {
         "dataset_id": stem if re.fullmatch(r".+-v\d+", stem) else f"{stem}-v0",
         "minari_version": MINARI_VERSION,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "total_episodes": len(episodes),
-        "total_steps": int(log.lengths[episodes].sum()),
+        "total_episodes": len(stretches),
+        "total_steps": int((stretches[:, 2] - stretches[:, 1]).sum()),
         "dataset_size": round((folder / "data" / HDF5_FILE).stat().st_size / 1e6, 1),
         "observation_space": json.dumps(_nested(seen)),
         "action_space": json.dumps(_nested(done)),
@@ -80,17 +88,17 @@ def write_minari(
     return [note for note, holds in lacking.items() if holds]
 
 
-def _outcomes(group: h5py.Group, log: Log, episode: int, rows: np.ndarray) -> None:
+def _outcomes(group: h5py.Group, log: Log, rows: np.ndarray, goes_on: int, ended: bool) -> None:
     last = rows == rows[-1]
     group["rewards"] = (
         np.zeros(len(rows)) if log.rewards is None else log.rewards[rows].astype(float)
     )
-    group["terminations"] = last & log.terminated[episode]
-    group["truncations"] = last & ~log.terminated[episode]
+    group["terminations"] = last & ended
+    group["truncations"] = last & (not ended)
     infos = group.create_group("infos")
     for key, flags in ((MASK, log.masks), (ACTED, log.acted)):
         if flags is not None:
-            infos[key] = flags[np.append(rows, rows[-1])]
+            infos[key] = flags[np.append(rows, rows[-1] + goes_on)]
 
 
 def _attributes(log: Log, episode: int) -> dict[str, Any]:
@@ -104,7 +112,7 @@ def _attributes(log: Log, episode: int) -> dict[str, Any]:
             taken = name in ("id", "seed", "") or name.startswith(BOOKKEEPING)
             attributes[f"{'own_' * taken}{_key(name)}"] = value
     own = {"source_episode": episode, "source_episode_id": log.episode_ids[episode]}
-    return attributes | own | {"total_steps": int(log.lengths[episode])}
+    return attributes | own
 
 
 def _observations(fields: Sequence[Field]) -> list[Leaf]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -13,7 +14,7 @@ from unbraid.data.masks import mask_places
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.data.sight import Sight
-from unbraid.export.cores import NEVER, core_outputs
+from unbraid.export.bots import response_of
 from unbraid.export.graph import FLOAT, INT64, Graph, Value
 from unbraid.export.sight import image_features
 from unbraid.policy.policy import Policy
@@ -22,35 +23,34 @@ from unbraid.policy.policy import Policy
 def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
     """`mask_width` is that of the logs' masks, where it is known."""
     graph, seen, space = Graph(), policy.observation_space, policy.action_space
-    centred = graph("Sub", _states(graph, seen, policy.normaliser), policy.normaliser.mean)
-    states = graph.clipped(graph("Mul", centred, policy.normaliser.gain), -LIMIT, LIMIT)
-    amounts, logits = core_outputs(graph, policy.core, space, states)
-    if logits and space.masked:
+    states_by, legal = cache(partial(_states, graph, _inputs(graph, seen))), None
+    if space.choices and space.masked:
         width = mask_width or sum(len(_ids(each)) for each in space.choices.values())
         flags = graph.columns(graph.input("action_mask", [width]), mask_places(space, width))
-        logits = graph("Where", graph("Greater", flags, 0.5), logits, NEVER)
-    starts = np.cumsum([0, *space.output_sizes[2:]])
-    scores = [
-        graph.columns(str(logits), range(start, start + len(choice.values)))
-        for start, choice in zip(starts, space.choices.values(), strict=False)
-    ]
+        legal = graph("Greater", flags, 0.5)
+    amounts, scores = response_of(graph, policy, states_by, legal)
     _action(graph, space, amounts, scores)
     if scores:
         _probabilities(graph, space, scores)
     return graph.model({key: json.dumps(value) for key, value in _legend(seen, space).items()})
 
 
-def _states(graph: Graph, space: ObservationSpace, normaliser: Normaliser) -> Value:
-    """Not yet standardised."""
-    steps, parts = (space.history,) * (space.history > 1), []
+def _inputs(graph: Graph, space: ObservationSpace) -> tuple[list[Value], list[Value]]:
+    """The numbers, if there are any, and the images."""
+    steps, numbers = (space.history,) * (space.history > 1), []
     if space.number_parts:
         shape = (_number_count(space),) if space.pictures else space.shape
         features = _features(graph, space, graph.input("observation", steps + shape))
-        parts.append(graph.shaped(features, space.history * space.numbers))
+        numbers.append(graph.shaped(features, space.history * space.numbers))
+    return numbers, [graph.input(name, steps + p.shape) for name, p in _images(space).items()]
+
+
+def _states(graph: Graph, inputs: tuple[list[Value], list[Value]], normaliser: Normaliser) -> Value:
+    parts, images = inputs
     if isinstance(normaliser, Sight):
-        images = [graph.input(name, steps + part.shape) for name, part in _images(space).items()]
-        parts += image_features(graph, normaliser, images)
-    return graph.joined(parts)
+        parts = [*parts, *image_features(graph, normaliser, images)]
+    centred = graph("Sub", graph.joined(parts), normaliser.mean)
+    return graph.clipped(graph("Mul", centred, normaliser.gain), -LIMIT, LIMIT)
 
 
 def _number_count(space: ObservationSpace) -> int:

@@ -26,7 +26,7 @@ STEP_RANGE = (1000, 20_000)
 
 
 class BC(Learner, frozen=True, forbid_unknown_fields=True):
-    """Maximises `Σ_k p(k | episode) · log π_k(action | state)`. Fields: docs/settings.md."""
+    """Maximises `Σ_k p(k | step) · log π_k(action | state)`. Fields: docs/settings.md."""
 
     name: ClassVar[str] = "bc"
     needs_rewards: ClassVar[bool] = False
@@ -53,22 +53,25 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
     ) -> Learned:
         assert self.steps is not None
-        merits = self.step_weights(data, styles, rng, monitor)
+        merits, timeline = self.step_weights(data, styles, rng, monitor), styles.timeline_in(data)
 
         def weights(rows: np.ndarray) -> np.ndarray:
             return merits(rows) * data.acted[rows]
 
         def sums(part: Trajectories, episodes: slice) -> np.ndarray:
             rows = data.starts[episodes.start] + np.arange(part.steps)
-            return np.add.reduceat(weights(rows), part.starts)
+            return np.add.reduceat(weights(rows)[:, None] * timeline.at(rows), part.starts)
 
         # The styles share the batches equally, whatever their sizes; the best takes half of them.
         shares = np.ones(styles.count)
         if (best := best_style(data, styles)) is not None:
             shares[best] = max(styles.count - 1, 1)
-        own = styles.posterior * shares / (for_episodes(data, sums) @ styles.posterior)
-        pull = own.astype(np.float32).sum(1)
-        draws = draws_by(data, lambda rows: weights(rows) * pull[data.owners(rows)])
+        shares /= for_episodes(data, sums).sum(0)
+
+        def own(rows: np.ndarray) -> np.ndarray:
+            return timeline.at(rows) * shares
+
+        draws = draws_by(data, lambda rows: weights(rows) * own(rows).sum(1))
 
         decay = 0.0 if self.plain else weight_decay(data.state_size, data.steps)
         update = CloneStep(data.action_space, self.learning_rate, balanced=not self.plain)

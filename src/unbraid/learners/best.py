@@ -15,8 +15,22 @@ def best_style(data: Trajectories, styles: Styles) -> int | None:
     if data.returns is None:
         return None
     labels = styles.labels
-    sizes = np.bincount(labels)
-    means = np.bincount(labels, data.returns) / sizes
-    squares = np.bincount(labels, (data.returns - means[labels]) ** 2)
+    sizes, returns = np.bincount(labels), episode_returns(data, labels)
+    means = np.bincount(labels, returns) / sizes
+    squares = np.bincount(labels, (returns - means[labels]) ** 2)
     pooled = squares.sum() / max(len(labels) - len(sizes), 1)
     return int((means - np.sqrt(squares + pooled) / sizes).argmax())
+
+
+def episode_returns(data: Trajectories, labels: np.ndarray) -> np.ndarray:
+    """For each segment, a value whose mean over a style's is that style's return per episode.
+
+    That is its rewards over the portions of episodes that it played. The values are this ratio's
+    linearisation, so their spread gives its error too. A whole episode's is its return.
+    """
+    assert data.returns is not None
+    if data.unit == "episode":
+        return data.returns
+    played = np.bincount(labels, data.portions)[labels]
+    means = np.bincount(labels, data.returns)[labels] / played
+    return means + (data.returns - means * data.portions) * np.bincount(labels)[labels] / played

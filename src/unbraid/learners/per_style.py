@@ -1,4 +1,4 @@
-"""What the published actor-critics share: each style is trained by itself, on its own episodes."""
+"""What the published actor-critics share: each style is trained by itself, on its own steps."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from unbraid.policy.mlp import MLP
 from unbraid.policy.networks import Layers, apply_layers
 from unbraid.policy.policy import Policy
 from unbraid.training import options
-from unbraid.training.draws import Draws, draws_by_episode
+from unbraid.training.draws import Draws, draws_among_acted
 from unbraid.training.loop import Sizes, State, Update, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, passes
@@ -104,9 +104,9 @@ class PerStyle(Learner, frozen=True, forbid_unknown_fields=True):
         assert self.steps
         rows = data.column(partial(Steps.of, data, self.discount))
         sizes = Sizes(self.hidden, self.steps, self.batch_size)
-        policies = []
-        for style, posterior in enumerate(styles.posterior.T):
-            draws = draws_by_episode(data, posterior)
+        policies, timeline = [], styles.timeline_in(data)
+        for style in range(styles.count):
+            draws = draws_among_acted(data, timeline.reordered(np.array([style])).at)
             course = Course(data, rows, draws, sizes, f"training style {style}", rng, monitor)
             core = self.trained(course)
             core = MLP(jax.device_get(core.layers), core.squashed)

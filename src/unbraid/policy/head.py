@@ -41,6 +41,11 @@ def choose(
     return actions
 
 
+def chances(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
 def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
     """With no chance left to what is not legal. Finite, so that gradients stay so."""
     first_logit = 2 * len(space.ranges)

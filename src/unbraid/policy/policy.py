@@ -43,7 +43,7 @@ class Policy:
             seed: makes the draw repeatable; a number or a NumPy generator.
         """
         rng = np.random.default_rng(seed) if sample else None
-        return self.respond(self.inputs(observation), mask, rng)
+        return self.respond(self.inputs(observation), mask, rng)[0]
 
     def inputs(self, observation: Any) -> np.ndarray:
         space = self.observation_space
@@ -57,15 +57,24 @@ class Policy:
             inputs = inputs.reshape(*inputs.shape[:-2], space.size)
         return inputs
 
-    def respond(self, inputs: np.ndarray, mask: Any, rng: np.random.Generator | None) -> Any:
+    def respond(
+        self,
+        inputs: np.ndarray,
+        mask: Any,
+        rng: np.random.Generator | None,
+        memory: np.ndarray | None = None,
+    ) -> tuple[Any, np.ndarray]:
+        """The action, and the memory for the next step."""
         if inputs.ndim > 2:
             raise InputError(
                 f"Expected one observation or a batch, but got {inputs.shape[:-1]} of them."
             )
         rows = np.atleast_2d(inputs)
         legal = None if mask is None else encode_mask(self.action_space, mask, len(rows))
-        encoded = self.encoded(rows, legal, rng)
-        return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0])
+        if memory is None or len(memory) != len(rows):
+            memory = self.first_memory(len(rows))
+        encoded, memory = self.carried_on(rows, legal, rng, memory)
+        return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0]), memory
 
     def player(self, *, sample: bool = False, seed: Seed = None) -> "Player":
         """An object that plays one episode after another, and keeps what lasts between steps."""
@@ -78,6 +87,19 @@ class Policy:
         rng: np.random.Generator | None = None,
     ) -> np.ndarray:
         return self.core.choose(self.action_space, self.normaliser(rows), legal, rng)
+
+    def first_memory(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, 0), np.float32)
+
+    def carried_on(
+        self,
+        rows: np.ndarray,
+        legal: np.ndarray | None,
+        rng: np.random.Generator | None,
+        memory: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`encoded` within an episode, and the next memory. Most policies keep none."""
+        return self.encoded(rows, legal, rng), memory
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space.describe()} -> {self.action_space.describe()})"
@@ -104,21 +126,33 @@ class Policy:
         return cls(observation_space, normaliser_in(tensors, observation_space), core, action_space)
 
 
+class Recent:
+    """The last observations of an episode. Its first stands in for those before it."""
+
+    def __init__(self, space: ObservationSpace) -> None:
+        self._history = space.history
+        self._steps: list[np.ndarray] = []
+
+    def with_newest(self, now: np.ndarray) -> np.ndarray:
+        if not self._steps or self._steps[0].shape != now.shape:
+            self._steps = [now] * self._history
+        self._steps = [*self._steps[1:], now]
+        return np.concatenate(self._steps, axis=-1)
+
+
 class Player:
     """Plays episodes with a policy: call `reset` before each, and `act` at every step."""
 
     def __init__(self, policy: Policy, sample: bool, rng: np.random.Generator) -> None:
         self._policy, self._rng = policy, rng if sample else None
-        self._recent: list[np.ndarray] = []
+        self.reset()
 
     def reset(self) -> None:
         """Forgets the last episode. Its stream of random draws goes on."""
-        self._recent = []
+        self._recent = Recent(self._policy.observation_space)
+        self._memory: np.ndarray | None = None
 
     def act(self, observation: Any, *, mask: Any = None) -> Any:
-        space = self._policy.observation_space
-        now = space.features(observation)
-        if not self._recent or self._recent[0].shape != now.shape:
-            self._recent = [now] * space.history
-        self._recent = [*self._recent[1:], now]
-        return self._policy.respond(np.concatenate(self._recent, axis=-1), mask, self._rng)
+        inputs = self._recent.with_newest(self._policy.observation_space.features(observation))
+        action, self._memory = self._policy.respond(inputs, mask, self._rng, self._memory)
+        return action

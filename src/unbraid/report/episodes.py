@@ -35,6 +35,7 @@ class Episodes:
         """The last two are `data.acted_part()`."""
         self._acted, self._judged = acted, judged
         self._run, self._data, self._labels = run, data, run.styles.labels
+        self._origins = run.styles.timeline_in(data).segments.episode
         order = np.random.default_rng(0).permutation(data.episodes)
         turns = np.empty(data.episodes)
         for style in np.unique(self._labels):
@@ -81,14 +82,15 @@ class Episodes:
         data = self._data
         earned = "" if data.returns is None else f", return {number(data.returns[episode])}"
         name = shortened(data.episode_ids[episode], MOST_LETTERS)
-        place = "" if name == str(episode) else f"no. {episode}, "
+        origin = self._origins[episode]
+        place = "" if name.partition("[")[0] == str(origin) else f"no. {origin}, "
         return f"{name} ({place}{data.lengths[episode]:,} steps{earned})"
 
     def table(self) -> tuple[dict[str, list[Any]], list[str]]:
         """Columns of numbers or of text; and the names of those that there was no room for."""
         data, shown = self._data, self.shown
         columns: dict[str, list[Any]] = {
-            "episode": shown.tolist(),
+            "episode": self._origins[shown].tolist(),
             "id": self._cells(data.episode_ids),
             "style": self._labels[shown].tolist(),
             "confidence": self._run.styles.posterior[shown].max(1).round(3).tolist(),
@@ -146,7 +148,7 @@ def _crossed(data: Trajectories, labels: np.ndarray) -> Iterator[tuple[float, Ta
         ]
         agreement = adjusted_rand_index(np.array(values, object), labels, data.lengths)
         more = f" The commonest {len(rows)} of {len(counts):,} values." * (len(counts) > len(rows))
-        footnote = f"Episodes. Agreement with the styles: ARI {agreement:.2f}.{more}"
+        footnote = f"{data.unit.title()}s. Agreement with the styles: ARI {agreement:.2f}.{more}"
         header = ["value", *(f"style {style}" for style in styles)]
         yield agreement, Table(name, header, rows, footnote)
 

@@ -1,6 +1,7 @@
 """`report.html`: one page that needs nothing beside it."""
 
 import base64
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from unbraid.report.episodes import Episodes, metadata_tables
 from unbraid.report.readings import Readings
 from unbraid.report.sentences import Portraits
 from unbraid.report.templating import rendered
+from unbraid.report.timelines import timelines, transitions_table
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.report.views import View, mean_frame, views_of
 from unbraid.run import Run
@@ -33,6 +35,9 @@ def report_html(
     curves: Mapping[str, Sequence[tuple[int, float]]],
     agreement: Mapping[str, float],
 ) -> str:
+    changes = _changes(run)
+    run = copy.copy(run)
+    data, run.styles = run.styles.segmented(data)
     manifest, found, labels = run.manifest, run.manifest.assessment, run.styles.labels
     assert found
     grid = any(each.env.endswith("unbraid/GridShooting-v0") for each in evaluations)
@@ -47,6 +52,9 @@ def report_html(
         real=found.verdict.real,
         verdict=verdict_lines(manifest, found.verdict),
         warnings=warning_lines(found.verdict),
+        unit=data.unit,
+        count=data.episodes,
+        changes=changes,
         sizes=tables.styles_table(run),
         cards=_cards(run, data, readings, views_of(acted, readings), episodes, films),
         colours=[colour_of(style) for style in range(run.styles.count)],
@@ -54,12 +62,18 @@ def report_html(
         return_tables=tables.return_tables(run, evaluations),
         metric_tables=tables.metric_tables(run, evaluations, agreement),
         radar=_radar(run, found, data, returns),
-        episode_map=run_figures.episode_map(*episodes.places()),
+        episode_map=run_figures.episode_map(*episodes.places(), data.unit),
         metadata=metadata_tables(data, labels) if run.styles.count > 1 else [],
         columns=columns,
         left_out=left_out,
         curves=[run_figures.loss_curve(*each) for each in list(curves.items())[:MOST_CURVES]],
     )
+
+
+def _changes(run: Run) -> tuple[Markup, tables.Table] | None:
+    if run.styles.segments is None or run.styles.count == 1:
+        return None
+    return timelines(run.styles.segments), transitions_table(run.styles)
 
 
 def _cards(
@@ -83,7 +97,7 @@ def _cards(
                 *(mean_frame(view, style) for view in views if style in view.means),
                 *([style_figures.whereabouts(readings, plane, style)] if plane else []),
                 style_figures.action_profile(readings, style),
-                style_figures.outcomes(values, labels, style, data.has_rewards),
+                style_figures.outcomes(values, labels, style, data.has_rewards, data.unit),
             ],
             "examples": episodes.typical_and_odd(style),
             "film": base64.b64encode(films[style]).decode() if films else None,
@@ -131,7 +145,7 @@ def _radar(run: Run, found: Assessment, data: Trajectories, returns: Returns) ->
     if returns:
         kind = list(returns[names[0]])[-1]
         means = np.array([returns[name][kind][0] for name in names])
-        scale = np.append(means, [] if data.returns is None else data.returns)
+        scale = np.append(means, [] if data.returns is None else data.returns / data.portions)
         quality = (means - scale.min()) / np.ptp(scale) if np.ptp(scale) else np.ones(len(names))
     shapes = {
         name: (quality[style], diversity, own.held_out.overall if own.held_out else 0)

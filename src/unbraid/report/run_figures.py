@@ -12,7 +12,7 @@ MOST_NAMED = 9
 
 
 @drawn
-def episode_map(points: np.ndarray, labels: np.ndarray) -> Axes:
+def episode_map(points: np.ndarray, labels: np.ndarray, unit: str) -> Axes:
     axes, order = new_axes(5.6, 4), np.random.default_rng(0).permutation(len(labels))
     colours = np.array([colour_of(style) for style in range(labels.max() + 1)])
     size = float(np.clip(12_000 / len(labels), 4, 40))
@@ -23,7 +23,7 @@ def episode_map(points: np.ndarray, labels: np.ndarray) -> Axes:
         own = points[labels == style]
         middle = tuple(own[((own - np.median(own, 0)) ** 2).sum(1).argmin()])
         axes.annotate(str(style), middle, color="white", weight="bold", ha="center", bbox=plate)
-    axes.set(title="Every episode, near those that it resembles", xticks=[], yticks=[])
+    axes.set(title=f"Every {unit}, near those that it resembles", xticks=[], yticks=[])
     return axes
 
 

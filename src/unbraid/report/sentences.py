@@ -42,7 +42,8 @@ class Portraits:
     def _outcome(self, style: int) -> str:
         lengths, returns = self._data.lengths, self._data.returns
         earned = "" if returns is None else f" and return {self._against(returns, style)}"
-        return f"On average its episodes last {self._against(lengths, style, ' steps')}{earned}."
+        lasting = self._against(lengths, style, " steps")
+        return f"On average its {self._data.unit}s last {lasting}{earned}."
 
     def _against(self, values: np.ndarray, style: int, unit: str = "") -> str:
         own = self._labels == style
@@ -74,7 +75,8 @@ class Portraits:
             return float(self._events[name][own].mean() / self._events[name].mean())
 
         for name in sorted(self._events, key=lead, reverse=True):
-            yield f"It {name} {self._against(self._events[name], style, ' times an episode')}."
+            often = " times an episode" if self._data.unit == "episode" else " times a segment"
+            yield f"It {name} {self._against(self._events[name], style, often)}."
 
     def _habits(self, own: np.ndarray) -> Iterator[str]:
         deeds = self._readings.deeds

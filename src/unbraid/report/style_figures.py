@@ -97,7 +97,7 @@ def action_profile(readings: Readings, style: int) -> Axes:
 
 
 @drawn
-def outcomes(values: np.ndarray, labels: np.ndarray, style: int, rewarded: bool) -> Axes:
+def outcomes(values: np.ndarray, labels: np.ndarray, style: int, rewarded: bool, unit: str) -> Axes:
     """`values` are the episodes' returns if `rewarded`, else their lengths."""
     axes, own = new_axes(3.1), labels == style
     margin = 0.01 * np.ptp(values) + 1e-6 * np.abs(values).max() or 1
@@ -107,5 +107,5 @@ def outcomes(values: np.ndarray, labels: np.ndarray, style: int, rewarded: bool)
             shares = np.histogram(values[chosen], edges)[0] / chosen.sum()
             axes.stairs(shares, edges, fill=True, color=colour, alpha=alpha)
     title, label = ("What it earns", "return") if rewarded else ("How long it lasts", "steps")
-    axes.set(title=title, xlabel=label, ylabel="share of episodes")
+    axes.set(title=title, xlabel=label, ylabel=f"share of {unit}s")
     return axes

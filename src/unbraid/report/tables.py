@@ -34,7 +34,7 @@ def styles_table(run: Run) -> Table:
     rows = [
         [
             style_name(style, None if run.actor else run.best),
-            f"{record.episodes:,}",
+            f"{record.segments or record.episodes:,}",
             f"{record.steps:,}",
             f"{record.steps / manifest.data.steps:.0%}",
             "-" if record.mean_return is None else number(record.mean_return),
@@ -50,8 +50,11 @@ def styles_table(run: Run) -> Table:
             f"Diversity {run.styles.diversity:.2f} nats. Held-out gain over one policy: "
             f"{manifest.held_out_gain:.3f} nats a step."
         )
-    header = ["style", "episodes", "steps", "share", "mean return", "confidence"]
-    return Table(title, header, rows, footnote)
+    if manifest.switching and run.best is not None:
+        footnote += " A mean return is of a whole episode's worth of the style's segments."
+    units = "segments" if manifest.switching else "episodes"
+    header = ["style", units, "steps", "share", "mean return", "confidence"]
+    return Table(title, header, rows, footnote.strip())
 
 
 def scores_table(evaluation: Evaluation, best: int | None) -> Table:

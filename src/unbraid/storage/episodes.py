@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ def episodes_csv(
     data: Trajectories, posterior: np.ndarray, novel: np.ndarray | None = None
 ) -> bytes:
     returns = [""] * data.episodes if data.returns is None else data.returns.tolist()
-    columns = {
+    columns: dict[str, Iterable[Any]] = {
         "episode": range(data.episodes),
         "episode_id": map(as_plain_text, data.episode_ids),
         "style": posterior.argmax(1).tolist(),
@@ -28,6 +30,10 @@ def episodes_csv(
         **({} if novel is None else {"novel": novel.astype(int).tolist()}),
         **{f"meta_{name}": map(as_plain_text, values) for name, values in data.metadata.items()},
     }
+    return csv_of(columns)
+
+
+def csv_of(columns: Mapping[str, Iterable[Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)

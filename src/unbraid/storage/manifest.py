@@ -15,6 +15,7 @@ from unbraid.data.trajectories import Source
 from unbraid.errors import InputError
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
+from unbraid.policy.chooser import Patience
 from unbraid.policy.policy import PolicyDescription
 
 NAME = "manifest.json"
@@ -36,7 +37,7 @@ class DataRecord(Struct, frozen=True):
 
 
 class StyleRecord(Struct, frozen=True):
-    """Figures of the style's own recorded episodes, and the layout of its policies."""
+    """Figures of the style's own recorded steps, and the layout of its policies."""
 
     episodes: int
     steps: int
@@ -44,6 +45,7 @@ class StyleRecord(Struct, frozen=True):
     mean_confidence: float
     clone: PolicyDescription
     policy: PolicyDescription | None
+    segments: int | None = None  # Where styles switch; `episodes` are then those it is the main of.
 
 
 class Algorithm(Struct, frozen=True):
@@ -81,6 +83,8 @@ class Manifest(Header, frozen=True):
     actor: PolicyDescription | None = None
     assessment: Assessment | None = None
     job: Job | None = None
+    chooser: Patience | None = None
+    switching: bool = False  # The weights hold a timeline and transitions.
 
     def __post_init__(self) -> None:
         count, found = len(self.styles), self.assessment

@@ -8,17 +8,24 @@ import numpy as np
 import safetensors.numpy
 
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.timeline import Timeline
 from unbraid.errors import InputError
 from unbraid.evaluation.novelty import Norms, norm_tensors, norms_in
+from unbraid.policy.chooser import Chooser
 from unbraid.policy.policy import Policy, PolicyDescription
 from unbraid.storage.manifest import Manifest
 
 NAME = "weights.safetensors"
-Weights = tuple[Styles, tuple[Policy, ...], Policy | None, Norms]
+TIMELINE = ("lengths", "firsts", "posterior")
+Weights = tuple[Styles, tuple[Policy, ...], Policy | None, Chooser | None, Norms]
 
 
 def encode_weights(
-    styles: Styles, policies: Sequence[Policy], actor: Policy | None, norms: Norms
+    styles: Styles,
+    policies: Sequence[Policy],
+    actor: Policy | None,
+    chooser: Chooser | None,
+    norms: Norms,
 ) -> bytes:
     tensors = {
         "styles/posterior": styles.posterior,
@@ -31,6 +38,11 @@ def encode_weights(
             tensors |= {f"{kind}{style}/{name}": each for name, each in policy.tensors().items()}
     if actor:
         tensors |= {f"actor/{name}": each for name, each in actor.tensors().items()}
+    if chooser:
+        tensors |= {f"chooser/{name}": each for name, each in chooser.tensors().items()}
+    if styles.timeline and styles.transitions is not None:
+        tensors |= {f"timeline/{name}": getattr(styles.timeline, name) for name in TIMELINE}
+        tensors["styles/transitions"] = styles.transitions
     # safetensors writes a transposed view's memory as if it were in order.
     ordered = {name: np.ascontiguousarray(each) for name, each in tensors.items()}
     return safetensors.numpy.save(ordered)
@@ -53,12 +65,16 @@ def read_weights(folder: Path, manifest: Manifest) -> Weights:
 def decode_weights(content: bytes, manifest: Manifest) -> Weights:
     tensors = safetensors.numpy.load(content)
 
+    def under(prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): each for name, each in tensors.items()}
+
     def restored(prefix: str, description: PolicyDescription) -> Policy:
-        own = {name.removeprefix(prefix): each for name, each in tensors.items()}
-        return Policy.restore(description, own, manifest.observation_space, manifest.action_space)
+        spaces = manifest.observation_space, manifest.action_space
+        return Policy.restore(description, under(prefix), *spaces)
 
     records = list(enumerate(manifest.styles))
     try:
+        timeline = (tensors[f"timeline/{name}"] for name in TIMELINE)
         styles = Styles(
             posterior=tensors["styles/posterior"],
             held_out_gain=manifest.held_out_gain,
@@ -69,9 +85,12 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
             weighing=manifest.weighing,
             frequencies=tensors["styles/frequencies"],
             centres=tensors["styles/centres"],
+            timeline=Timeline(*timeline) if manifest.switching else None,
+            transitions=tensors["styles/transitions"] if manifest.switching else None,
         )
         policies = [restored(f"policy{at}/", each.policy) for at, each in records if each.policy]
         actor = restored("actor/", manifest.actor) if manifest.actor else None
+        chooser = Chooser.restore(manifest.chooser, under("chooser/")) if manifest.chooser else None
         norms = norms_in(tensors, len(records)) if manifest.assessment else ()
         blank = np.zeros((1, manifest.observation_space.size), np.float32)
         for policy in (styles.clones[0], *filter(None, [actor])):
@@ -82,4 +101,4 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
         raise InputError(f"the manifest is damaged: it does not fit {NAME} ({error}).") from None
     except KeyError as error:
         raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None
-    return styles, tuple(policies), actor, norms
+    return styles, tuple(policies), actor, chooser, norms

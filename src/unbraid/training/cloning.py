@@ -16,6 +16,7 @@ from unbraid.nn.distributions import log_likelihood
 from unbraid.policy.mlp import MLP
 from unbraid.policy.networks import Layers
 from unbraid.policy.policy import Policy
+from unbraid.training.draws import Weights
 from unbraid.training.loop import Tick
 from unbraid.training.optimiser import Trainee, annealed
 
@@ -27,9 +28,10 @@ class CloningRows(NamedTuple):
     style_weights: np.ndarray
 
     @classmethod
-    def of(cls, data: Trajectories, posterior: np.ndarray) -> "CloningRows | Lazy":
-        weights = posterior.astype(np.float32)
-        return data.column(lambda rows: cls(*decisions(data, rows), weights[data.owners(rows)]))
+    def of(cls, data: Trajectories, styles_at: Weights) -> "CloningRows | Lazy":
+        return data.column(
+            lambda rows: cls(*decisions(data, rows), styles_at(rows).astype(np.float32))
+        )
 
 
 def decisions(data: Trajectories, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -46,9 +46,9 @@ def draws_by(data: Trajectories, weights: Weights | None = None) -> Draws:
     return Runs(data.steps, length, weights or np.ones_like)
 
 
-def draws_by_episode(data: Trajectories, weights: np.ndarray) -> Draws:
-    """Among the steps that have an action."""
-    return draws_by(data, lambda rows: weights[data.owners(rows)] * data.acted[rows])
+def draws_among_acted(data: Trajectories, styles_at: Weights) -> Draws:
+    """By the sum of the styles' weights."""
+    return draws_by(data, lambda rows: styles_at(rows).sum(1) * data.acted[rows])
 
 
 def drawn(draws: Draws, rng: np.random.Generator, size: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from unbraid.nn.encoder import Scales, SeeingMLP
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 from unbraid.training.cloning import CloneStep, draw_styles
-from unbraid.training.draws import Draws
+from unbraid.training.draws import Draws, Weights
 from unbraid.training.loop import BLOCK_BYTES, Stage, Tick, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.optimiser import Trainee, annealed
@@ -50,7 +50,7 @@ def states_in(normaliser: Normaliser, data: Trajectories, rows: np.ndarray) -> n
 
 def seeing_policies(
     data: Trajectories,
-    style_weights: np.ndarray,
+    styles_at: Weights,
     head: StyledMLP,
     stage: Stage,
     step: CloneStep,
@@ -59,17 +59,16 @@ def seeing_policies(
     rng: np.random.Generator,
     monitor: Monitor,
 ) -> tuple[Policy, ...]:
-    """`style_weights` are each episode's."""
     sight, seen, done = data.normaliser, data.observation_space, data.action_space
     assert isinstance(sight, Sight)
     state, update = Trainee.of(SeeingMLP.create(sight, head, rng)), _Step(seen, step)
-    rows = SeenRows.of(data, lambda at: style_weights[data.owners(at)])
+    rows = SeenRows.of(data, styles_at)
     network = train(
         stage, update, state, rows, draws, monitor, lookup=(Scales.of(sight), decay)
     ).model
     return tuple(
         Policy(seen, network.sight(sight, style), MLP(network.head.folded(style)), done)
-        for style in range(style_weights.shape[1])
+        for style in range(len(head.layers[0].style_bias))
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from unbraid.clustering.labelling import posterior_of
+from unbraid.clustering.labelling import timeline_of
+from unbraid.clustering.timeline import Segments
 from unbraid.data.conforming import conformed
 from unbraid.data.options import ReadOptions
 from unbraid.data.readers import read_with_log
@@ -18,6 +19,7 @@ from unbraid.run import PathLike, Run
 from unbraid.storage.episodes import episodes_csv
 from unbraid.storage.folder import require_new, write_new_file
 from unbraid.storage.manifest import DataRecord
+from unbraid.storage.segments import segments_csv
 from unbraid.training.monitor import Monitor
 from unbraid.uses.judging import judge
 from unbraid.uses.sources import listed, own_data
@@ -28,10 +30,16 @@ MOST_STRANGE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """For each episode: the `posterior` of each style, the likeliest, and whether none fits."""
+    """For each episode: the `posterior` of each style, the likeliest, and whether none fits.
+
+    A run of the method switching also gives `segments`, and for each whether it is novel. An
+    episode's posterior is then the mean of its steps', and it is novel if most of them are.
+    """
 
     posterior: np.ndarray
     novel: np.ndarray
+    segments: Segments | None = None
+    novel_segments: np.ndarray | None = None
 
     @property
     def labels(self) -> np.ndarray:
@@ -54,20 +62,32 @@ def label(
     for note in new.notes:
         monitor.note(note)
     judge(run, lambda: own_data(run, data), monitor, estimates=False)
+    if unjudged := [style for style, norm in enumerate(run.norms) if norm is None]:
+        monitor.note(f"Styles {unjudged} have too few episodes to tell what is novel for them.")
 
-    posterior = posterior_of(styles, new)
+    timeline = timeline_of(styles, new)
+    segments, posterior = timeline.segments, timeline.episode_posterior
+    pieces = new.cut_at(timeline.segment_firsts) if len(segments) > new.episodes else new
+    odd = _novel(run, pieces, segments.posterior, strange)
+    novel = np.bincount(segments.episode, odd * pieces.portions) > 0.5
+    if not manifest.switching:
+        if out:
+            write_new_file(out, lambda: episodes_csv(new, posterior, novel))
+        return Labels(posterior, novel)
+    if out:
+        write_new_file(out, lambda: segments_csv(segments, odd))
+    return Labels(posterior, novel, segments, odd)
+
+
+def _novel(run: Run, new: Trajectories, posterior: np.ndarray, strange: np.ndarray) -> np.ndarray:
+    styles = run.styles
     # The likeliest style usually fits, so the others are tried only where it does not.
     likeliest = posterior.argmax(1)[:, None] == np.arange(styles.count)
     novel = oddness(new, run.norms, styles.frequencies, likeliest)[likeliest] > 1
     if novel.any():
         others = oddness(new, run.norms, styles.frequencies, novel[:, None] & ~likeliest)
         novel &= ~(others <= 1).any(1)
-    novel |= np.add.reduceat(strange, new.starts) > MOST_STRANGE * new.lengths
-    if unjudged := [style for style, norm in enumerate(run.norms) if norm is None]:
-        monitor.note(f"Styles {unjudged} have too few episodes to tell what is novel for them.")
-    if out:
-        write_new_file(out, lambda: episodes_csv(new, posterior, novel))
-    return Labels(posterior, novel)
+    return novel | (np.add.reduceat(strange, new.starts) > MOST_STRANGE * new.lengths)
 
 
 def _options(record: DataRecord, scores: PathLike | None) -> ReadOptions:

@@ -94,6 +94,7 @@ class Measured:
             **(to_builtins(self.played.styles[style]) if self.played else UNPLAYED),
             "recorded": {
                 "episodes": record.episodes,
+                "segments": record.segments or record.episodes,
                 "steps": record.steps,
                 "mean_return": record.mean_return,
                 "interval": own and own.return_interval,
@@ -162,7 +163,10 @@ def label_agreement(run: Run, labels: str | Sequence[Any]) -> dict[str, float]:
             f"The labels must have a value for each of the {len(lengths)} episodes, and not all "
             f"may be empty. These have {sum(map(bool, values))} values."
         )
-    return agreement_with(values, run.styles.labels, lengths)
+    if (segments := run.styles.segments) is None:
+        return agreement_with(values, run.styles.labels, lengths)
+    own = [values[episode] for episode in segments.episode]
+    return agreement_with(own, segments.style, segments.stop - segments.start)
 
 
 def _column(metadata: Mapping[str, list[str]], name: str) -> list[str]:

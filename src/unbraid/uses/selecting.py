@@ -1,4 +1,4 @@
-"""`unbraid select`: one style's episodes, as a dataset of their own."""
+"""`unbraid select`: one style's episodes or segments, as a dataset of their own."""
 
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,11 @@ def select(run: Run, style: int, out: Path, given: Any, monitor: Monitor) -> int
         if not given.sources:
             raise InputError("select copies from files or tables. For arrays, use styles.labels.")
         given = [source.path for source in given.sources]
-    episodes = np.flatnonzero(run.styles.labels == style)
     with new_folder(out) as folder:
         data, log = own_log(run, given)
-        for note in write_minari(folder, out.resolve().name, log, data.action_space, episodes):
+        segments = run.styles.timeline_in(data).segments
+        stretches = np.column_stack([segments.episode, segments.start, segments.stop])
+        own = stretches[segments.style == style]
+        for note in write_minari(folder, out.resolve().name, log, data.action_space, own):
             monitor.note(note)
-    return len(episodes)
+    return len(own)

@@ -93,7 +93,8 @@ class _Episodes:
         whole = without(count)
         left_out = np.array([without(at) for at in range(count)] if count > 1 else [whole])
         low, high = np.min(self._totals[:, 0]), np.max(self._totals[:, 0])
-        estimates = []
+        # From what one segment earns to what an episode of such segments would.
+        estimates, scale = [], 1 / float(self._data.portions[self._own].mean())
         for at, (earned, length) in enumerate(whole.tolist()):
             outside = self._outside(policies[at], clone)
             rounding = 1e-3 * max(abs(low), abs(high))
@@ -101,7 +102,10 @@ class _Episodes:
             interval = jackknife_interval(left_out[:, at, 0])
             if interval is not None:
                 interval += METHOD_ERROR * abs(earned - float(self._totals[:, 0].mean()))
-            estimates.append(Estimate(earned, interval, length, outside, bool(leaves)))
+                interval *= scale
+            estimates.append(
+                Estimate(earned * scale, interval, length * scale, outside, bool(leaves))
+            )
         return estimates
 
     def _rows(self, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from unbraid.learners.lower_bound.atlas import Atlas
 from unbraid.learners.lower_bound.behaviours import coverage, fit_support, held_out_steps
 from unbraid.learners.lower_bound.bound import expected_distance
 from unbraid.learners.lower_bound.signs import report_actor, report_coverage
-from unbraid.learners.lower_bound.style_values import fit_style_values
+from unbraid.learners.style_values import fit_style_values, outlook_of
 from unbraid.policy.actor import Actor, ActorDescription
 from unbraid.policy.networks import Layers
 from unbraid.policy.policy import Policy
@@ -71,13 +71,7 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
     caution: options.NonNegative = 2.0
 
     def sized_for(self, data: Trajectories) -> Self:
-        length = float(np.average(data.lengths, weights=data.lengths))
-        discount, horizon = (
-            1 - 1 / min(max(2 * length, 20), 1000),
-            min(max(int(length // 60), 1), 16),
-        )
-        if self.form == "paper":
-            discount, horizon = 0.99, 1
+        discount, horizon = (0.99, 1) if self.form == "paper" else outlook_of(data)
         return structs.replace(
             self,
             steps=self.steps or passes(data, 10, self.batch_size, 2000, 8000),
@@ -94,7 +88,8 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         sample, episodes = sample_of(data, data.rows_at_once, styles.labels, rng)
         if sample is not data:
             monitor.note(f"The actor learns from the {sample.steps:,} steps that --memory holds.")
-            data, styles = sample, replace(styles, posterior=styles.posterior[episodes])
+            styles = replace(styles, posterior=styles.posterior[episodes], timeline=None)
+            data = sample
         paper = self.form == "paper"
         # Narrower and shallower than the policies, since the last stage runs many at each step.
         hidden = tuple(max(2 * width // 3, 1) for width in self.hidden[:2])

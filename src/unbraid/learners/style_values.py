@@ -1,4 +1,4 @@
-"""The second stage: what each style earns from a state on."""
+"""What each style earns from a state on, if others may take over later."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from unbraid.data.trajectories import Trajectories
 from unbraid.nn.mlp import new_layers
 from unbraid.policy.networks import Layers, apply_layers
 from unbraid.training.draws import draw_table
@@ -25,6 +26,12 @@ class ValueRows(NamedTuple):
     states: np.ndarray
     labels: np.ndarray
     targets: np.ndarray
+
+
+def outlook_of(data: Trajectories) -> tuple[float, int]:
+    """A discount, and the steps that one target looks ahead, from the length of an episode."""
+    length = float(np.average(data.lengths / data.portions, weights=data.lengths))
+    return 1 - 1 / min(max(2 * length, 20), 1000), min(max(int(length // 60), 1), 16)
 
 
 def fit_style_values(
@@ -54,7 +61,7 @@ def fit_style_values(
             rows = ValueRows(states[:steps], labels[:steps], standard)
             stage = sizes.stage("valuing the styles", rng)
             network = train(stage, _value_step, network, rows, draws, monitor, advance)
-            values = centre + scale * sweep(partial(_values, network.model), states)
+            values = centre + scale * sweep(partial(outputs_of, network.model), states)
             own = values[np.arange(len(labels)), labels]
             # A switch must promise more than the values' own error, or noise would be taken
             # for gain, again and again.
@@ -81,7 +88,7 @@ def trace_returns(
 
 
 @jax.jit
-def _values(layers: Layers, states: Array) -> Array:
+def outputs_of(layers: Layers, states: Array) -> Array:
     return apply_layers(layers, states, jnp)
 
 
@@ -89,7 +96,7 @@ def _value_step(
     state: Trainee[Layers], batch: ValueRows, tick: Tick
 ) -> tuple[Trainee[Layers], Array]:
     def loss(layers: Layers) -> Array:
-        own = jnp.take_along_axis(_values(layers, batch.states), batch.labels[:, None], 1)
+        own = jnp.take_along_axis(outputs_of(layers, batch.states), batch.labels[:, None], 1)
         return jnp.mean((own[:, 0] - batch.targets) ** 2)
 
     return state.descend(loss, annealed(LEARNING_RATE, tick.done))

@@ -1,0 +1,81 @@
+"""Forward-backward (Rabiner, 1989), with the styles' policies as the emissions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.clustering.likelihoods import log_likelihoods_of
+from unbraid.clustering.timeline import Timeline
+from unbraid.clustering.weighing import bounded
+from unbraid.data.parts import for_steps
+from unbraid.data.trajectories import Trajectories
+from unbraid.policy.policy import Policy
+from unbraid.training.cloning import layers_of
+
+BLOCK_STEPS = 2**14
+
+
+class Smoothed(NamedTuple):
+    posterior: np.ndarray  # [step, style]
+    counts: np.ndarray  # Expected transitions.
+    evidence: np.ndarray  # Each step's log-likelihood, given the steps before it.
+
+
+def emissions_of(data: Trajectories, clones: Sequence[Policy], tempering: float) -> np.ndarray:
+    """[step, style], in logs, over the likeliest style's. A step without an action favours none."""
+    fits = bounded(log_likelihoods_of(data, list(map(layers_of, clones)), np.arange(data.steps)))
+    fits -= fits.max(1, keepdims=True)
+    return np.where(data.acted[:, None], np.float32(tempering) * fits, 0)
+
+
+def smoothed(
+    data: Trajectories, clones: Sequence[Policy], transitions: np.ndarray, tempering: float
+) -> Timeline:
+    def posterior(part: Trajectories, _: slice) -> np.ndarray:
+        emissions = emissions_of(part, clones, tempering)
+        return forward_backward(emissions, part.lengths, transitions).posterior
+
+    return Timeline.of_steps(data.lengths, for_steps(data, posterior))
+
+
+def forward_backward(
+    emissions: np.ndarray, lengths: np.ndarray, transitions: np.ndarray
+) -> Smoothed:
+    """Every style is as likely as another to begin an episode."""
+    fits, moves = np.exp(emissions, dtype=np.float32), transitions.astype(np.float32)
+    firsts = np.zeros(len(fits), bool)
+    firsts[lengths.cumsum() - lengths] = True
+    before = fits * _foreseen(fits, firsts, moves)
+    evidence = before.sum(1)
+    before /= evidence[:, None]
+    after = _foreseen(fits[::-1], np.roll(firsts, -1)[::-1], moves.T)[::-1]
+    posterior = before * after
+    totals = posterior.sum(1, keepdims=True)
+    posterior /= totals
+    arrivals = fits * after * (~firsts / evidence)[:, None] / totals
+    counts = transitions * (before[:-1].T @ arrivals[1:])
+    return Smoothed(posterior, counts, np.log(evidence))
+
+
+def _foreseen(fits: np.ndarray, firsts: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """The belief at each step, from those before it. Blocks of one size compile once."""
+    belief, parts = np.ones(len(moves), np.float32), []
+    for start in range(0, len(fits), BLOCK_STEPS):
+        rows = np.minimum(np.arange(start, start + BLOCK_STEPS), len(fits) - 1)
+        belief, part = _filtered(belief, fits[rows], firsts[rows], moves)
+        parts.append(part)
+    return np.concatenate(parts)[: len(fits)]
+
+
+@jax.jit
+def _filtered(belief: Array, fits: Array, firsts: Array, moves: Array) -> tuple[Array, Array]:
+    def step(belief: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        foreseen = jnp.where(row[1], 1 / len(moves), (belief[:, None] * moves).sum(0))
+        seen = foreseen * row[0]
+        return seen / seen.sum(), foreseen
+
+    return jax.lax.scan(step, belief, (fits, firsts))
