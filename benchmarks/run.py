@@ -12,9 +12,18 @@ import peer_parts
 import scaling_parts
 import sorl_parts
 import sorl_tables
+import switching_parts
 from harness import Bench
 
-MODULES = (sorl_parts, lower_bound_parts, judging_parts, sorl_tables, peer_parts, scaling_parts)
+MODULES = (
+    sorl_parts,
+    lower_bound_parts,
+    judging_parts,
+    sorl_tables,
+    peer_parts,
+    scaling_parts,
+    switching_parts,
+)
 PARTS = {part.__name__: part for module in MODULES for part in module.PARTS}
 
 

@@ -65,10 +65,10 @@ class Run:
         return self.manifest.best
 
     def policy(self, style: int | str) -> Policy:
-        """Style k's improved policy (its clone, if no learner ran), the `"best"` one, or `"switch"`.
+        """Style k's improved policy (its clone, if no learner ran), `"best"` or `"switch"`.
 
-        That follows the credible style with the highest value. Its `player` holds a choice for a
-        while, and its `act` chooses afresh each time.
+        The last follows the credible style with the highest value. Its `player` holds a choice for
+        a while, and its `act` chooses afresh each time.
         """
         if style == "switch":
             return self._switch()

@@ -54,9 +54,7 @@ def demo(
 
 
 def generate(
-    name: Annotated[
-        str, Argument(help="The dataset: grid, grid-switching, navigation, one-state or atari.")
-    ],
+    name: Annotated[str, Argument(help="grid, grid-switching, navigation, one-state or atari.")],
     out: Annotated[Path, Option(metavar="DATA", help="The .npz file to write.")],
     episodes: Annotated[int | None, Option(min=1, max=100_000)] = None,
     seed: Annotated[int, Option(min=0)] = 0,

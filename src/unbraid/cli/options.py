@@ -10,7 +10,7 @@ Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
 Method = Annotated[
     str | None,
-    Option(help="The clusterer: em (the default), switching, vq, hard-em, infogail or kmeans."),
+    Option(help="em (the default), switching, vq, hard-em, infogail or kmeans."),
 ]
 Seed = Annotated[int | None, Option(help="0 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]

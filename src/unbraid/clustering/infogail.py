@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.clustering.baseline import Baseline
-from unbraid.clustering.survey import BATCH_SIZE, HIDDEN, LEARNING_RATE, Survey
+from unbraid.clustering.cloner import BATCH_SIZE, LEARNING_RATE
+from unbraid.clustering.survey import HIDDEN, Survey
 from unbraid.data.actions import ActionSpace
 from unbraid.data.parts import for_episodes
 from unbraid.data.trajectories import Trajectories

@@ -1,6 +1,6 @@
 """Turns arrays with a row per step into a `Log`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
