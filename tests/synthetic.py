@@ -102,3 +102,17 @@ def continuum(episodes=200, length=60, seed=0):
     gains = rng.uniform(0.5, 1.5, (episodes, 1, 1))
     actions = gains * states + rng.normal(0, 0.3, states.shape)
     return as_data(states, actions), np.zeros(episodes, int)
+
+
+def taking_turns(episodes=30, length=300, count=2, discrete=False, seed=0):
+    """Styles that hand over every 60 to 140 steps; style k earns k. The labels are the steps'."""
+    rng = np.random.default_rng(seed)
+    steps = episodes * length
+    turns = rng.integers(60, 141, steps // 60)
+    labels = np.repeat(rng.integers(1, count, len(turns)).cumsum() % count, turns)[:steps]
+    states = rng.normal(size=(steps, 3))
+    actions = np.einsum("so,soa->sa", states, 0.7 * rng.normal(size=(count, 3, 3))[labels])
+    actions += rng.normal(0, 0.3, actions.shape)
+    actions = actions.argmax(1) if discrete else actions
+    columns = (states, actions, labels.astype(float))
+    return as_data(*(each.reshape(episodes, length, *each.shape[1:]) for each in columns)), labels

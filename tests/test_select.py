@@ -18,7 +18,7 @@ def written(source, folder, **options):
     """The log, the same as Minari's loader opens it, and as Unbraid does."""
     data, log = read_with_log([source], ReadOptions.of(**options))
     folder.mkdir()
-    write_minari(folder, folder.name, log, data.action_space, CHOSEN)
+    write_minari(folder, folder.name, log, data.action_space, np.array([[1, 0, 10], [4, 0, 10]]))
     return data, minari.MinariDataset(folder / "data"), unbraid.read(folder)
 
 
