@@ -224,6 +224,9 @@ class Trajectories:
         """For episodes that this process holds."""
         return self._with(peers=None, _columns=self._columns.alone())
 
+    def acting_only_at(self, flags: np.ndarray) -> "Trajectories":
+        return self._with(acted=self.acted & flags)
+
     def acted_part(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
         if self.acted.all():

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.trajectories import Trajectories
-from unbraid.nn.mlp import new_layers
-from unbraid.policy.networks import Layers, apply_layers
+from unbraid.nn.mlp import new_layers, outputs_of
+from unbraid.policy.networks import Layers
 from unbraid.training.draws import draw_table
 from unbraid.training.loop import Sizes, Tick, sweep, train
 from unbraid.training.monitor import Monitor
@@ -85,11 +85,6 @@ def trace_returns(
         returns, carried = returns + carried * returns[after], carried * carried[after]
         after = after[after]
     return returns
-
-
-@jax.jit
-def outputs_of(layers: Layers, states: Array) -> Array:
-    return apply_layers(layers, states, jnp)
 
 
 def _value_step(

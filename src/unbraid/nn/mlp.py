@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from unbraid.policy.networks import Layers
+from unbraid.policy.networks import Layers, apply_layers
 
 
 def new_layers(sizes: Sequence[int], rng: np.random.Generator, last_gain: float = 0.1) -> Layers:
@@ -20,3 +22,8 @@ def new_layers(sizes: Sequence[int], rng: np.random.Generator, last_gain: float 
     return jax.device_put(
         (*(layer(*shape, 1.0, 1.0) for shape in hidden), layer(*last, last_gain, 0.0))
     )
+
+
+@jax.jit
+def outputs_of(layers: Layers, states: Array) -> Array:
+    return apply_layers(layers, states, jnp)

@@ -25,18 +25,18 @@ class Smoothed(NamedTuple):
     evidence: np.ndarray  # Each step's log-likelihood, given the steps before it.
 
 
-def emissions_of(data: Trajectories, clones: Sequence[Policy], tempering: float) -> np.ndarray:
+def emissions_of(data: Trajectories, clones: Sequence[Policy]) -> np.ndarray:
     """[step, style], in logs, over the likeliest style's. A step without an action favours none."""
     fits = bounded(log_likelihoods_of(data, list(map(layers_of, clones)), np.arange(data.steps)))
     fits -= fits.max(1, keepdims=True)
-    return np.where(data.acted[:, None], np.float32(tempering) * fits, 0)
+    return np.where(data.acted[:, None], fits, 0)
 
 
 def smoothed(
     data: Trajectories, clones: Sequence[Policy], transitions: np.ndarray, tempering: float
 ) -> Timeline:
     def posterior(part: Trajectories, _: slice) -> np.ndarray:
-        emissions = emissions_of(part, clones, tempering)
+        emissions = tempering * emissions_of(part, clones)
         return forward_backward(emissions, part.lengths, transitions).posterior
 
     return Timeline.of_steps(data.lengths, for_steps(data, posterior))

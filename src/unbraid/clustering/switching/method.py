@@ -1,7 +1,149 @@
-from typing import ClassVar
+"""Styles that change within an episode: a hidden Markov model whose emissions are policies."""
 
-from unbraid.clustering.clusterer import Clusterer
+from copy import deepcopy
+from dataclasses import replace
+from itertools import combinations
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta, structs, to_builtins
+
+from unbraid.clustering.clusterer import MOST_STYLES, Clusterer
+from unbraid.clustering.crossfit import held_out_gain
+from unbraid.clustering.em import EM
+from unbraid.clustering.sample import Sample
+from unbraid.clustering.search import EPISODES_PER_CLUSTER, FIRST_CLUSTERS
+from unbraid.clustering.styles import Styles
+from unbraid.clustering.switching.chain import smoothed
+from unbraid.clustering.switching.judging import Judge, members_of
+from unbraid.clustering.switching.rounds import Model, Rounds, even_cuts, first_timeline
+from unbraid.clustering.timeline import Timeline
+from unbraid.clustering.visits import FREQUENCIES, random_frequencies
+from unbraid.clustering.weighing import Weighing
+from unbraid.data.parts import sample_of
+from unbraid.data.trajectories import Trajectories
+from unbraid.training.monitor import Monitor
+from unbraid.training.options import Count
+
+WINDOW_RANGE = (16, 64)
+MOST_ROWS = 250_000
+LONGEST_PIECE = 2000
+LEAST_PIECES = 32
+UNSEEN_ONE_IN = 4
+FIRST_ROUNDS = 3
 
 
 class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
+    """Too many states from windows, Baum-Welch, merging into styles, and Baum-Welch again.
+
+    Where no switch proves real, the styles are those of `EM`. Fields: docs/settings.md.
+    """
+
     name: ClassVar[str] = "switching"
+
+    window: Annotated[int, Meta(ge=2, le=10**6)] | None = None
+    states: Annotated[int, Meta(ge=2, le=64)] = FIRST_CLUSTERS
+    tempering: Annotated[float, Meta(gt=0, le=1)] | None = None
+    rounds: Count = 4
+
+    def check(self, data: Trajectories, count: int | None) -> None:
+        if count is not None and count > min(self._room(data), MOST_STYLES):
+            super().check(data, count)
+
+    def find(
+        self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
+    ) -> Styles:
+        for_em, rng = deepcopy(rng), np.random.default_rng(rng.integers(2**63))
+        window, room = self._window(data), self._room(data)
+        if count == 1 or room < (count or 2):
+            return self._unswitched(EM().find(data, count, for_em, monitor), data)
+
+        sample, origins = _pieces(data, window, rng)
+        many = min(max(self.states, 2 * (count or 0)), room)
+        timeline, tempering = first_timeline(sample, window, many, rng)
+        rounds = Rounds(sample, window, self.tempering or tempering, rng, monitor)
+        unseen = _unseen(sample, timeline, rng)
+        model = rounds.run(timeline, FIRST_ROUNDS, sample.per_step(unseen))
+        judge = Judge(rounds, model, unseen)
+        groups = judge.groups(count)
+
+        # More styles than episodes cannot but switch.
+        if (count or 0) <= data.has_actions.sum() and not any(
+            map(judge.abrupt, combinations(groups, 2))
+        ):
+            steady = EM().find(data, count, for_em, monitor)
+            if len(groups) == 1 or not judge.beats(groups, steady.posterior[origins]):
+                monitor.note("No switches were found, so each episode has one style, as with em.")
+                return self._unswitched(steady, data)
+        posterior = model.posterior @ members_of(groups, len(model.clones))
+        model = rounds.run(Timeline.of_steps(sample.lengths, posterior + 1e-9), self.rounds)
+        styles = self._styles(data, model, rounds)
+        if count and styles.count < count:
+            monitor.note(f"Only {styles.count} of the {count} styles are ever the likeliest.")
+        return styles
+
+    def _window(self, data: Trajectories) -> int:
+        length = np.average(data.lengths, weights=data.lengths)
+        return self.window or int(np.clip(length / 3, *WINDOW_RANGE))
+
+    def _room(self, data: Trajectories) -> int:
+        """For how many states there are windows enough."""
+        acted = np.logical_or.reduceat(data.acted, even_cuts(data, self._window(data)))
+        return int(acted.sum()) // EPISODES_PER_CLUSTER
+
+    def _unswitched(self, styles: Styles, data: Trajectories) -> Styles:
+        resolved = structs.replace(self, window=self._window(data))
+        return replace(
+            styles,
+            method=self.name,
+            settings=to_builtins(resolved),
+            timeline=styles.timeline_in(data),
+            transitions=np.eye(styles.count),
+        )
+
+    def _styles(self, data: Trajectories, model: Model, rounds: Rounds) -> Styles:
+        kept = np.arange(len(model.clones))
+        while True:
+            clones, moves = [model.clones[at] for at in kept], model.transitions[np.ix_(kept, kept)]
+            moves /= moves.sum(1, keepdims=True)
+            timeline = smoothed(data, clones, moves, rounds.tempering)
+            pieces, labels = data.cut_at(timeline.segment_firsts), timeline.segments.style
+            if len(used := np.unique(labels[pieces.has_actions])) == len(kept):
+                break
+            kept = kept[used]
+        order = np.argsort(-np.bincount(labels, pieces.lengths), kind="stable")
+        timeline, (acted, judged) = timeline.reordered(order), pieces.acted_part()
+        sample = Sample.of(acted, rounds.rng)
+        resolved = structs.replace(self, window=rounds.window, tempering=rounds.tempering)
+        return Styles(
+            posterior=timeline.episode_posterior,
+            held_out_gain=held_out_gain(sample, labels[judged[sample.episodes]], rounds.rng),
+            fingerprint=data.fingerprint,
+            method=self.name,
+            settings=to_builtins(resolved),
+            clones=tuple(clones[at] for at in order),
+            # Where a player is depends on who played before, so it counts for nothing.
+            weighing=Weighing("exact", rounds.tempering, visits=0.0),
+            frequencies=random_frequencies(data.state_size, rounds.rng),
+            centres=np.zeros((len(kept), 2 * FREQUENCIES), np.float32),
+            timeline=timeline,
+            transitions=moves[np.ix_(order, order)],
+        )
+
+
+def _pieces(
+    data: Trajectories, window: int, rng: np.random.Generator
+) -> tuple[Trajectories, np.ndarray]:
+    """A sample of the log with its long episodes cut up, and the episode of each piece."""
+    most = min(MOST_ROWS, data.rows_at_once)
+    length = max(min(LONGEST_PIECE, min(data.steps, most) // LEAST_PIECES), 2 * window)
+    pieces = data.cut_at(even_cuts(data, length))
+    sample, kept = sample_of(pieces, most, np.zeros(pieces.episodes, int), rng)
+    return sample, data.owners(pieces.starts[kept])
+
+
+def _unseen(sample: Trajectories, timeline: Timeline, rng: np.random.Generator) -> np.ndarray:
+    """Some of the pieces, but never all of those that the first round can learn from."""
+    unseen = rng.permutation(sample.episodes) % UNSEEN_ONE_IN == 1
+    clustered = sample.owners(timeline.firsts[timeline.posterior.any(1)])
+    return unseen & ~unseen[clustered].all()

@@ -1,0 +1,78 @@
+"""Baum-Welch on a sample of the log, from clusters of short windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbraid.clustering.cloner import STAGE, Cloner
+from unbraid.clustering.sample import positions
+from unbraid.clustering.survey import HIDDEN, RANK, Survey
+from unbraid.clustering.switching.chain import emissions_of, forward_backward
+from unbraid.clustering.timeline import Timeline
+from unbraid.clustering.transitions import estimated, sticky
+from unbraid.data.trajectories import Trajectories
+from unbraid.policy.policy import Policy
+from unbraid.training.monitor import Monitor
+
+STARTS = 3
+FIRST_STAY = 4  # Windows.
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    clones: tuple[Policy, ...]
+    transitions: np.ndarray
+    emissions: np.ndarray  # [step, style], not tempered.
+    posterior: np.ndarray
+    counts: np.ndarray  # Expected transitions.
+
+
+def even_cuts(data: Trajectories, length: int) -> np.ndarray:
+    """The first rows of equal pieces of each episode: from `length` steps to twice that."""
+    counts = np.maximum(data.lengths // length, 1)
+    starts, lengths, shares = (
+        np.repeat(each, counts) for each in (data.starts, data.lengths, counts)
+    )
+    return starts + positions(counts) * lengths // shares
+
+
+def first_timeline(
+    data: Trajectories, window: int, count: int, rng: np.random.Generator
+) -> tuple[Timeline, float]:
+    """Up to `count` clusters of some windows, with zeros for the others; and the tempering."""
+    windows = data.cut_at(even_cuts(data, window))
+    survey = Survey(windows, rng)
+    labels = survey.starts().best(min(count, len(survey.sample)), STARTS)
+    labels = np.unique(labels, return_inverse=True)[1]
+    survey.retemper(labels)
+    posterior = np.zeros((windows.episodes, labels.max() + 1))
+    posterior[survey.judged[survey.sample.episodes], labels] = 1
+    return Timeline.of_episodes(windows.lengths, posterior), survey.weighing.tempering
+
+
+@dataclass(frozen=True, eq=False)
+class Rounds:
+    data: Trajectories
+    window: int
+    tempering: float
+    rng: np.random.Generator
+    monitor: Monitor
+
+    @property
+    def least_stay(self) -> float:
+        return max(self.window / 2, 2)
+
+    def run(self, timeline: Timeline, rounds: int, unseen: np.ndarray | None = None) -> Model:
+        """The policies do not learn from the steps that `unseen` flags."""
+        data, count = self.data, timeline.posterior.shape[1]
+        taught = data if unseen is None else data.acting_only_at(~unseen)
+        cloner = Cloner(data, count, HIDDEN, RANK, self.rng, self.monitor)
+        transitions = sticky(count, 1 / (FIRST_STAY * self.window))
+        with self.monitor.progress(STAGE, rounds * cloner.steps) as advance:
+            for _ in range(rounds):
+                clones = cloner.fitted(taught, timeline, advance)
+                emissions = emissions_of(data, clones)
+                found = forward_backward(self.tempering * emissions, data.lengths, transitions)
+                transitions = estimated(found.counts, self.least_stay)
+                timeline = Timeline.of_steps(data.lengths, found.posterior)
+        return Model(clones, transitions, emissions, found.posterior, found.counts)
