@@ -21,6 +21,7 @@ NEAR = 10  # Steps between a switch and where it is placed.
 TRACKED_STEPS = 20
 DIAL = (0, 0.2, 0.4, 0.6, 0.8, 1)
 NAVIGATION_EPISODES = 20
+BRIEFLY = {"learner": "bc", "steps": 2000, "progress": False}
 ONE_IN = 10  # Episodes are held out.
 
 
@@ -33,7 +34,8 @@ def _split(arrays: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
 
 
 def _read(arrays: dict[str, np.ndarray]) -> tuple[unbraid.Trajectories, np.ndarray]:
-    columns = {name: each for name, each in arrays.items() if not name.endswith("_label")}
+    names = ("observations", "actions", "terminals", "timeouts")
+    columns = {name: arrays[name] for name in names}
     return unbraid.Trajectories.from_arrays(**columns), arrays["step_label"]
 
 
@@ -63,13 +65,13 @@ def segmented(seed: int, path: Path | None, data_seed: int) -> Figures:
         )
     fitted, held = _split(arrays)
     (data, truth), unseen = _read(fitted), _read(held)
-    run = unbraid.fit(data, method="switching", seed=seed, progress=False)
+    run = unbraid.fit(data, method="switching", seed=seed, **BRIEFLY)
     figures = {"count": run.styles.count}
     figures |= step_agreement(truth, run.styles.step_posterior.argmax(1), data)
     if not path:
         figures["oracle"] = _oracle(fitted["chances_label"], truth, data)
     # EM is told the count, or it would find one style and lose for that alone.
-    em = unbraid.fit(data, styles=truth.max() + 1, seed=seed, progress=False)
+    em = unbraid.fit(data, styles=int(truth.max()) + 1, seed=seed, **BRIEFLY)
     for name, each in (("switching", run), ("em", em)):
         for source, value in enumerate(_closest(each, *unseen)):
             figures[f"{name} {source}"] = value

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.clustering.switching.chain import BLOCK_STEPS, forward_backward
+from unbraid.clustering.switching.chain import BLOCK_STEPS, evidence_of, forward_backward
 from unbraid.clustering.timeline import LEVELS, Timeline
 from unbraid.clustering.transitions import estimated, sticky
 from unbraid.learners.best import best_style, episode_returns
@@ -25,7 +25,7 @@ def test_two_steps_worked_by_hand():
     found = forward_backward(np.log(fits), np.array([2]), moves)
     assert found.posterior == pytest.approx(np.array([[0.28, 0.42], [0.2, 0.5]]) / 0.7)
     assert found.counts == pytest.approx(np.array([[0.18, 0.1], [0.02, 0.4]]) / 0.7)
-    assert found.evidence.sum() == pytest.approx(np.log(0.35))
+    assert evidence_of(np.log(fits), np.array([2]), moves) == pytest.approx(np.log(0.35))
 
 
 @given(LENGTHS, st.integers(0, 100))

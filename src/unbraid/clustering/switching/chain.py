@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.clustering.likelihoods import log_likelihoods_of
+from unbraid.clustering.sample import positions
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.weighing import bounded
 from unbraid.data.parts import for_steps
@@ -22,7 +23,6 @@ BLOCK_STEPS = 2**14
 class Smoothed(NamedTuple):
     posterior: np.ndarray  # [step, style]
     counts: np.ndarray  # Expected transitions.
-    evidence: np.ndarray  # Each step's log-likelihood, given the steps before it.
 
 
 def emissions_of(data: Trajectories, clones: Sequence[Policy]) -> np.ndarray:
@@ -47,8 +47,7 @@ def forward_backward(
 ) -> Smoothed:
     """Every style is as likely as another to begin an episode."""
     fits, moves = np.exp(emissions, dtype=np.float32), transitions.astype(np.float32)
-    firsts = np.zeros(len(fits), bool)
-    firsts[lengths.cumsum() - lengths] = True
+    firsts = positions(lengths) == 0
     before = fits * _foreseen(fits, firsts, moves)
     evidence = before.sum(1)
     before /= evidence[:, None]
@@ -58,7 +57,14 @@ def forward_backward(
     posterior /= totals
     arrivals = fits * after * (~firsts / evidence)[:, None] / totals
     counts = transitions * (before[:-1].T @ arrivals[1:])
-    return Smoothed(posterior, counts, np.log(evidence))
+    return Smoothed(posterior, counts)
+
+
+def evidence_of(emissions: np.ndarray, lengths: np.ndarray, transitions: np.ndarray) -> float:
+    """The log-likelihood of all the episodes."""
+    fits = np.exp(emissions, dtype=np.float32)
+    foreseen = _foreseen(fits, positions(lengths) == 0, transitions.astype(np.float32))
+    return float(np.log(np.einsum("ts,ts->t", fits, foreseen)).sum(dtype=float))
 
 
 def _foreseen(fits: np.ndarray, firsts: np.ndarray, moves: np.ndarray) -> np.ndarray:

@@ -7,13 +7,14 @@ for the thresholds are in docs/switching.md.
 
 from functools import partial
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from unbraid.clustering.cloner import BATCH_SIZE
 from unbraid.clustering.survey import HIDDEN
-from unbraid.clustering.switching.chain import forward_backward
+from unbraid.clustering.switching.chain import evidence_of
 from unbraid.clustering.switching.rounds import Model, Rounds
 from unbraid.clustering.transitions import estimated
 from unbraid.nn.mlp import outputs_of
@@ -21,14 +22,43 @@ from unbraid.training.classifying import StateRows, trained_classifier
 from unbraid.training.loop import Sizes, sweep
 from unbraid.training.optimiser import passes
 
-ABRUPT_NATS = 1.0  # At the first step after the median switch,
-ABRUPT_TOTAL = 6.0  # and times the number of switches.
+ABRUPT_NATS = 1.0
+LEAST_SWITCHES = 3
+LEAST_MEETING = 0.1
 DISTINCT_NATS = 0.06  # A step of the rarer style.
 SWITCHING_NATS = 0.01  # A step.
+LEAST_SHARE = 0.02  # Of the steps. A rarer group must lose as much as one of this size.
 LEAST_CHANCE = 1e-6
 
 Group = tuple[int, ...]  # Of states.
 Pair = tuple[Group, Group]
+
+
+class Difference(NamedTuple):
+    """What is lost if the gate picks between two groups."""
+
+    switches: int
+    meeting: float  # Those, over the segments of the group that has fewer.
+    surprise: float  # Just after the median switch. A gate foresees a phase, but no new player.
+    lost: float  # Of the unseen steps' evidence.
+    steps: int  # Unseen ones, of the rarer group.
+    share: float  # Of all steps, likewise.
+
+    @property
+    def suddenness(self) -> float:
+        """From 1, one takes over from the other. A few stray switches prove nothing."""
+        enough = min(self.switches / LEAST_SWITCHES, self.meeting / LEAST_MEETING, 1)
+        return self.surprise / ABRUPT_NATS * enough**2
+
+    @property
+    def strength(self) -> float:
+        """Two styles reach 1, by either sign or by both together."""
+        return self.suddenness + max(self.lost / self.steps / DISTINCT_NATS, 0)
+
+    @property
+    def turn(self) -> tuple[bool, bool, float]:
+        """Joined early, a scrap would bridge two styles, and so might groups that never meet."""
+        return self.share < LEAST_SHARE / 2, self.meeting < LEAST_MEETING, self.lost
 
 
 class Judge:
@@ -39,34 +69,30 @@ class Judge:
         self._fits, self._labels = np.exp(model.emissions), model.posterior.argmax(1)
         self._gate = self._gate_given(np.zeros((data.steps, 0), np.float32))
         self._switches = np.setdiff1d(np.flatnonzero(np.diff(self._labels)) + 1, data.starts)
-        self._segments = np.bincount(self._labels[np.union1d(self._switches, data.starts)])
+        self.abrupt = False  # Whether some of `groups` take over from each other so.
 
     def groups(self, wanted: int | None) -> list[Group]:
-        """The distinct styles, or at most `wanted`. Those that most often meet are joined first."""
+        """The distinct styles, or at most `wanted`."""
         groups: list[Group] = [(state,) for state in np.unique(self._labels).tolist()]
-        while len(groups) > (wanted or 1):
-            pairs = sorted(combinations(groups, 2), key=self._adjacency, reverse=True)
-            gradual, now = [p for p in pairs if not self.abrupt(p)], self._evidence(groups)
-            loss = partial(self._loss, groups, now)
-            pair = next((each for each in gradual if loss(each) < DISTINCT_NATS), None)
-            if pair is None and wanted is None:
+        found: dict[Pair, Difference] = {}
+        while len(groups) > 1:
+            now = self._evidence(groups)
+            # Joining one pair hardly changes what another would gain.
+            found = {
+                pair: found.get(pair) or self._difference(groups, now, pair)
+                for pair in combinations(groups, 2)
+            }
+            alike = [pair for pair in found if found[pair].strength < 1]
+            if len(groups) <= (wanted or 1) or not (alike or wanted):
                 break
-            pair = pair or (min(gradual, key=loss) if gradual else min(pairs, key=self._surprise))
-            groups = _joined(groups, pair)
-        now = self._evidence(groups)
-        for pair in combinations(groups, 2):
-            self._rounds.monitor.record(
-                "comparing",
-                steps=[int(np.isin(self._labels, each).sum()) for each in pair],
-                switches=len(self._between(pair)),
-                surprise=self._surprise(pair),
-                loss=self._loss(groups, now, pair),
-            )
+            if alike:
+                groups = _joined(groups, min(alike, key=lambda pair: found[pair].turn))
+            else:
+                groups = _joined(groups, min(found, key=lambda pair: found[pair].strength))
+        self.abrupt = len(groups) > 1 and any(each.suddenness >= 1 for each in found.values())
+        for each in found.values():
+            self._rounds.monitor.record("comparing", **each._asdict(), distinct=each.strength >= 1)
         return groups
-
-    def abrupt(self, pair: Pair) -> bool:
-        surprise = self._surprise(pair)
-        return surprise >= ABRUPT_NATS and surprise * len(self._between(pair)) >= ABRUPT_TOTAL
 
     def beats(self, groups: list[Group], steady: np.ndarray) -> bool:
         """Whether the chain says more than a gate that is told each episode's `steady` style."""
@@ -96,34 +122,30 @@ class Judge:
         rounds, members = self._rounds, members_of(groups, self._fits.shape[1])
         if not self._episodes.any():
             return 0.0
-        return forward_backward(
+        return evidence_of(
             rounds.tempering * self._emissions(groups, self._unseen),
             rounds.data.lengths[self._episodes],
             estimated(members.T @ self._model.counts @ members, rounds.least_stay),
-        ).evidence.sum(dtype=float)
+        )
 
-    def _loss(self, groups: list[Group], now: float, pair: Pair) -> float:
-        steps = min(np.isin(self._labels[self._unseen], each).sum() for each in pair)
-        lost = (now - self._evidence(_joined(groups, pair))) / self._rounds.tempering
-        return float(lost / max(steps, self._rounds.window))
+    def _difference(self, groups: list[Group], now: float, pair: Pair) -> Difference:
+        rounds, labels, rows = self._rounds, self._labels[self._unseen], self._between(pair)
+        rarer = min(np.isin(labels, each).sum() for each in pair)
+        steps = max(rarer, LEAST_SHARE * len(labels), rounds.window)
+        lost = (now - self._evidence(_joined(groups, pair))) / rounds.tempering
+        first, second, both = self._emissions([*pair, sum(pair, ())], rows).T
+        surprises = np.where(np.isin(self._labels[rows], pair[0]), first, second) - both
+        surprise = float(np.median(surprises)) if len(rows) else 0.0
+        firsts = self._labels[np.union1d(self._switches, rounds.data.starts)]
+        meeting = len(rows) / min(np.isin(firsts, each).sum() for each in pair)
+        share = min(np.isin(self._labels, each).mean() for each in pair)
+        return Difference(len(rows), float(meeting), surprise, lost, int(steps), float(share))
 
     def _between(self, pair: Pair) -> np.ndarray:
         """The first rows after the switches from either to the other."""
         sides = np.isin(self._labels[self._switches - [[1], [0]]], pair[0]).sum(0)
         within = np.isin(self._labels[self._switches - [[1], [0]]], sum(pair, ())).all(0)
         return self._switches[within & (sides == 1)]
-
-    def _adjacency(self, pair: Pair) -> float:
-        return len(self._between(pair)) / min(self._segments[list(each)].sum() for each in pair)
-
-    def _surprise(self, pair: Pair) -> float:
-        """What the gate loses at the median switch. It foresees a phase, but not a new player."""
-        if not len(rows := self._between(pair)):
-            return 0.0
-        first, second, both = self._emissions([*pair, sum(pair, ())], rows).T
-        return float(
-            np.median(np.where(np.isin(self._labels[rows], pair[0]), first, second) - both)
-        )
 
 
 def members_of(groups: list[Group], states: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from itertools import combinations
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from unbraid.clustering.clusterer import MOST_STYLES, Clusterer
 from unbraid.clustering.crossfit import held_out_gain
 from unbraid.clustering.em import EM
 from unbraid.clustering.sample import Sample
-from unbraid.clustering.search import EPISODES_PER_CLUSTER, FIRST_CLUSTERS
+from unbraid.clustering.search import EPISODES_PER_CLUSTER, MOST_CLUSTERS
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.chain import smoothed
 from unbraid.clustering.switching.judging import Judge, members_of
@@ -26,6 +25,8 @@ from unbraid.training.monitor import Monitor
 from unbraid.training.options import Count
 
 WINDOW_RANGE = (16, 64)
+STATE_RANGE = (4, 12)
+STEPS_PER_STATE = 12_000
 MOST_ROWS = 250_000
 LONGEST_PIECE = 2000
 LEAST_PIECES = 32
@@ -42,9 +43,9 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str] = "switching"
 
     window: Annotated[int, Meta(ge=2, le=10**6)] | None = None
-    states: Annotated[int, Meta(ge=2, le=64)] = FIRST_CLUSTERS
+    states: Annotated[int, Meta(ge=2, le=MOST_CLUSTERS)] | None = None
     tempering: Annotated[float, Meta(gt=0, le=1)] | None = None
-    rounds: Count = 4
+    rounds: Count = 14
 
     def check(self, data: Trajectories, count: int | None) -> None:
         if count is not None and count > min(self._room(data), MOST_STYLES):
@@ -59,18 +60,21 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             return self._unswitched(EM().find(data, count, for_em, monitor), data)
 
         sample, origins = _pieces(data, window, rng)
-        many = min(max(self.states, 2 * (count or 0)), room)
-        timeline, tempering = first_timeline(sample, window, many, rng)
-        rounds = Rounds(sample, window, self.tempering or tempering, rng, monitor)
-        unseen = _unseen(sample, timeline, rng)
-        model = rounds.run(timeline, FIRST_ROUNDS, sample.per_step(unseen))
-        judge = Judge(rounds, model, unseen)
-        groups = judge.groups(count)
+        many = self.states or int(np.clip(data.steps // STEPS_PER_STATE, *STATE_RANGE))
+        many, most = min(max(many, 2 * (count or 0)), room), min(room, MOST_CLUSTERS)
+        while True:
+            timeline, tempering = first_timeline(sample, window, many, rng)
+            rounds = Rounds(sample, window, self.tempering or tempering, rng, monitor)
+            unseen = _unseen(sample, timeline, rng)
+            model = rounds.run(timeline, FIRST_ROUNDS, sample.per_step(unseen))
+            judge = Judge(rounds, model, unseen)
+            groups = judge.groups(count)
+            if count or 3 * len(groups) <= 2 * many or many >= most:
+                break
+            many = min(2 * many, most)
 
         # More styles than episodes cannot but switch.
-        if (count or 0) <= data.has_actions.sum() and not any(
-            map(judge.abrupt, combinations(groups, 2))
-        ):
+        if (count or 0) <= data.has_actions.sum() and not judge.abrupt:
             steady = EM().find(data, count, for_em, monitor)
             if len(groups) == 1 or not judge.beats(groups, steady.posterior[origins]):
                 monitor.note("No switches were found, so each episode has one style, as with em.")

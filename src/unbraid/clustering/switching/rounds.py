@@ -16,6 +16,8 @@ from unbraid.training.monitor import Monitor
 
 STARTS = 3
 FIRST_STAY = 4  # Windows.
+LEAST_ROUNDS = 3
+SETTLED_SHARE = 0.002  # Of the steps change their style in a round.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,16 +65,21 @@ class Rounds:
         return max(self.window / 2, 2)
 
     def run(self, timeline: Timeline, rounds: int, unseen: np.ndarray | None = None) -> Model:
-        """The policies do not learn from the steps that `unseen` flags."""
+        """At most so many rounds. The policies do not learn from the steps that `unseen` flags."""
         data, count = self.data, timeline.posterior.shape[1]
         taught = data if unseen is None else data.acting_only_at(~unseen)
         cloner = Cloner(data, count, HIDDEN, RANK, self.rng, self.monitor)
         transitions = sticky(count, 1 / (FIRST_STAY * self.window))
+        labels = np.full(data.steps, -1)
         with self.monitor.progress(STAGE, rounds * cloner.steps) as advance:
-            for _ in range(rounds):
+            for done in range(1, rounds + 1):
                 clones = cloner.fitted(taught, timeline, advance)
                 emissions = emissions_of(data, clones)
                 found = forward_backward(self.tempering * emissions, data.lengths, transitions)
                 transitions = estimated(found.counts, self.least_stay)
                 timeline = Timeline.of_steps(data.lengths, found.posterior)
+                labels, before = found.posterior.argmax(1), labels
+                if done >= LEAST_ROUNDS and np.mean(labels != before) < SETTLED_SHARE:
+                    advance((rounds - done) * cloner.steps)
+                    break
         return Model(clones, transitions, emissions, found.posterior, found.counts)
