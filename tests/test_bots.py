@@ -130,10 +130,10 @@ def test_both_bots_play_in_onnx_as_they_do_here(kind):
 def test_switch_follows_whichever_style_earns_more_where_it_is(tmp_path):
     """One always pushes left and the other right, and a push pays if it has the state's sign."""
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
-    states = rng.choice([-1, 1], (60, 1, 1)) * rng.uniform(0.5, 1, (60, 30, 1))
+    states = rng.uniform(-1, 1, (60, 30, 1))
     actions = 2 * labels[:, None, None] - 1 + rng.normal(0, 0.1, states.shape)
     data = synthetic.as_data(states, actions, (states * actions)[..., 0])
-    options = {"styles": 2, "learner": "bc", "steps": 200, "progress": False}
+    options = {"styles": 2, "learner": "bc", "steps": 600, "progress": False}
     unbraid.fit(data, out=tmp_path, settings={"hidden": (16, 16)}, **options)
     bot = unbraid.load(tmp_path).policy("switch")
     assert bot.act([[-0.7], [0.7]]).ravel() == pytest.approx([-1, 1], abs=0.2)

@@ -23,7 +23,7 @@ from unbraid.training.loop import Sizes, sweep
 from unbraid.training.optimiser import passes
 
 ABRUPT_NATS = 1.0
-LEAST_SWITCHES = 3
+LEAST_SWITCHES = 6
 LEAST_MEETING = 0.1
 DISTINCT_NATS = 0.06  # A step of the rarer style.
 SWITCHING_NATS = 0.01  # A step.

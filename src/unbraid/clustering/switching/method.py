@@ -69,7 +69,8 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             model = rounds.run(timeline, FIRST_ROUNDS, sample.per_step(unseen))
             judge = Judge(rounds, model, unseen)
             groups = judge.groups(count)
-            if count or 3 * len(groups) <= 2 * many or many >= most:
+            spare = 3 * len(groups) <= 2 * many or sum(map(len, groups)) < many
+            if count or spare or many >= most:
                 break
             many = min(2 * many, most)
 
