@@ -22,6 +22,7 @@ TRACKED_STEPS = 20
 DIAL = (0, 0.2, 0.4, 0.6, 0.8, 1)
 NAVIGATION_EPISODES = 20
 BRIEFLY = {"learner": "bc", "steps": 2000, "progress": False}
+POLICY_STEPS = 4000
 ONE_IN = 10  # Episodes are held out.
 
 
@@ -140,7 +141,8 @@ def tracked(seed: int, path: Path) -> Figures:
 def _fitted(name: str, seed: int) -> tuple[unbraid.Run, np.ndarray]:
     arrays = DATASETS[name].record(DATASETS[name].episodes, seed)
     steps = {key: each for key, each in arrays.items() if not key.startswith("episode_")}
-    run = unbraid.fit(unbraid.Trajectories.from_arrays(**steps), seed=seed, progress=False)
+    data = unbraid.Trajectories.from_arrays(**steps)
+    run = unbraid.fit(data, styles=2, steps=POLICY_STEPS, seed=seed, progress=False)
     return run, arrays["episode_label"]
 
 

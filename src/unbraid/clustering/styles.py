@@ -42,12 +42,12 @@ class Styles:
 
     @property
     def segments(self) -> Segments | None:
-        return self.timeline and self.timeline.segments
+        return self.timeline.segments if self.timeline else None
 
     @property
     def step_posterior(self) -> np.ndarray | None:
         """[step, style], in the order of the logs."""
-        return self.timeline and self.timeline.at(np.arange(self.timeline.lengths.sum()))
+        return self.timeline.at(np.arange(self.timeline.lengths.sum())) if self.timeline else None
 
     @property
     def diversity(self) -> float:

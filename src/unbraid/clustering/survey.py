@@ -12,7 +12,8 @@ from unbraid.clustering.crossfit import held_out_gain
 from unbraid.clustering.labelling import evidence_of
 from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.sample import Sample
-from unbraid.clustering.starts import Starts
+from unbraid.clustering.search import EPISODES_PER_CLUSTER, FIRST_CLUSTERS
+from unbraid.clustering.starts import Starts, k_means
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.visits import centres_of, closeness, embed, embed_all, random_frequencies
@@ -25,6 +26,7 @@ VISITS = 5.0
 HIDDEN = (64, 64)
 RANK = 9
 ROUNDS = 4
+SUSPECT_TEMPERING = 0.1
 EARLY_ROWS = 250_000  # For the E-steps before the last.
 
 
@@ -51,10 +53,19 @@ class Survey:
         self.data, self.judged = whole.acted_part()
         self.sample = Sample.of(self.data, rng)
         self._linear = LinearPolicies(self.sample)
-        self.weighing = Weighing(
-            posterior, tempering or self._linear.tempering(np.zeros(len(self.sample))), visits
-        )
+        self.weighing = Weighing(posterior, tempering or self._first_tempering(), visits)
         self._frequencies = random_frequencies(whole.state_size, rng)
+
+    def _first_tempering(self) -> float:
+        """A pooled policy's, unless its residuals are steady only because the styles are."""
+        sample, linear = self.sample, self._linear
+        pooled = linear.tempering(np.zeros(len(sample)))
+        many = min(FIRST_CLUSTERS, len(sample) // EPISODES_PER_CLUSTER)
+        if pooled > SUSPECT_TEMPERING or many < 2:
+            return pooled
+        labels = k_means(linear.departures(), many, sample.steps, np.random.default_rng(0))
+        within = linear.tempering(labels)
+        return within if within > 5 * pooled else pooled
 
     @cached_property
     def _embeddings(self) -> np.ndarray:

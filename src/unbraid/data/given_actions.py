@@ -23,7 +23,7 @@ def encoded_action(space: ActionSpace, given: Any) -> np.ndarray | None:
             if sorted(values) != [0] * (len(values) - 1) + [1]:
                 raise ValueError("it is not a single 1 among 0s")
             values = [values.index(1)]
-        encoded = []
+        encoded: list[Any] = []
         for column, value in zip(space.columns, values, strict=True):
             if isinstance(column, Range):
                 encoded.append(column.scaled_with_rounding(_finite(value)))

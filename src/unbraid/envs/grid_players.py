@@ -60,7 +60,7 @@ def switching_steps(episodes: int, seed: int) -> list[Step]:
     rng = np.random.default_rng(seed)
 
     def turns() -> Iterator[int]:
-        for turn in count(rng.integers(len(PLAYERS))):
+        for turn in count(int(rng.integers(len(PLAYERS)))):
             yield from [turn % len(PLAYERS)] * rng.integers(TURN[0], TURN[1] + 1)
 
     return [step for _ in range(episodes) for step in one_game(turns(), rng)]

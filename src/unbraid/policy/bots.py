@@ -44,7 +44,7 @@ class Blend(Ensemble):
     @classmethod
     def of(cls, policies: Sequence[Policy], given: Any) -> "Blend":
         weights = _shares(given, len(policies))
-        members = tuple(policies[style] for style in np.flatnonzero(weights))
+        members = tuple(policies[style] for style in np.flatnonzero(weights).tolist())
         first = members[0]
         spaces = first.observation_space, first.normaliser, first.core, first.action_space
         return cls(*spaces, members, weights[weights > 0])

@@ -24,7 +24,7 @@ def lines_of(segments: Segments) -> list[np.ndarray]:
     # Where few episodes switch, those are the ones to see.
     changing, steady = (_spread(np.flatnonzero(own)) for own in (sizes > 1, sizes == 1))
     kept = np.concatenate([changing, _spread(steady, MOST_LINES - len(changing))])
-    return [begins[at] + np.arange(sizes[at]) for at in np.sort(kept)]
+    return [begins[at] + np.arange(sizes[at]) for at in sorted(kept.tolist())]
 
 
 def _spread(among: np.ndarray, most: int = MOST_LINES) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
 from unbraid.clustering.cloner import STAGE, Cloner
 from unbraid.clustering.sample import positions
@@ -15,6 +16,7 @@ from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
 
 STARTS = 3
+LEAST_FIRST_TEMPERING = 0.3
 FIRST_STAY = 4  # Windows.
 LEAST_ROUNDS = 3
 SETTLED_SHARE = 0.002  # Of the steps change their style in a round.
@@ -44,6 +46,9 @@ def first_timeline(
     """Up to `count` clusters of some windows, with zeros for the others; and the tempering."""
     windows = data.cut_at(even_cuts(data, window))
     survey = Survey(windows, rng)
+    # A window with a switch in it has steady residuals, which pass for smooth control.
+    floor = max(survey.weighing.tempering, LEAST_FIRST_TEMPERING)
+    survey.weighing = structs.replace(survey.weighing, tempering=floor)
     labels = survey.starts().best(min(count, len(survey.sample)), STARTS)
     labels = np.unique(labels, return_inverse=True)[1]
     survey.retemper(labels)
