@@ -142,3 +142,9 @@ def test_the_grids_players_take_turns():
     turns = np.diff(edges)[np.isin(edges[1:], changes)]
     assert (ends.sum(), len(arrays["episode_won"])) == (20, 20)
     assert 20 <= turns.min() < turns.max() <= 50
+
+
+def test_a_log_too_short_for_its_styles_is_refused_with_the_remedy():
+    data, _ = synthetic.taking_turns(episodes=1, length=120)
+    with pytest.raises(unbraid.InputError, match=r"switching\.window"):
+        unbraid.cluster(data, styles=2, **QUIET)

@@ -3,6 +3,7 @@
 from itertools import pairwise, product
 from types import SimpleNamespace
 
+import kinds
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ import unbraid
 from unbraid.clustering.switching.chain import BLOCK_STEPS, evidence_of, forward_backward
 from unbraid.clustering.timeline import LEVELS, Timeline
 from unbraid.clustering.transitions import estimated, sticky
+from unbraid.data.cutting import cut_at, segments_of
 from unbraid.learners.best import best_style, episode_returns
 from unbraid.learners.per_style import Steps
 from unbraid.training.transitions import Transitions
@@ -79,7 +81,7 @@ def cut():
     data = unbraid.Trajectories.from_arrays(
         states, states / 7, rewards=[1, 5, 5, 5, 1, 1], terminals=[0, 0, 0, 1, 0, 1], history=2
     )
-    return data, data.cut_at(np.array([0, 1, 4]))
+    return data, cut_at(data, np.array([0, 1, 4]))
 
 
 def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
@@ -99,3 +101,20 @@ def test_a_style_earns_its_rewards_over_the_portions_of_episodes_that_it_played(
     returns = episode_returns(cut[1], labels)
     assert (returns[labels == 0].mean(), returns[1]) == pytest.approx((3 / 1.25, 15 / 0.75))
     assert best_style(cut[1], SimpleNamespace(labels=labels)) == 1
+
+
+def test_a_score_at_the_end_is_shared_among_those_who_played():
+    steps = np.arange(4.0)
+    data = unbraid.Trajectories.from_arrays(
+        steps, steps / 7, rewards=[0, 0, 0, 8], terminals=[0, 0, 0, 1]
+    )
+    pieces = segments_of(data, np.array([0, 3]))
+    assert (pieces.returns.tolist(), pieces.terminated.all()) == ([6, 2], True)
+
+
+def test_the_step_before_a_switch_is_followed_by_what_was_legal_after_it():
+    data = kinds.masked(np.random.default_rng(0), rewards=np.ones(60))
+    whole, pieces = (
+        Steps.of(each, 0.5, np.arange(60)) for each in (data, cut_at(data, np.arange(60)))
+    )
+    assert np.array_equal(pieces.following_legal, whole.following_legal)

@@ -6,6 +6,7 @@ import numpy as np
 
 from unbraid.clustering.timeline import Segments, Timeline
 from unbraid.clustering.weighing import Weighing
+from unbraid.data.cutting import segments_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 
@@ -63,7 +64,7 @@ class Styles:
         """With each segment as an episode, which is how all that follows clustering sees them."""
         if not self.timeline or len(self.timeline.segments) == len(self.posterior):
             return data, self
-        pieces = data.cut_at(self.timeline.segment_firsts)
+        pieces = segments_of(data, self.timeline.segment_firsts)
         return pieces, replace(self, posterior=self.timeline.segments.posterior)
 
     def __repr__(self) -> str:

@@ -66,6 +66,7 @@ class Trajectories:
         self.peers: Peers | None = None
         self.holders = np.zeros(len(log.lengths), int)  # The process that holds each episode.
         self.portions = np.ones(len(log.lengths))  # Of a recorded episode, which `cut_at` divides.
+        self.goes_on = np.zeros(len(log.lengths), bool)  # Whether the next row follows its last.
         self._following: np.ndarray | None = None  # `final_states`, where they are worked out.
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
@@ -198,7 +199,7 @@ class Trajectories:
         return self.fits and self.peers is None
 
     def within(self, budget: int) -> "Trajectories":
-        return self._with(budget=budget)
+        return self.altered(budget=budget)
 
     def shared_among(self, peers: Peers, store: Scratch) -> "Trajectories":
         """With the observations and actions of this process's episodes alone."""
@@ -208,7 +209,7 @@ class Trajectories:
             None if each is None else store.copied(each)
             for each in (self._rewards, self._final_observations)
         )
-        return self._with(
+        return self.altered(
             normaliser=self.normaliser,
             peers=peers,
             holders=holders,
@@ -222,10 +223,10 @@ class Trajectories:
 
     def alone(self) -> "Trajectories":
         """For episodes that this process holds."""
-        return self._with(peers=None, _columns=self._columns.alone())
+        return self.altered(peers=None, _columns=self._columns.alone())
 
     def acting_only_at(self, flags: np.ndarray) -> "Trajectories":
-        return self._with(acted=self.acted & flags)
+        return self.altered(acted=self.acted & flags)
 
     def acted_part(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
@@ -260,31 +261,8 @@ class Trajectories:
         vars(part).pop("returns", None)
         return part
 
-    def cut_at(self, firsts: np.ndarray) -> "Trajectories":
-        """The same steps, with an episode from each of those rows. They include `starts`."""
-        owners, lengths = self.owners(firsts), np.diff(firsts, append=self.steps)
-        goes_on = np.append(owners[1:] == owners[:-1], False)
-        following = self.standard_observations(firsts + lengths - ~goes_on)
-        following[~goes_on] = self.final_states()
-        offsets, ids = firsts - self.starts[owners], self.episode_ids
-        stretches = zip(owners.tolist(), offsets.tolist(), lengths.tolist(), strict=True)
-        pieces = self._with(
-            normaliser=self.normaliser,
-            lengths=lengths,
-            starts=firsts,
-            terminated=self.terminated[owners] & ~goes_on,
-            holders=self.holders[owners],
-            portions=self.portions[owners] * lengths / self.lengths[owners],
-            episode_ids=[f"{ids[at]}[{start}:{start + size}]" for at, start, size in stretches],
-            metadata={name: [own[at] for at in owners] for name, own in self.metadata.items()},
-            _following=following,
-            _final_observations=None,
-        )
-        vars(pieces).pop("returns", None)
-        return pieces
-
     def _only(self, episodes: np.ndarray, lengths: np.ndarray, rows: np.ndarray) -> "Trajectories":
-        return self._with(
+        return self.altered(
             normaliser=self.normaliser,
             steps=len(rows),
             lengths=lengths,
@@ -292,6 +270,7 @@ class Trajectories:
             terminated=self.terminated[episodes],
             holders=self.holders[episodes],
             portions=self.portions[episodes],
+            goes_on=np.zeros(len(episodes), bool),
             _following=None,
             episode_ids=[self.episode_ids[at] for at in episodes],
             metadata={},
@@ -299,7 +278,7 @@ class Trajectories:
             _columns=self._columns.only(rows),
         )
 
-    def _with(self, **changes: Any) -> "Trajectories":
+    def altered(self, **changes: Any) -> "Trajectories":
         other = copy.copy(self)
         vars(other).update(changes)
         return other
@@ -311,10 +290,10 @@ class Trajectories:
         if not isinstance(normaliser, Sight) or vars(self).get("normaliser") is normaliser:
             return self
         columns = self._columns.seen_by(normaliser, self.scratch, advance)
-        return self._with(normaliser=normaliser, _columns=columns)
+        return self.altered(normaliser=normaliser, _columns=columns)
 
     def with_frames(self, frames: np.ndarray) -> "Trajectories":
-        return self._with(_columns=self._columns._replace(frames=Windows(frames, self.starts)))
+        return self.altered(_columns=self._columns._replace(frames=Windows(frames, self.starts)))
 
     def recast(
         self,
@@ -331,10 +310,10 @@ class Trajectories:
             actions=Windows(actions, self.starts),
             legal=Windows(legal, self.starts),
         )
-        other = self._with(observation_space=seen, action_space=done, acted=acted)
+        other = self.altered(observation_space=seen, action_space=done, acted=acted)
         other._columns, other._final_observations = columns, None
         vars(other).pop("normaliser", None)
-        return other.seen_by(normaliser)._with(normaliser=normaliser)
+        return other.seen_by(normaliser).altered(normaliser=normaliser)
 
     def per_step(self, per_episode: np.ndarray) -> np.ndarray:
         return np.repeat(per_episode, self.lengths, axis=0)

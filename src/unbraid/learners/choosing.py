@@ -34,6 +34,8 @@ def fit_chooser(
     if styles.count == 1:
         blank = ((np.zeros((whole.state_size, 1), np.float32), np.zeros(1, np.float32)),)
         return Chooser(Patience(CREDIBILITY, LEAST_HOLD, 0.0), blank, blank)
+    # Its losses are not recorded: they would join the lower-bound learner's, of the same names.
+    monitor = Monitor(monitor.console)
     data, episodes = sample_of(whole, min(whole.rows_at_once, MOST_ROWS), styles.labels, rng)
     posterior, (discount, horizon) = styles.posterior[episodes], outlook_of(whole)
     sizes = Sizes(HIDDEN, passes(data, 8, BATCH_SIZE, 500, 4000), BATCH_SIZE)

@@ -45,7 +45,7 @@ class Steps(NamedTuple):
         last = rows + 1 == data.starts[owners] + data.lengths[owners]
         following, onward, legal = (
             data.standard_observations(rows + ~last),
-            data.legal_actions(rows + ~last),
+            data.legal_actions(rows + (~last | data.goes_on[owners])),
             data.legal_actions(rows),
         )
         following[last] = data.final_states(owners[last])

@@ -1,6 +1,6 @@
 """`segments.csv`: which style plays from which step to which."""
 
-import numpy as np
+from collections.abc import Iterable
 
 from unbraid.clustering.timeline import Segments
 from unbraid.storage.episodes import csv_of
@@ -8,7 +8,7 @@ from unbraid.storage.episodes import csv_of
 NAME = "segments.csv"
 
 
-def segments_csv(segments: Segments, novel: np.ndarray | None = None) -> bytes:
+def segments_csv(segments: Segments, **more: Iterable[object]) -> bytes:
     return csv_of(
         {
             "episode": segments.episode.tolist(),
@@ -16,6 +16,6 @@ def segments_csv(segments: Segments, novel: np.ndarray | None = None) -> bytes:
             "stop": segments.stop.tolist(),
             "style": segments.style.tolist(),
             "confidence": (f"{value:.4f}" for value in segments.confidence),
-            **({} if novel is None else {"novel": novel.astype(int).tolist()}),
+            **more,
         }
     )

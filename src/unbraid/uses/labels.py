@@ -10,13 +10,14 @@ from msgspec import structs
 from unbraid.clustering.labelling import timeline_of
 from unbraid.clustering.timeline import Segments
 from unbraid.data.conforming import conformed
+from unbraid.data.cutting import cut_at
 from unbraid.data.options import ReadOptions
 from unbraid.data.readers import read_with_log
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import naming
 from unbraid.evaluation.signs import oddness
 from unbraid.run import PathLike, Run
-from unbraid.storage.episodes import episodes_csv
+from unbraid.storage.episodes import as_plain_text, episodes_csv
 from unbraid.storage.folder import require_new, write_new_file
 from unbraid.storage.manifest import DataRecord
 from unbraid.storage.segments import segments_csv
@@ -67,7 +68,7 @@ def label(
 
     timeline = timeline_of(styles, new)
     segments, posterior = timeline.segments, timeline.episode_posterior
-    pieces = new.cut_at(timeline.segment_firsts) if len(segments) > new.episodes else new
+    pieces = cut_at(new, timeline.segment_firsts) if len(segments) > new.episodes else new
     odd = _novel(run, pieces, segments.posterior, strange)
     novel = np.bincount(segments.episode, odd * pieces.portions) > 0.5
     if not manifest.switching:
@@ -75,7 +76,8 @@ def label(
             write_new_file(out, lambda: episodes_csv(new, posterior, novel))
         return Labels(posterior, novel)
     if out:
-        write_new_file(out, lambda: segments_csv(segments, odd))
+        ids = [as_plain_text(new.episode_ids[at]) for at in segments.episode]
+        write_new_file(out, lambda: segments_csv(segments, novel=odd.astype(int), episode_id=ids))
     return Labels(posterior, novel, segments, odd)
 
 

@@ -19,8 +19,10 @@ from unbraid.clustering.switching.rounds import Model, Rounds, even_cuts, first_
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.visits import FREQUENCIES, random_frequencies
 from unbraid.clustering.weighing import Weighing
+from unbraid.data.cutting import cut_at
 from unbraid.data.parts import sample_of
 from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
 from unbraid.training.options import Count
 
@@ -48,16 +50,22 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
     rounds: Count = 14
 
     def check(self, data: Trajectories, count: int | None) -> None:
-        if count is not None and count > min(self._room(data), MOST_STYLES):
-            super().check(data, count)
+        if count is None or count <= min(self._room(data), MOST_STYLES):
+            return
+        if data.has_actions.sum() < count <= MOST_STYLES:
+            raise InputError(f"{count} styles were asked for. {self._too_short(data)}")
+        super().check(data, count)
 
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
     ) -> Styles:
         for_em, rng = deepcopy(rng), np.random.default_rng(rng.integers(2**63))
         window, room = self._window(data), self._room(data)
+        em = EM(tempering=self.tempering)
         if count == 1 or room < (count or 2):
-            return self._unswitched(EM().find(data, count, for_em, monitor), data)
+            if count != 1:
+                monitor.note(f"No switches were sought. {self._too_short(data)}")
+            return self._unswitched(em.find(data, count, for_em, monitor), data)
 
         sample, origins = _pieces(data, window, rng)
         many = self.states or int(np.clip(data.steps // STEPS_PER_STATE, *STATE_RANGE))
@@ -76,7 +84,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
 
         # More styles than episodes cannot but switch.
         if (count or 0) <= data.has_actions.sum() and not judge.abrupt:
-            steady = EM().find(data, count, for_em, monitor)
+            steady = em.find(data, count, for_em, monitor)
             if len(groups) == 1 or not judge.beats(groups, steady.posterior[origins]):
                 monitor.note("No switches were found, so each episode has one style, as with em.")
                 return self._unswitched(steady, data)
@@ -89,12 +97,20 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
 
     def _window(self, data: Trajectories) -> int:
         length = np.average(data.lengths, weights=data.lengths)
-        return self.window or int(np.clip(length / 3, *WINDOW_RANGE))
+        return self.window or int(
+            np.clip(min(length / 3, data.steps / LEAST_PIECES), *WINDOW_RANGE)
+        )
 
     def _room(self, data: Trajectories) -> int:
         """For how many states there are windows enough."""
         acted = np.logical_or.reduceat(data.acted, even_cuts(data, self._window(data)))
         return int(acted.sum()) // EPISODES_PER_CLUSTER
+
+    def _too_short(self, data: Trajectories) -> str:
+        return (
+            f"A style needs {EPISODES_PER_CLUSTER} windows of {self._window(data)} steps, and the "
+            "logs have too few. Shorten them with --set switching.window=N."
+        )
 
     def _unswitched(self, styles: Styles, data: Trajectories) -> Styles:
         resolved = structs.replace(self, window=self._window(data))
@@ -112,7 +128,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             clones, moves = [model.clones[at] for at in kept], model.transitions[np.ix_(kept, kept)]
             moves /= moves.sum(1, keepdims=True)
             timeline = smoothed(data, clones, moves, rounds.tempering)
-            pieces, labels = data.cut_at(timeline.segment_firsts), timeline.segments.style
+            pieces, labels = cut_at(data, timeline.segment_firsts), timeline.segments.style
             if len(used := np.unique(labels[pieces.has_actions])) == len(kept):
                 break
             kept = kept[used]
@@ -142,7 +158,7 @@ def _pieces(
     """A sample of the log with its long episodes cut up, and the episode of each piece."""
     most = min(MOST_ROWS, data.rows_at_once)
     length = max(min(LONGEST_PIECE, min(data.steps, most) // LEAST_PIECES), 2 * window)
-    pieces = data.cut_at(even_cuts(data, length))
+    pieces = cut_at(data, even_cuts(data, length))
     sample, kept = sample_of(pieces, most, np.zeros(pieces.episodes, int), rng)
     return sample, data.owners(pieces.starts[kept])
 

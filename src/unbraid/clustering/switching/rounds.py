@@ -11,6 +11,7 @@ from unbraid.clustering.survey import HIDDEN, RANK, Survey
 from unbraid.clustering.switching.chain import emissions_of, forward_backward
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.transitions import estimated, sticky
+from unbraid.data.cutting import cut_at
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
@@ -44,7 +45,7 @@ def first_timeline(
     data: Trajectories, window: int, count: int, rng: np.random.Generator
 ) -> tuple[Timeline, float]:
     """Up to `count` clusters of some windows, with zeros for the others; and the tempering."""
-    windows = data.cut_at(even_cuts(data, window))
+    windows = cut_at(data, even_cuts(data, window))
     survey = Survey(windows, rng)
     # A window with a switch in it has steady residuals, which pass for smooth control.
     floor = max(survey.weighing.tempering, LEAST_FIRST_TEMPERING)
