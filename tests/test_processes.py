@@ -1,11 +1,13 @@
 """Two CPU processes on loopback."""
 
+import os
 import socket
 import subprocess
 import sys
 import time
 
 import numpy as np
+import onnxruntime
 import pytest
 import synthetic
 
@@ -81,3 +83,25 @@ def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
     )
     shared = unbraid.load(tmp_path / "run0").policy(0).act(arrays["observations"])
     np.testing.assert_allclose(shared, alone.policy(0).act(arrays["observations"]), atol=0.01)
+
+
+def test_two_devices_learn_what_one_does(tmp_path):
+    data, _ = synthetic.linear_styles((3, 4))
+    arrays = {"observations": data.raw_observations(), "actions": data.encoded_actions()}
+    np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
+    job = {"styles": 1, "steps": 100, "settings": {"hidden": (32, 32)}, "progress": False}
+    program = (
+        "import unbraid; from unbraid.training.devices import Layout; "
+        "assert Layout.of(256).mesh.size == 2; "
+        f"unbraid.fit('logs.npz', **{job}).export(0, 'two.onnx')"
+    )
+    two = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=two, check=True)
+    unbraid.fit(tmp_path / "logs.npz", **job).export(0, tmp_path / "one.onnx")
+    acted = [
+        onnxruntime.InferenceSession(tmp_path / name).run(
+            None, {"observation": arrays["observations"]}
+        )[0]
+        for name in ("one.onnx", "two.onnx")
+    ]
+    np.testing.assert_allclose(*acted, atol=0.01)
