@@ -7,6 +7,8 @@ import pytest
 import synthetic
 
 import unbraid
+from unbraid.clustering.switching.handovers import styles_by_segment
+from unbraid.clustering.timeline import Timeline
 from unbraid.envs.datasets import DATASETS
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.learners.values import Valuation
@@ -148,3 +150,12 @@ def test_a_log_too_short_for_its_styles_is_refused_with_the_remedy():
     data, _ = synthetic.taking_turns(episodes=1, length=120)
     with pytest.raises(unbraid.InputError, match=r"switching\.window"):
         unbraid.cluster(data, styles=2, **QUIET)
+
+
+def test_a_shared_state_goes_to_whoever_it_runs_smoothly_into():
+    # State 2 opens each episode, and was joined to style 1. In the third it stands alone.
+    labels, sizes = [2, 0, 2, 1, 2], [5, 20, 5, 20, 5]
+    states = Timeline.of_steps(np.array([25, 25, 5]), np.eye(3)[np.repeat(labels, sizes)])
+    members, smooth = np.array([[1, 0], [0, 1], [0, 1]]), np.array([0, 1, 0, 1, 0], bool)
+    found = styles_by_segment(states, members, smooth)
+    np.testing.assert_allclose(found.posterior[:, 0], [1, 1, 0, 0, 1 / 5])

@@ -15,7 +15,9 @@ from scipy.special import softmax
 from unbraid.clustering.cloner import BATCH_SIZE
 from unbraid.clustering.survey import HIDDEN
 from unbraid.clustering.switching.chain import evidence_of
+from unbraid.clustering.switching.handovers import styles_by_segment
 from unbraid.clustering.switching.rounds import Model, Rounds
+from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.transitions import estimated
 from unbraid.nn.mlp import outputs_of
 from unbraid.training.classifying import StateRows, trained_classifier
@@ -23,6 +25,7 @@ from unbraid.training.loop import Sizes, sweep
 from unbraid.training.optimiser import passes
 
 ABRUPT_NATS = 1.0
+SMOOTH_NATS = 0.3
 LEAST_SWITCHES = 6
 LEAST_MEETING = 0.1
 DISTINCT_NATS = 0.06  # A step of the rarer style.
@@ -43,6 +46,11 @@ class Difference(NamedTuple):
     lost: float  # Of the unseen steps' evidence.
     steps: int  # Unseen ones, of the rarer group.
     share: float  # Of all steps, likewise.
+    stay: float  # Its mean segment, over the least that the transitions allow.
+
+    @property
+    def is_scrap(self) -> bool:
+        return self.share < LEAST_SHARE / 2
 
     @property
     def suddenness(self) -> float:
@@ -53,12 +61,15 @@ class Difference(NamedTuple):
     @property
     def strength(self) -> float:
         """Two styles reach 1, by either sign or by both together."""
+        if self.is_scrap and self.stay < 1:
+            # It catches outliers, and would grow into the tails of a style.
+            return 0.0
         return self.suddenness + max(self.lost / self.steps / DISTINCT_NATS, 0)
 
     @property
     def turn(self) -> tuple[bool, bool, float]:
         """Joined early, a scrap would bridge two styles, and so might groups that never meet."""
-        return self.share < LEAST_SHARE / 2, self.meeting < LEAST_MEETING, self.lost
+        return self.is_scrap, self.meeting < LEAST_MEETING, self.lost
 
 
 class Judge:
@@ -93,6 +104,20 @@ class Judge:
         for each in found.values():
             self._rounds.monitor.record("comparing", **each._asdict(), distinct=each.strength >= 1)
         return groups
+
+    def timeline(self, groups: list[Group]) -> Timeline:
+        """The groups' posterior, for Baum-Welch to go on from."""
+        lengths, members = self._rounds.data.lengths, members_of(groups, self._fits.shape[1])
+        if not self.abrupt:
+            # Here a new player comes as smoothly as a new phase.
+            return Timeline.of_steps(lengths, self._model.posterior @ members + 1e-9)
+        states, rows = Timeline.of_steps(lengths, self._model.posterior), self._switches
+        changes, smooth = self._labels[rows - [[1], [0]]].T, np.zeros(len(rows), bool)
+        for before, after in np.unique(changes, axis=0).tolist():
+            own = (changes == (before, after)).all(1)
+            if own.sum() >= LEAST_SWITCHES:
+                smooth[own] = self._surprise(((before,), (after,)), rows[own]) < SMOOTH_NATS
+        return styles_by_segment(states, members, np.isin(states.segment_firsts, rows[smooth]))
 
     def beats(self, groups: list[Group], steady: np.ndarray) -> bool:
         """Whether the chain says more than a gate that is told each episode's `steady` style."""
@@ -133,13 +158,17 @@ class Judge:
         rarer = min(np.isin(labels, each).sum() for each in pair)
         steps = max(rarer, LEAST_SHARE * len(labels), rounds.window)
         lost = (now - self._evidence(_joined(groups, pair))) / rounds.tempering
-        first, second, both = self._emissions([*pair, sum(pair, ())], rows).T
-        surprises = np.where(np.isin(self._labels[rows], pair[0]), first, second) - both
-        surprise = float(np.median(surprises)) if len(rows) else 0.0
         firsts = self._labels[np.union1d(self._switches, rounds.data.starts)]
         meeting = len(rows) / min(np.isin(firsts, each).sum() for each in pair)
-        share = min(np.isin(self._labels, each).mean() for each in pair)
-        return Difference(len(rows), float(meeting), surprise, lost, int(steps), float(share))
+        own = min((np.isin(self._labels, each) for each in pair), key=np.sum)
+        stay = own.sum() / (own[0] + (own[1:] > own[:-1]).sum()) / rounds.least_stay
+        sizes = int(steps), float(own.mean()), float(stay)
+        return Difference(len(rows), float(meeting), self._surprise(pair, rows), lost, *sizes)
+
+    def _surprise(self, pair: Pair, rows: np.ndarray) -> float:
+        first, second, both = self._emissions([*pair, sum(pair, ())], rows).T
+        surprises = np.where(np.isin(self._labels[rows], pair[0]), first, second) - both
+        return float(np.median(surprises)) if len(rows) else 0.0
 
     def _between(self, pair: Pair) -> np.ndarray:
         """The first rows after the switches from either to the other."""

@@ -14,7 +14,7 @@ from unbraid.clustering.sample import Sample
 from unbraid.clustering.search import EPISODES_PER_CLUSTER, MOST_CLUSTERS
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.chain import smoothed
-from unbraid.clustering.switching.judging import Judge, members_of
+from unbraid.clustering.switching.judging import Judge
 from unbraid.clustering.switching.rounds import Model, Rounds, even_cuts, first_timeline
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.visits import FREQUENCIES, random_frequencies
@@ -88,8 +88,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             if len(groups) == 1 or not judge.beats(groups, steady.posterior[origins]):
                 monitor.note("No switches were found, so each episode has one style, as with em.")
                 return self._unswitched(steady, data)
-        posterior = model.posterior @ members_of(groups, len(model.clones))
-        model = rounds.run(Timeline.of_steps(sample.lengths, posterior + 1e-9), self.rounds)
+        model = rounds.run(judge.timeline(groups), self.rounds)
         styles = self._styles(data, model, rounds)
         if count and styles.count < count:
             monitor.note(f"Only {styles.count} of the {count} styles are ever the likeliest.")
