@@ -29,9 +29,11 @@ class Cloner:
         rank: int,
         rng: np.random.Generator,
         monitor: Monitor,
+        learning_rate: float = LEARNING_RATE,
     ) -> None:
         self.steps = passes(data, 8, BATCH_SIZE, 250, 750)  # Of a round.
         self._count, self._rng, self._monitor = count, rng, monitor
+        self._update = CloneStep(data.action_space, learning_rate)
         # Spare adapters let it share the search's compiled code.
         self._spare = max(FEW_ADAPTERS - count, 0) if count > 1 else 0
         self._network = new_network(data, hidden, count + self._spare, rank, rng)
@@ -45,9 +47,8 @@ class Cloner:
         styles_at = replace(timeline, posterior=padded).at
         rows, draws = CloningRows.of(data, styles_at), draws_among_acted(data, styles_at)
         stage = Stage(STAGE, self.steps, BATCH_SIZE, stage_seed(self._rng), split=False)
-        update = CloneStep(data.action_space, LEARNING_RATE)
         decay = weight_decay(data.state_size, data.steps)
         self._network = train(
-            stage, update, self._network, rows, draws, self._monitor, advance, lookup=decay
+            stage, self._update, self._network, rows, draws, self._monitor, advance, lookup=decay
         )
         return policies_of(self._network.model, data)[: self._count]

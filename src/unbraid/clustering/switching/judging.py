@@ -5,7 +5,7 @@ it is held against a gate, which picks among the same policies from the state al
 for the thresholds are in docs/switching.md.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -78,9 +78,12 @@ class Judge:
         self._rounds, self._model, data = rounds, model, rounds.data
         self._episodes, self._unseen = unseen, data.per_step(unseen)
         self._fits, self._labels = np.exp(model.emissions), model.posterior.argmax(1)
-        self._gate = self._gate_given(np.zeros((data.steps, 0), np.float32))
         self._switches = np.setdiff1d(np.flatnonzero(np.diff(self._labels)) + 1, data.starts)
         self.abrupt = False  # Whether some of `groups` take over from each other so.
+
+    @cached_property
+    def _gate(self) -> np.ndarray:
+        return self._gate_given(np.zeros((self._rounds.data.steps, 0), np.float32))
 
     def groups(self, wanted: int | None) -> list[Group]:
         """The distinct styles, or at most `wanted`."""
@@ -121,6 +124,8 @@ class Judge:
 
     def beats(self, groups: list[Group], steady: np.ndarray) -> bool:
         """Whether the chain says more than a gate that is told each episode's `steady` style."""
+        if len(self._switches) < LEAST_SWITCHES:
+            return False
         rounds, unseen, count = self._rounds, self._unseen, steady.shape[1]
         gate = self._gate_given(rounds.data.per_step(steady.astype(np.float32)))
         fits = np.log((gate * self._fits)[unseen].sum(1) / gate[unseen].sum(1))

@@ -85,7 +85,15 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
         # More styles than episodes cannot but switch.
         if (count or 0) <= data.has_actions.sum() and not judge.abrupt:
             steady = em.find(data, count, for_em, monitor)
-            if len(groups) == 1 or not judge.beats(groups, steady.posterior[origins]):
+            own = steady.posterior[origins]
+            stands = len(groups) > 1 and judge.beats(groups, own)
+            if not stands and steady.count > 1:
+                # Where a window says little and switches are few, whole episodes start better.
+                start = Timeline.of_episodes(sample.lengths, own + 1e-9)
+                model = rounds.run(start, FIRST_ROUNDS, sample.per_step(unseen))
+                judge, groups = Judge(rounds, model, unseen), [(k,) for k in range(steady.count)]
+                stands = judge.beats(groups, own)
+            if not stands:
                 monitor.note("No switches were found, so each episode has one style, as with em.")
                 return self._unswitched(steady, data)
         model = rounds.run(judge.timeline(groups), self.rounds)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from unbraid.clustering.cloner import STAGE, Cloner
+from unbraid.clustering.cloner import LEARNING_RATE, STAGE, Cloner
 from unbraid.clustering.sample import positions
 from unbraid.clustering.survey import HIDDEN, RANK, Survey
 from unbraid.clustering.switching.chain import emissions_of, forward_backward
@@ -20,6 +20,7 @@ STARTS = 3
 LEAST_FIRST_TEMPERING = 0.3
 FIRST_STAY = 4  # Windows.
 LEAST_ROUNDS = 3
+RATE_OF_CHOICES = 1.5e-2  # One choice says little, so the policies must be sharper than EM's.
 SETTLED_SHARE = 0.002  # Of the steps change their style in a round.
 
 
@@ -74,7 +75,8 @@ class Rounds:
         """At most so many rounds. The policies do not learn from the steps that `unseen` flags."""
         data, count = self.data, timeline.posterior.shape[1]
         taught = data if unseen is None else data.acting_only_at(~unseen)
-        cloner = Cloner(data, count, HIDDEN, RANK, self.rng, self.monitor)
+        rate = LEARNING_RATE if data.action_space.ranges else RATE_OF_CHOICES
+        cloner = Cloner(data, count, HIDDEN, RANK, self.rng, self.monitor, rate)
         transitions = sticky(count, 1 / (FIRST_STAY * self.window))
         labels = np.full(data.steps, -1)
         with self.monitor.progress(STAGE, rounds * cloner.steps) as advance:
