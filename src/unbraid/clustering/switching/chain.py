@@ -18,6 +18,8 @@ from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of
 
 BLOCK_STEPS = 2**14
+# Against a style, in one step. Else two outliers would pay for a switch and its return.
+MOST_NATS = 4.0
 
 
 class Smoothed(NamedTuple):
@@ -36,7 +38,7 @@ def smoothed(
     data: Trajectories, clones: Sequence[Policy], transitions: np.ndarray, tempering: float
 ) -> Timeline:
     def posterior(part: Trajectories, _: slice) -> np.ndarray:
-        emissions = tempering * emissions_of(part, clones)
+        emissions = np.maximum(tempering * emissions_of(part, clones), -MOST_NATS)
         return forward_backward(emissions, part.lengths, transitions).posterior
 
     return Timeline.of_steps(data.lengths, for_steps(data, posterior))

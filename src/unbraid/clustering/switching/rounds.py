@@ -8,7 +8,7 @@ from msgspec import structs
 from unbraid.clustering.cloner import LEARNING_RATE, STAGE, Cloner
 from unbraid.clustering.sample import positions
 from unbraid.clustering.survey import HIDDEN, RANK, Survey
-from unbraid.clustering.switching.chain import emissions_of, forward_backward
+from unbraid.clustering.switching.chain import MOST_NATS, emissions_of, forward_backward
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.transitions import estimated, sticky
 from unbraid.data.cutting import cut_at
@@ -78,12 +78,14 @@ class Rounds:
         rate = LEARNING_RATE if data.action_space.ranges else RATE_OF_CHOICES
         cloner = Cloner(data, count, HIDDEN, RANK, self.rng, self.monitor, rate)
         transitions = sticky(count, 1 / (FIRST_STAY * self.window))
-        labels = np.full(data.steps, -1)
+        # States that are yet to be judged by their first steps must begin exactly.
+        labels, most_nats = np.full(data.steps, -1), MOST_NATS if unseen is None else np.inf
         with self.monitor.progress(STAGE, rounds * cloner.steps) as advance:
             for done in range(1, rounds + 1):
                 clones = cloner.fitted(taught, timeline, advance)
                 emissions = emissions_of(data, clones)
-                found = forward_backward(self.tempering * emissions, data.lengths, transitions)
+                tempered = np.maximum(self.tempering * emissions, -most_nats)
+                found = forward_backward(tempered, data.lengths, transitions)
                 transitions = estimated(found.counts, self.least_stay)
                 timeline = Timeline.of_steps(data.lengths, found.posterior)
                 labels, before = found.posterior.argmax(1), labels
