@@ -6,7 +6,7 @@ import judging_trials as trials
 from harness import SCORED_SETS, Bench, each, table, values
 from locomotion_sets import SETS, build_set
 
-from unbraid.plan import LEARNERS
+from unbraid.algorithms import LEARNERS
 
 MIXED_SETS = [name for name in SCORED_SETS if name.endswith("-mixed")]
 MEDIUM_SETS = [name for name in SCORED_SETS if name.endswith("-medium")]
@@ -73,7 +73,7 @@ def ordered(bench: Bench) -> None:
 def exports(bench: Bench) -> None:
     path = bench.paths["hopper-pair"]
     found = (
-        (name, bench.pool.submit(trials.exported, 0, path, name).result()) for name in LEARNERS
+        (name, bench.pool.submit(trials.exported, 0, path, name).result()) for name in LEARNERS.ours
     )
     table(
         "ONNX",

@@ -85,6 +85,10 @@ def carry_out(
                 files[REPORT] = page_of(run, data, run.manifest.evaluations, env, monitor)
         except Exception as error:
             fault = _survivable(error)
+        try:
+            monitor.record("result", **_results(run.manifest))
+        except Exception as error:
+            fault = _survivable(error)
         if hold.checkpoint:
             write_files(hold.checkpoint.run, files | _files(run, data, monitor))
     if isinstance(fault, InputError | TrainingError):
@@ -93,6 +97,16 @@ def carry_out(
     if fault:
         raise fault
     return run
+
+
+def _results(manifest: Manifest) -> dict[str, float]:
+    results = {"styles": len(manifest.styles), "held_out_gain": manifest.held_out_gain}
+    estimates = manifest.assessment and manifest.assessment.estimates
+    for style, each in enumerate(estimates.policies if estimates else ()):
+        results[f"estimated_return_{style}"] = each.mean_return
+    for style, score in enumerate(manifest.evaluations[0].styles if manifest.evaluations else ()):
+        results[f"played_return_{style}"] = score.mean_return
+    return results
 
 
 def _survivable(error: Exception) -> Exception:
@@ -129,7 +143,8 @@ def _trained(
     if entry := journal.recalled(MILESTONE):
         manifest = convert(entry.facts["manifest"], Manifest)
         run = Run(manifest, *weights.decode_weights(entry.arrays[0].tobytes(), manifest), None)
-        monitor.records += entry.facts["records"]
+        for record in entry.facts["records"]:
+            monitor.record(**record)
         data = seen(run.styles.clones[0].normaliser)
     elif isinstance(plan.styles, Styles):
         data = seen(plan.styles.clones[0].normaliser)
@@ -177,6 +192,7 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
             data.roles,
             data.mask_width,
             data.action_names,
+            data.behaviour,
         ),
         observation_space=data.observation_space,
         action_space=data.action_space,

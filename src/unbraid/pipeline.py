@@ -1,12 +1,14 @@
 """The two jobs that Python users start."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.styles import Styles
 from unbraid.data.readers import PathLike, read
 from unbraid.data.trajectories import Trajectories
 from unbraid.job import carry_out
+from unbraid.learners.learner import Learner
 from unbraid.plan import Plan
 from unbraid.resuming import Output
 from unbraid.run import Run
@@ -17,18 +19,22 @@ def cluster(
     data: Trajectories | PathLike,
     *,
     styles: int | None = None,
-    method: str | None = None,
+    method: str | Clusterer | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
     progress: bool = True,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    log: str | Sequence[str] | None = None,
 ) -> Styles:
     """Finds the styles in `data`. The arguments are those of `fit`."""
     data = _opened(data)
     plan = Plan.of(data, settings, learns=False, styles=styles, method=method, seed=seed)
-    return carry_out(plan, data, Output.of(out, overwrite, resume), Monitor.of(progress)).styles
+    return carry_out(
+        plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
+    ).styles
 
 
 def fit(
@@ -36,8 +42,8 @@ def fit(
     *,
     out: PathLike | None = None,
     styles: int | Styles | None = None,
-    method: str | None = None,
-    learner: str | None = None,
+    method: str | Clusterer | None = None,
+    learner: str | Learner | None = None,
     steps: int | None = None,
     seed: int | None = None,
     env: str | None = None,
@@ -45,6 +51,8 @@ def fit(
     overwrite: bool = False,
     resume: bool = False,
     progress: bool = True,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    log: str | Sequence[str] | None = None,
 ) -> Run:
     """Finds the styles in `data`, and trains a policy for each.
 
@@ -55,6 +63,7 @@ def fit(
             styles that change within an episode, "switching".
         learner: "advantage", "bc", "awr", "iql", "cql" or, for continuous actions, "lower-bound",
             "td3-bc" or "svr". The default is the first, or "bc" without rewards.
+            Either may also be an installed name, or an object of `unbraid.extend`.
         steps: gradient steps for the policies. By default they follow from the data's size.
         seed: 0 by default. On one machine, the same seed gives the same run.
         env: a Gymnasium id to play the finished policies in. It never affects them.
@@ -62,11 +71,16 @@ def fit(
         overwrite: replace a run that is in `out`.
         resume: go on from the checkpoint in `out`, if it has one; a finished run is just loaded.
         progress: show bars and notes on standard error.
+        callback: is called with each record of `metrics.jsonl` as it is made: a dict with `stage`
+            and, in training, `step` and `loss`. A resumed job tells the earlier ones again.
+        log: "tensorboard", "wandb", or a list of both, to follow those records there.
     """
     data = _opened(data)
     given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
     plan = Plan.of(data, settings, learns=True, seed=seed, env=env, **given)
-    return carry_out(plan, data, Output.of(out, overwrite, resume), Monitor.of(progress))
+    return carry_out(
+        plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
+    )
 
 
 def _opened(data: Trajectories | PathLike) -> Trajectories:

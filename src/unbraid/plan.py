@@ -6,35 +6,18 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from unbraid.algorithms import LEARNERS, METHODS
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.encoder import Encoder
-from unbraid.clustering.hard_em import HardEM
-from unbraid.clustering.infogail import InfoGAIL
-from unbraid.clustering.kmeans import KMeans
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.switching.method import Switching
-from unbraid.clustering.vq.method import VQ
 from unbraid.data.options import checked
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.advantage import Advantage
-from unbraid.learners.awr import AWR
 from unbraid.learners.bc import BC
-from unbraid.learners.cql import CQL
-from unbraid.learners.iql import IQL
 from unbraid.learners.learner import Learner
-from unbraid.learners.lower_bound.learner import LowerBound
-from unbraid.learners.svr import SVR
-from unbraid.learners.td3_bc import TD3BC
-from unbraid.settings import build, flattened, keys_of, named, require_known
-
-METHODS: dict[str, type[Clusterer]] = {
-    method.name: method for method in (EM, Switching, VQ, HardEM, InfoGAIL, KMeans)
-}
-LEARNERS: dict[str, type[Learner]] = {
-    learner.name: learner for learner in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL)
-}
+from unbraid.settings import build, flattened, keys_of, require_known
 
 
 @dataclass(frozen=True)
@@ -56,9 +39,9 @@ class Plan:
         if isinstance(given.get("styles"), Styles) and "styles" in values:
             raise InputError("The styles are given, so the setting styles cannot be. Remove one.")
         values |= {key: value for key, value in given.items() if value is not None}
-        method_kind = named("method", values.get("method", EM.name), METHODS)
+        method_kind, of_method = METHODS.chosen(values.get("method", EM.name))
         default = Advantage if data.has_rewards or not learns else BC
-        learner_kind = named("learner", values.get("learner", default.name), LEARNERS)
+        learner_kind, of_learner = LEARNERS.chosen(values.get("learner", default.name))
         prefix = f"{method_kind.name}."
         known = ["styles", "method", "learner", "seed", "env"]
         known += [*keys_of(learner_kind), *keys_of(method_kind, prefix)]
@@ -67,8 +50,12 @@ class Plan:
         require_known(
             values, known, f"the method {method_kind.name} or the learner {learner_kind.name}"
         )
-        method, encoder = build(method_kind, values, prefix), build(Encoder, values, "encoder.")
-        learner = build(learner_kind, {**learner_kind.on_images, **values} if sees else values)
+        of_method = {prefix + key: value for key, value in of_method.items()}
+        method = build(method_kind, of_method | values, prefix)
+        encoder = build(Encoder, values, "encoder.")
+        learner = build(
+            learner_kind, {**(learner_kind.on_images if sees else {}), **of_learner, **values}
+        )
 
         notes = []
         styles = values.get("styles")

@@ -1,9 +1,9 @@
 """A job's hold on its folder: starting, going on from a checkpoint, or finding it finished."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
 from unbraid.plan import Plan
 from unbraid.storage.checkpoint import Checkpoint, Header
-from unbraid.storage.folder import claim
-from unbraid.storage.manifest import Job, Manifest, holds_run, read_manifest
+from unbraid.storage.dashboards import checked_dashboards, dashboards
+from unbraid.storage.folder import claim, require_free
+from unbraid.storage.manifest import SEED_FOLDER, Job, Manifest, holds_run, read_manifest
 from unbraid.training import journal, stopping
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
@@ -30,16 +31,31 @@ class Output:
     folder: Path
     overwrite: bool = False
     resume: bool = False
+    dashboards: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.resume and self.overwrite:
             raise InputError("Give --resume or --overwrite, not both.")
 
     @classmethod
-    def of(cls, out: Any, overwrite: bool, resume: bool) -> "Output | None":
-        if resume and out is None:
-            raise InputError("resume needs out, the folder of the run.")
-        return None if out is None else cls(Path(out).expanduser(), overwrite, resume)
+    def of(cls, out: Any, overwrite: bool, resume: bool, log: Any = None) -> "Output | None":
+        if (resume or log) and out is None:
+            raise InputError(f"{'resume' if resume else 'log'} needs out, the folder of the run.")
+        if out is None:
+            return None
+        return cls(Path(out).expanduser(), overwrite, resume, checked_dashboards(log))
+
+    def of_seeds(self, seeds: Sequence[int]) -> list["Output"]:
+        """A folder within for each. All are checked before any is begun."""
+        if holds_run(self.folder) or Checkpoint(self.folder).folder.is_dir():
+            raise InputError(
+                f"{self.folder} is one run, and --seeds needs a folder for several. Choose another "
+                "--out."
+            )
+        outputs = [replace(self, folder=self.folder / f"{SEED_FOLDER}{seed}") for seed in seeds]
+        for each in outputs if Processes().index == 0 else ():
+            require_free(each.folder, self.overwrite or self.resume)
+        return outputs
 
 
 class Hold(NamedTuple):
@@ -89,6 +105,9 @@ def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -
         try:
             if any(processes.each(decision.job != job)):
                 raise TrainingError("The processes were given different logs or settings.")
+            if output and checkpoint and output.dashboards:
+                shown = dashboards(output.dashboards, output.folder, job.settings)
+                monitor.listeners.append(stack.enter_context(shown))
             yield Hold(decision.memory, decision.finished, checkpoint)
         except StorageError as error:
             raise StorageError(f"{error} {GO_ON}") from None

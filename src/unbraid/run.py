@@ -202,11 +202,21 @@ class Run:
         return label(self, new, _path(out), scores, data, Monitor.of(progress))
 
     def select(
-        self, style: int | str, out: PathLike, *, data: Any = None, progress: bool = True
-    ) -> int:
-        """Writes a style's episodes to the new folder `out` as a Minari dataset; says how many.
+        self,
+        style: int | str,
+        out: PathLike | None = None,
+        *,
+        format: str = "minari",
+        data: Any = None,
+        progress: bool = True,
+    ) -> Any:
+        """A style's episodes, for another tool to train on. See docs/export.md.
 
-        Where styles switch, each of its segments becomes an episode.
+        Args:
+            out: a new folder or file.
+            format: "minari" writes a dataset, in which each segment is an episode, and "robomimic"
+                a copy of the logs with masks; both say how many episodes. "lerobot" gives the list
+                of their indices, and needs no `out`.
         """
         from unbraid.training.monitor import Monitor
         from unbraid.uses.selecting import select
@@ -215,22 +225,31 @@ class Run:
             raise InputError("switch is a bot, and has no episodes. Name a style, or 'best'.")
         self.policy(style)
         number = int(self.best or 0 if style == "best" else style)
-        return select(self, number, Path(out).expanduser(), data, Monitor.of(progress))
+        return select(self, number, _path(out), format, data, Monitor.of(progress))
 
-    def export(self, style: int | str | Mapping[int, float] | Policy, out: PathLike) -> None:
-        """Writes a policy to the new file `out` as ONNX. See docs/export.md.
+    def export(
+        self,
+        style: int | str | Mapping[int, float] | Policy,
+        out: PathLike,
+        *,
+        target: str = "onnx",
+        actions: str | None = None,
+    ) -> dict[str, str]:
+        """Writes a policy to the new file `out` as ONNX. See docs/export.md and docs/engines.md.
 
-        `style` is what `policy` or `blend` takes, or what either gave.
+        Args:
+            style: what `policy` or `blend` takes, or what either gave.
+            target: "unity" or "godot" lays the model out for that engine. The result then
+                describes the `actions`, and for Unity the `sensors`, that its agent must have.
+            actions: the agent's, such as "continuous:2,discrete:3", where the logs leave it open.
         """
-        from unbraid.export.onnx_model import onnx_model
-        from unbraid.storage.folder import write_new_file
+        from unbraid.uses.exporting import export
 
         if isinstance(style, Policy):
             policy = style
         else:
             policy = self.blend(style) if isinstance(style, Mapping) else self.policy(style)
-        width = self.manifest.data.mask_width
-        write_new_file(Path(out).expanduser(), onnx_model(policy, width).SerializeToString)
+        return export(policy, self.manifest.data, Path(out).expanduser(), target, actions)
 
     def __repr__(self) -> str:
         return f"Run({self.styles.count} styles, {self.path or 'not saved'})"

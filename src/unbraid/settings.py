@@ -31,7 +31,15 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
             if isinstance(field.default, tuple) and isinstance(value, str | int):
                 value = [part.strip() for part in str(value).strip("[]()").split(",") if part]
             fields[field.name] = checked(f"The setting {key}", value, field.type)
-    return kind(**fields)
+        elif field.required:
+            raise InputError(f"The setting {key} has no default. Give it: --set {key}=VALUE.")
+    try:
+        msgspec.json.encode(built := kind(**fields))
+    except TypeError as error:
+        raise InputError(
+            f"A run keeps the settings of {kind.__name__} as JSON, and cannot ({error})."
+        ) from None
+    return built
 
 
 def keys_of(kind: type[Struct], prefix: str = "") -> list[str]:

@@ -18,20 +18,23 @@ from unbraid.cli.options import (
     EpisodeLength,
     History,
     Json,
+    Log,
     Memory,
     Method,
     MissingAction,
     Out,
     Overwrite,
+    Pairing,
     ProcessCount,
     ProcessId,
     Resume,
     Scores,
     Seed,
+    Seeds,
     Set,
     StyleCount,
 )
-from unbraid.cli.output import monitor, show_run
+from unbraid.cli.output import monitor, show_run, show_seeds
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
@@ -80,12 +83,22 @@ def inspect(
     scores: Scores = None,
     missing_action: MissingAction = None,
     decimal: Decimal = None,
+    pairing: Pairing = None,
     memory: Memory = None,
 ) -> None:
     """Show what is read from the logs, and every guess that is made."""
     from unbraid.data.summary import summary, summary_lines
 
-    reading = columns, action_kind, episode_length, history, scores, missing_action, decimal
+    reading = (
+        columns,
+        action_kind,
+        episode_length,
+        history,
+        scores,
+        missing_action,
+        decimal,
+        pairing,
+    )
     trajectories = _read(data, *reading, memory=memory)
     if as_json:
         print(json.dumps(summary(trajectories), indent=2))
@@ -99,6 +112,8 @@ def cluster(
     styles: StyleCount = None,
     method: Method = None,
     seed: Seed = None,
+    seeds: Seeds = None,
+    log: Log = None,
     overwrite: Overwrite = False,
     resume: Resume = False,
     config: Config = None,
@@ -110,6 +125,7 @@ def cluster(
     scores: Scores = None,
     missing_action: MissingAction = None,
     decimal: Decimal = None,
+    pairing: Pairing = None,
     memory: Memory = None,
     coordinator: Coordinator = None,
     processes: ProcessCount = None,
@@ -117,9 +133,19 @@ def cluster(
 ) -> None:
     """Find the styles, and clone each."""
     given: dict[str, Any] = {"styles": styles, "method": method, "seed": seed, "learns": False}
-    reading = columns, action_kind, episode_length, history, scores, missing_action, decimal
+    reading = (
+        columns,
+        action_kind,
+        episode_length,
+        history,
+        scores,
+        missing_action,
+        decimal,
+        pairing,
+    )
     launch = coordinator, processes, process_id
-    _job((data, *reading), memory, (out, overwrite, resume), launch, config, assignments, **given)
+    folder = out, overwrite, resume, log
+    _job((data, *reading), memory, folder, launch, config, assignments, seeds, **given)
 
 
 def fit(
@@ -129,7 +155,9 @@ def fit(
     method: Method = None,
     learner: Annotated[
         str | None,
-        Option(help="advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc or svr."),
+        Option(
+            help="advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc, svr, or an installed one."
+        ),
     ] = None,
     styles_from: Annotated[
         Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same data.")
@@ -137,6 +165,8 @@ def fit(
     env: Env = None,
     steps: Annotated[int | None, Option(help="Gradient steps for the policies.")] = None,
     seed: Seed = None,
+    seeds: Seeds = None,
+    log: Log = None,
     overwrite: Overwrite = False,
     resume: Resume = False,
     config: Config = None,
@@ -148,6 +178,7 @@ def fit(
     scores: Scores = None,
     missing_action: MissingAction = None,
     decimal: Decimal = None,
+    pairing: Pairing = None,
     memory: Memory = None,
     coordinator: Coordinator = None,
     processes: ProcessCount = None,
@@ -166,12 +197,22 @@ def fit(
         "steps": steps,
         "seed": seed,
     }
-    reading = columns, action_kind, episode_length, history, scores, missing_action, decimal
+    reading = (
+        columns,
+        action_kind,
+        episode_length,
+        history,
+        scores,
+        missing_action,
+        decimal,
+        pairing,
+    )
     given |= {"styles": earlier.styles if earlier else styles, "learns": True}
     if earlier:
         given["images"] = earlier.manifest.data.options.images
     launch = coordinator, processes, process_id
-    _job((data, *reading), memory, (out, overwrite, resume), launch, config, assignments, **given)
+    folder = out, overwrite, resume, log
+    _job((data, *reading), memory, folder, launch, config, assignments, seeds, **given)
 
 
 def _read(
@@ -192,7 +233,15 @@ def _read(
         if not equals:
             raise InputError(f"--column needs NAME=ROLE, such as key=action, not {assignment!r}.")
         roles[name] = role.strip().lower()
-    keys = ("action_kind", "episode_length", "history", "scores", "missing_action", "decimal")
+    keys = (
+        "action_kind",
+        "episode_length",
+        "history",
+        "scores",
+        "missing_action",
+        "decimal",
+        "pairing",
+    )
     options = ReadOptions.of(columns=roles, **dict(zip(keys, others, strict=True)))
     return read_with_log(sources, structs.replace(options, images=images), memory=memory)[0]
 
@@ -200,10 +249,11 @@ def _read(
 def _job(
     logs: tuple[Any, ...],
     memory: str | None,
-    folder: tuple[Path, bool, bool],
+    folder: tuple[Path, bool, bool, list[str] | None],
     launch: tuple[str | None, int | None, int | None],
     config: Path | None,
     assignments: list[str] | None,
+    seeds: str | None,
     images: bool = True,
     **given: Any,
 ) -> None:
@@ -216,12 +266,28 @@ def _job(
     from unbraid.training.monitor import Monitor
 
     output, settings = Output.of(*folder), from_command_line(config, assignments or ())
-    count = process_count(*launch)
+    assert output
+    if seeds is not None and (given["seed"] is not None or "seed" in settings):
+        raise InputError("Give --seed or --seeds, not both.")
+    numbers, count = [given["seed"]] if seeds is None else _seeds(seeds), process_count(*launch)
     with joined(launch[0], count, launch[2]) as writes:
+        outputs, runs = [output] if seeds is None else output.of_seeds(numbers), []
         # Of several processes, each passes the logs through its disk, and keeps only its share.
         data = _read(*logs, memory=memory if count == 1 else LEAST_BUDGET, images=images)
         if count > 1:
             data = data.shared_among(Processes(), Scratch(memory))
-        run = carry_out(Plan.of(data, settings, **given), data, output, Monitor.of(writes))
-        if writes:
-            show_run(run)
+        for seed, own in zip(numbers, outputs, strict=True):
+            plan = Plan.of(data, settings, **given | {"seed": seed})
+            runs.append(carry_out(plan, data, own, Monitor.of(writes)))
+            if writes:
+                show_run(runs[-1])
+        if writes and len(runs) > 1:
+            show_seeds(runs)
+
+
+def _seeds(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    seeds = [int(part) for part in parts if part.isdecimal() and len(part) < 19]
+    if len(set(seeds)) != len(parts):
+        raise InputError(f"--seeds lists different whole numbers, as in 0,1,2. This is {text!r}.")
+    return seeds

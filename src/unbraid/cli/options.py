@@ -10,7 +10,7 @@ Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
 Method = Annotated[
     str | None,
-    Option(help="em (the default), switching, vq, hard-em, infogail or kmeans."),
+    Option(help="em (the default), switching, vq, hard-em, infogail, kmeans, or an installed one."),
 ]
 Seed = Annotated[int | None, Option(help="0 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]
@@ -43,6 +43,17 @@ MissingAction = Annotated[
     Option(metavar="ID", help="What marks an unrecorded action."),
 ]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="A table's decimal mark.")]
+Pairing = Annotated[
+    str | None,
+    Option(help="In a .demo, which record has an observation's action: next, same or mlagents."),
+]
+Seeds = Annotated[
+    str | None, Option(metavar="0,1,2", help="A run for each, in RUN/seed-0 and so on.")
+]
+Log = Annotated[
+    list[str] | None,
+    Option(metavar="WHERE", help="tensorboard or wandb: follow the metrics there too."),
+]
 Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, or module:Id, to play in.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]

@@ -23,6 +23,14 @@ def show_run(run: "Run") -> None:
     print(f"\nSaved in {run.path}. Open report.html there to see the styles.")
 
 
+def show_seeds(runs: Sequence["Run"]) -> None:
+    from unbraid.report.seeds import Seeds
+
+    seeds = Seeds(runs)
+    print(f"\n{seeds.table(None, lambda *_: None).as_text()}")
+    print(f"\nFor intervals over the seeds: unbraid compare {seeds.name}")
+
+
 def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
     from unbraid.report.tables import styles_table
     from unbraid.report.timelines import transitions_table

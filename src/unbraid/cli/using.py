@@ -58,7 +58,7 @@ def evaluate(
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The runs' folders.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders of --seeds.")],
     out: Annotated[Path, Option(metavar="F.html", help="The page to write.")] = Path(
         "compare.html"
     ),
@@ -79,7 +79,8 @@ def compare(
     if as_json:
         print(json.dumps(comparison.as_json(), indent=2))
     else:
-        print(f"{comparison.table().as_text()}\n\nThe radar plot is in {out}")
+        tables = (comparison.table(), *comparison.seed_tables())
+        print(*(each.as_text() for each in tables), f"The radar plot is in {out}", sep="\n\n")
 
 
 def report(
@@ -118,14 +119,22 @@ def label(
 def select(
     run: RunFolder,
     style: Style,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write, such as hunters-v0.")],
+    out: Annotated[
+        Path | None, Option(metavar="PATH", help="The folder or file to write, such as hunters-v0.")
+    ] = None,
+    format: Annotated[
+        str,
+        Option(help="minari: a dataset; lerobot: the list of episodes; robomimic: a masked copy."),
+    ] = "minari",
     data: OwnData = None,
     memory: Memory = None,
 ) -> None:
-    """Write one style's episodes, or its segments, as a Minari dataset."""
+    """Hand one style's episodes to another tool."""
+    from unbraid.uses.selecting import as_list
+
     with _within(memory):
-        count = unbraid.load(run).select(_style(style), out, data=data or None)
-    print(f"Wrote {count:,} episodes to {out}")
+        found = unbraid.load(run).select(_style(style), out, format=format, data=data or None)
+    print(as_list(found) if isinstance(found, list) else f"Wrote {found:,} episodes to {out}")
 
 
 def export(
@@ -135,10 +144,18 @@ def export(
         str,
         Option(metavar="K", help="A style's number, best, switch, or a blend such as 0=0.7,1=0.3."),
     ] = "best",
+    target: Annotated[str, Option(help="onnx, unity or godot.")] = "onnx",
+    actions: Annotated[
+        str | None,
+        Option(metavar="PARTS", help="An engine's agent's, such as continuous:2,discrete:3."),
+    ] = None,
 ) -> None:
-    """Write a policy as ONNX."""
-    unbraid.load(run).export(_blend(style) if "=" in style else _style(style), out)
+    """Write a policy as ONNX, plain or for a game engine."""
+    chosen = _blend(style) if "=" in style else _style(style)
+    needs = unbraid.load(run).export(chosen, out, target=target, actions=actions)
     print(f"Wrote {out}")
+    for name, value in needs.items():
+        print(f"The agent's {name} must be: {value}")
 
 
 def _within(memory: str | None) -> AbstractContextManager[None]:

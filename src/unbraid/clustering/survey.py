@@ -49,7 +49,7 @@ class Survey:
         tempering: float | None = None,
         visits: float = VISITS,
     ) -> None:
-        self._whole, self._rng = whole, rng
+        self.whole, self._rng = whole, rng
         self.data, self.judged = whole.acted_part()
         self.sample = Sample.of(self.data, rng)
         self._linear = LinearPolicies(self.sample)
@@ -112,10 +112,10 @@ class Survey:
 
     def styles(self, fit: Fit, method: Clusterer) -> Styles:
         labels, found, sample = fit.posterior.argmax(1), len(fit.clones), self.sample
-        steps = np.bincount(labels, self._whole.lengths[self.judged], found)
+        steps = np.bincount(labels, self.whole.lengths[self.judged], found)
         order = np.argsort(-steps, kind="stable")
         # An episode without a single action could be anyone's.
-        posterior = np.full((self._whole.episodes, found), 1 / found)
+        posterior = np.full((self.whole.episodes, found), 1 / found)
         posterior[self.judged] = fit.posterior[:, order]
         gain = held_out_gain(sample, labels[sample.episodes], self._rng)
         return Styles(

@@ -118,7 +118,8 @@ def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
 
 
 def _is_one_hot(columns: list[_Column], log: Log) -> bool:
-    if len(columns) < 2 or log.nested_actions or any(column.words for column in columns):
+    declared = log.nested_actions or log.behaviour
+    if len(columns) < 2 or declared or any(column.words for column in columns):
         return False
     binary = all(each.distinct is not None and set(each.distinct) <= {0, 1} for each in columns)
     return binary and all(

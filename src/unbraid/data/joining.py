@@ -1,6 +1,7 @@
 """Several logs as one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -14,9 +15,11 @@ from unbraid.errors import InputError, abridged, naming
 
 def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source") -> Log:
     """The logs in order. Each episode remembers its log's name in the metadata `column`."""
-    first = logs[0]
     if len(logs) == 1:
-        return first
+        return logs[0]
+    if any(log.masks is not None for log in logs):
+        logs = list(map(_with_masks, logs))
+    first = logs[0]
     observations, actions = [first.observations], [first.actions]
     for log, name in zip(logs[1:], names[1:], strict=True):
         with naming(f"{names[0]} and {name} cannot be joined"):
@@ -55,8 +58,16 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         nested_actions=first.nested_actions,
         roles={name: role for log in logs for name, role in log.roles.items()},
         unread=tuple(dict.fromkeys(name for log in logs for name in log.unread)),
+        behaviour=next((log.behaviour for log in logs if log.behaviour), None),
         notes=tuple(f"{abridged(where, most=3)}: {note}" for note, where in noted.items()),
     )
+
+
+def _with_masks(log: Log) -> Log:
+    """A recording of Unity's has none if nothing was ever forbidden in it."""
+    if log.masks is not None or not log.behaviour:
+        return log
+    return replace(log, masks=np.broadcast_to(True, (log.steps, sum(log.behaviour.branches))))
 
 
 def _origins(log: Log) -> np.ndarray:
@@ -110,6 +121,10 @@ def difference(first: Sequence[str], second: Sequence[str]) -> str:
 
 
 def _require_alike(first: Log, other: Log) -> None:
+    if first.behaviour and other.behaviour and first.behaviour != other.behaviour:
+        raise InputError(
+            f"one has {first.behaviour.describe()}, and the other {other.behaviour.describe()}."
+        )
     if (first.rewards is None) != (other.rewards is None):
         raise InputError("only one of them has rewards.")
     widths = [0 if log.masks is None else log.masks.shape[1] for log in (first, other)]

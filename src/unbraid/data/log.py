@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from unbraid.data.behaviour import Behaviour
 from unbraid.data.fields import Field
 from unbraid.data.scratch import blocks_of
 from unbraid.errors import InputError
@@ -34,6 +35,7 @@ class Log:
     bounded: bool = True  # False where nothing marked the episodes, and all rows are one.
     roles: dict[str, str] = field(default_factory=dict)
     unread: tuple[str, ...] = ()  # The images that were passed over.
+    behaviour: Behaviour | None = None
     notes: tuple[str, ...] = ()
 
     @property

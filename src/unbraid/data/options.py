@@ -38,6 +38,7 @@ class ReadOptions(Struct, frozen=True):
     scores: str | None = None
     missing_action: str | None = None
     decimal: Literal[".", ","] | None = None
+    pairing: Literal["next", "same", "mlagents"] | None = None
     images: bool = False  # True but in runs before format version 4, whose logs are read as then.
 
     @classmethod

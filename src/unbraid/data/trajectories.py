@@ -58,7 +58,7 @@ class Trajectories:
         self.terminated = log.terminated
         self.episode_ids = log.episode_ids
         self.metadata = log.metadata
-        self.roles = log.roles
+        self.roles, self.behaviour = log.roles, log.behaviour
         self.notes = [*log.notes, *guesses]
         self.starts = log.lengths.cumsum() - log.lengths
         self.acted = np.ones(log.steps, bool) if log.acted is None else log.acted

@@ -1,36 +1,46 @@
 """Any policy as ONNX, `policy/bots.py`'s too: from observations to amounts and choices' scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.normaliser import Normaliser
 from unbraid.export.cores import NEVER, core_outputs, credible_merits
 from unbraid.export.graph import FLOAT, Graph, Value
+from unbraid.export.states import StatesBy
 from unbraid.policy.bots import Blend, Switch
 from unbraid.policy.policy import Policy
 
 
 class Response(NamedTuple):
     amounts: Value | None  # Encoded.
+    drawn: Value | None  # Likewise; the same, unless draws were asked for.
     scores: list[Value]  # Each choice's logits, masked.
+    memory: Value | None = None  # A switch's, for the next step.
 
 
 def response_of(
-    graph: Graph, policy: Policy, states_by: Callable[[Normaliser], Value], legal: Value | None
+    graph: Graph,
+    policy: Policy,
+    states_by: StatesBy,
+    legal: Value | None,
+    memory: Value | None = None,
+    draws: bool = False,
 ) -> Response:
-    """`states_by` gives the standardised states, and `legal` has a flag for each logit."""
+    """`legal` has a flag for each logit. A switch needs its `memory`."""
     space = policy.action_space
     if isinstance(policy, Blend | Switch):
-        members = [response_of(graph, each, states_by, legal) for each in policy.members]
+        members = [response_of(graph, p, states_by, legal, draws=draws) for p in policy.members]
         if isinstance(policy, Blend):
-            return _mixed(graph, space, members, [graph.constant(w) for w in policy.weights])
-        chosen = _chosen(graph, policy, states_by(policy.normaliser))
+            return _blended(graph, policy, members, draws)
+        assert memory
+        chosen, memory = _chosen(graph, policy, states_by(policy.normaliser), memory)
         weights = [graph.columns(chosen, [at]) for at in range(len(members))]
-        return _mixed(graph, space, members, weights)
-    amounts, logits = core_outputs(graph, policy.core, space, states_by(policy.normaliser))
+        return _mixed(graph, space, members, weights, weights * draws)._replace(memory=memory)
+    states = states_by(policy.normaliser)
+    amounts, drawn, logits = core_outputs(graph, policy.core, space, states, draws)
     if logits and legal:
         logits = graph("Where", legal, logits, NEVER)
     starts = np.cumsum([0, *space.output_sizes[2:]])
@@ -38,29 +48,53 @@ def response_of(
         graph.columns(str(logits), range(start, start + len(choice.values)))
         for start, choice in zip(starts, space.choices.values(), strict=False)
     ]
-    return Response(amounts, scores)
+    return Response(amounts, drawn, scores)
+
+
+def in_units(graph: Graph, space: ActionSpace, amounts: Value) -> Value:
+    low, high, centre, scale = np.transpose(
+        [(each.low, each.high, each.centre, each.scale) for each in space.ranges.values()]
+    )
+    return graph.clipped(graph("Add", graph("Mul", amounts, scale), centre), low, high)
+
+
+def _blended(graph: Graph, policy: Blend, members: Sequence[Response], draws: bool) -> Response:
+    picks = []
+    if draws and (amounts := members[0].amounts):
+        point = graph("RandomUniformLike", graph.columns(amounts, [0]))
+        edges = [-1, *policy.weights.cumsum()[:-1], 2]
+        below = [graph("Cast", graph("Less", point, edge), to=FLOAT) for edge in edges]
+        picks = [graph("Sub", upper, lower) for lower, upper in pairwise(below)]
+    weights = [graph.constant(each) for each in policy.weights]
+    return _mixed(graph, policy.action_space, members, weights, picks)
 
 
 def _mixed(
-    graph: Graph, space: ActionSpace, members: Sequence[Response], weights: Sequence[Value]
+    graph: Graph,
+    space: ActionSpace,
+    members: Sequence[Response],
+    weights: Sequence[Value],
+    picks: Sequence[Value],
 ) -> Response:
-    def total(values: Sequence[Value]) -> Value:
-        return graph("Sum", *(graph("Mul", *pair) for pair in zip(values, weights, strict=True)))
+    """`picks`, if any, flag the member whose draw stands."""
 
-    amounts = None
+    def total(values: Sequence[Value | None], shares: Sequence[Value] = weights) -> Value:
+        return graph("Sum", *(graph("Mul", *pair) for pair in zip(values, shares, strict=True)))
+
+    amounts = drawn = None
     if space.ranges:
         amounts = total([graph.clipped(str(each.amounts), *space.bounds) for each in members])
+        drawn = total([each.drawn for each in members], picks) if picks else amounts
     chances = (
         total([graph("Softmax", each, axis=1) for each in own])
         for own in zip(*(member.scores for member in members), strict=True)
     )
-    return Response(amounts, [graph("Max", graph("Log", each), NEVER) for each in chances])
+    return Response(amounts, drawn, [graph("Max", graph("Log", each), NEVER) for each in chances])
 
 
-def _chosen(graph: Graph, policy: Switch, states: Value) -> Value:
-    """`Chooser.chosen`, one-hot. It adds the memory to the model's inputs and outputs."""
+def _chosen(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
+    """`Chooser.chosen`: the style, one-hot, and the next memory."""
     chooser, patience = policy.chooser, policy.chooser.patience
-    memory = graph.input("memory", [2])
     style, held = (graph.columns(memory, [at]) for at in (0, 1))
 
     def flags(styles: Value) -> Value:
@@ -75,5 +109,4 @@ def _chosen(graph: Graph, policy: Switch, states: Value) -> Value:
     stays = graph("And", graph("Greater", held, 0), content)
     style = graph("Where", stays, style, graph("Cast", graph("ArgMax", merits, axis=1), to=FLOAT))
     held = graph("Where", stays, graph("Add", held, 1), 1)
-    graph.output("next_memory", graph.joined([style, held]), FLOAT, [2])
-    return graph("Cast", flags(style), to=FLOAT)
+    return graph("Cast", flags(style), to=FLOAT), graph.joined([style, held])

@@ -12,19 +12,23 @@ NEVER = -1e30
 
 
 def core_outputs(
-    graph: Graph, core: MLP | Actor, space: ActionSpace, states: Value
-) -> tuple[Value | None, Value | None]:
-    """The greedy values of the ranges, and the choices' logits. None where there are none."""
+    graph: Graph, core: MLP | Actor, space: ActionSpace, states: Value, draws: bool
+) -> tuple[Value | None, Value | None, Value | None]:
+    """The ranges' greedy values, a draw of them if it `draws`, and the choices' logits.
+
+    None where there are none. An actor, and a squashed policy, draw their greedy values.
+    """
     if isinstance(core, Actor):
-        return _actor(graph, core, states), None
+        return (greedy := _actor(graph, core, states)), greedy, None
     outputs, ranges = graph.network(core.layers, states), len(space.ranges)
     if core.squashed:
-        return _from_unit(graph, space, graph("Tanh", outputs)), None
+        return (greedy := _from_unit(graph, space, graph("Tanh", outputs))), greedy, None
     logits = range(2 * ranges, sum(space.output_sizes))
-    return (
-        graph.columns(outputs, range(ranges)) if ranges else None,
-        graph.columns(outputs, logits) if logits else None,
-    )
+    mean = drawn = graph.columns(outputs, range(ranges)) if ranges else None
+    if mean and draws:
+        deviation = _deviation(graph, graph.columns(outputs, range(ranges, 2 * ranges)))
+        drawn = graph("Add", mean, graph("Mul", deviation, graph("RandomNormalLike", mean)))
+    return mean, drawn, graph.columns(outputs, logits) if logits else None
 
 
 def credible_merits(graph: Graph, logits: Value, merits: Value, credibility: float) -> Value:

@@ -32,6 +32,11 @@ class Graph:
         self._nodes.append(helper.make_node("Reshape", [value, self.ints([-1, *shape])], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
 
+    def fact(self, name: str, values: Any) -> None:
+        """An output that never changes, and has no axis for the batch."""
+        self._nodes.append(helper.make_node("Identity", [self.constant(values)], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, FLOAT, np.shape(values)))
+
     def constant(self, values: Any, kind: type = np.float32) -> Value:
         name = f"constant{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.array(values, kind, order="C"), name))
@@ -54,6 +59,9 @@ class Graph:
     def columns(self, value: Value, wanted: Any) -> Value:
         return self("Gather", value, self.ints(list(wanted)), axis=1)
 
+    def sliced(self, value: Value, start: int, stop: int, axis: int = 1) -> Value:
+        return self("Slice", value, *(self.ints([each]) for each in (start, stop, axis)))
+
     def joined(self, values: Sequence[Value]) -> Value:
         return values[0] if len(values) == 1 else self("Concat", *values, axis=1)
 
@@ -66,8 +74,8 @@ class Graph:
         return self("Gemm", rows, *layers[-1])
 
     def model(self, properties: dict[str, str]) -> onnx.ModelProto:
-        outputs = sorted(self._outputs, key=lambda each: each.name == "next_memory")
-        graph = helper.make_graph(self._nodes, "policy", self._inputs, outputs, self._constants)
+        parts = self._inputs, self._outputs, self._constants
+        graph = helper.make_graph(self._nodes, "policy", *parts)
         model = helper.make_model(
             graph,
             opset_imports=[helper.make_opsetid("", OPSET)],

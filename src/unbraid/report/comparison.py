@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from unbraid.report.seeds import Seeds, over_seeds, seed_groups
 from unbraid.report.tables import Table, cell, with_interval
 from unbraid.run import Run
 
 MARK = '<meta name="generator" content="unbraid compare">'
+OVER_SEEDS = ("diversity", "held_out_gain", "consistency", "discrimination", "ari")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,56 @@ class Comparison:
         return next(known, None)
 
     def as_json(self) -> list[dict[str, Any]]:
-        return [{"run": str(each.run.path), **each.metrics} for each in self.entries]
+        across = {
+            run: {
+                "seeds": [each.manifest.seed for each in group.runs],
+                "returns": self.kind,
+                "metrics": self._over(group),
+                "styles": group.styles(self._return_of),
+            }
+            for group in self._groups
+            for run in group.runs
+        }
+        return [
+            {"run": str(each.run.path), **each.metrics, "across_seeds": across.get(each.run)}
+            for each in self.entries
+        ]
+
+    def seed_tables(self) -> list[Table]:
+        if not self._groups:
+            return []
+        found = list(map(self._over, self._groups))
+        kept = [key for key in found[0] if any(each[key]["mean"] is not None for each in found)]
+        rows = [
+            [group.name, str(len(group.runs)), *(with_interval(**own[key]) for key in kept)]
+            for group, own in zip(self._groups, found, strict=True)
+        ]
+        header = [
+            "runs",
+            "seeds",
+            *({"held_out_gain": "gain", "ari": "ARI"}.get(k, k) for k in kept),
+        ]
+        footnote = "Of runs that differ only in their seeds: the mean, and its interval at 95%."
+        matched = (group.table(self.kind, self._return_of) for group in self._groups)
+        return [Table("Over the seeds", header, rows, footnote), *matched]
+
+    @cached_property
+    def _groups(self) -> list[Seeds]:
+        return seed_groups([each.run for each in self.entries])
+
+    def _over(self, group: Seeds) -> dict[str, dict[str, Any]]:
+        own = [each for each in self.entries if each.run in group.runs]
+        columns = {
+            "styles": [each.run.styles.count for each in own],
+            "best": [e.score(e.metrics["best_policy"], self.kind)["mean_return"] for e in own],
+            "quality": [each.quality(self.kind) for each in own],
+            **{key: [each.metrics.get(key) for each in own] for key in OVER_SEEDS},
+        }
+        return {key: over_seeds(values) for key, values in columns.items()}
+
+    def _return_of(self, run: Run, style: int) -> float | None:
+        entry = next(each for each in self.entries if each.run is run)
+        return entry.score(entry.metrics["styles"][style], self.kind)["mean_return"]
 
     def table(self) -> Table:
         def metric(key: str) -> Callable[[Entry], str]:
@@ -109,4 +161,4 @@ class Comparison:
 
         corners = (f"quality ({self.kind or 'unknown'})", "diversity", "consistency")
         parts = {"mark": MARK, "table": self.table(), "radar": radar(self.shapes(), corners)}
-        return rendered("comparison", **parts).encode(errors="replace")
+        return rendered("comparison", seeds=self.seed_tables(), **parts).encode(errors="replace")

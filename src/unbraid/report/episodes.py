@@ -12,9 +12,10 @@ from sklearn.utils.extmath import randomized_svd
 from unbraid.clustering.visits import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.craft import MEASURES, craft_of, ranks_of
 from unbraid.evaluation.signs import signs_of
 from unbraid.report.readings import shortened
-from unbraid.report.tables import Table, number
+from unbraid.report.tables import Table, cell, number
 from unbraid.run import Run
 from unbraid.storage.episodes import NUMBER
 
@@ -44,6 +45,7 @@ class Episodes:
         self.shown = np.sort(np.argsort(turns, kind="stable")[:MOST_EPISODES])
         self._kept = np.flatnonzero(np.isin(judged, self.shown))
         self._oddness = np.full(data.episodes, np.nan)
+        self._craft = craft_of(data, self.shown, self._labels[self.shown], run.styles.clones)
         for style, norm in enumerate(run.norms):
             own = self._kept[self._labels[judged[self._kept]] == style]
             if norm and len(own):
@@ -86,6 +88,25 @@ class Episodes:
         place = "" if name.partition("[")[0] == str(origin) else f"no. {origin}, "
         return f"{name} ({place}{data.lengths[episode]:,} steps{earned})"
 
+    def ranking(self) -> Table:
+        """Of the styles, by their median episodes."""
+        labels = self._labels[self.shown]
+        styles = np.unique(labels)
+        own = (np.ma.masked_invalid(self._craft[labels == style]) for style in styles)
+        medians = np.array([np.ma.median(each, 0).filled(np.nan) for each in own])
+        ranks = ranks_of(medians)
+        rows = [
+            [str(styles[at]), str(ranks[at]), *map(cell, _rounded(medians[at], 4))]
+            for at in np.argsort(ranks, kind="stable")
+        ]
+        footnote = (
+            f"Of each style's median {self._data.unit}. Duration is in steps. Jerk: how sharply its "
+            "actions bend, or how often a choice changes. Idle: the share of steps in which hardly "
+            "anything moves. Consistency: how well the style's clone foresees it, up to 1. The rank "
+            "favours the short, smooth, busy and consistent, and cannot see whether a task was done."
+        )
+        return Table("Ranked without rewards", ["style", "rank", *MEASURES], rows, footnote)
+
     def table(self) -> tuple[dict[str, list[Any]], list[str]]:
         """Columns of numbers or of text; and the names of those that there was no room for."""
         data, shown = self._data, self.shown
@@ -94,13 +115,14 @@ class Episodes:
             "id": self._cells(data.episode_ids),
             "style": self._labels[shown].tolist(),
             "confidence": self._run.styles.posterior[shown].max(1).round(3).tolist(),
-            "oddness": [
-                None if np.isnan(v) else round(v, 2) for v in self._oddness[shown].tolist()
-            ],
+            "oddness": _rounded(self._oddness[shown]),
             "length": data.lengths[shown].tolist(),
         }
         if data.returns is not None:
             columns["return"] = [float(f"{each:.6g}") for each in data.returns[shown]]
+        columns["rank"] = ranks_of(self._craft).tolist()
+        for name, measured in list(zip(MEASURES, self._craft.T, strict=True))[1:]:
+            columns[name] = _rounded(measured, 3)
         size, left_out = len(json.dumps(columns)), []
         for name, values in data.metadata.items():
             cells = self._cells(_without_folder(values))
@@ -114,6 +136,10 @@ class Episodes:
 
     def _cells(self, values: list[str]) -> list[str]:
         return [shortened(values[at], MOST_LETTERS) for at in self.shown]
+
+
+def _rounded(values: np.ndarray, digits: int = 2) -> list[float | None]:
+    return [None if np.isnan(each) else round(each, digits) for each in values.tolist()]
 
 
 def metadata_tables(data: Trajectories, labels: np.ndarray) -> list[Table]:

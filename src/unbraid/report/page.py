@@ -56,6 +56,7 @@ def report_html(
         count=data.episodes,
         changes=changes,
         sizes=tables.styles_table(run),
+        ranking=episodes.ranking(),
         cards=_cards(run, data, readings, views_of(acted, readings), episodes, films),
         colours=[colour_of(style) for style in range(run.styles.count)],
         returns=run_figures.return_intervals(returns) if returns else None,

@@ -14,6 +14,7 @@ from unbraid.storage.manifest import CHECKPOINT, holds_run
 
 LOCK = ".unbraid.lock"
 PARTIAL = ".unbraid-partial"
+DASHBOARDS = ("tensorboard", "wandb")  # Folders that a job which failed may have left.
 
 
 @contextmanager
@@ -21,14 +22,14 @@ def claim(folder: Path, overwrite: bool) -> Iterator[None]:
     """Keeps other runs out meanwhile. A folder that was made here goes again if it stays empty."""
     with ExitStack() as undo:
         try:
-            _require_free(folder, overwrite)
+            require_free(folder, overwrite)
             for path in (*reversed(folder.parents), folder):
                 if not path.exists():
                     path.mkdir(exist_ok=True)
                     undo.callback(_remove_if_empty, path)
             undo.enter_context(FileLock(folder / LOCK, timeout=0))
             undo.callback(_remove, folder / LOCK)
-            _require_free(folder, overwrite)
+            require_free(folder, overwrite)
         except Timeout:
             raise InputError(
                 f"{folder} is in use: another run is writing there. Choose another --out."
@@ -75,6 +76,21 @@ def write_new_file(path: Path, content: Callable[[], bytes]) -> None:
 
 
 @contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yields a file to write, which then becomes `path`."""
+    require_new(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        partial.rename(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error}). Choose another --out.") from None
+    finally:
+        _remove(partial)
+
+
+@contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill, which then takes the place of `path`: a new or an empty folder."""
     partial = path.resolve().with_name(f".{path.resolve().name}.{os.getpid()}{PARTIAL}")
@@ -95,7 +111,7 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _require_free(folder: Path, overwrite: bool) -> None:
+def require_free(folder: Path, overwrite: bool) -> None:
     if not folder.exists():
         return
     if not folder.is_dir():
@@ -107,7 +123,9 @@ def _require_free(folder: Path, overwrite: bool) -> None:
             raise InputError(
                 f"{folder} is in use: it holds {held} --overwrite, or choose another --out."
             )
-    elif any(path.name != LOCK and path.suffix != PARTIAL for path in folder.iterdir()):
+    elif any(
+        path.name not in (LOCK, *DASHBOARDS) and path.suffix != PARTIAL for path in folder.iterdir()
+    ):
         raise InputError(
             f"{folder} is in use: it holds files that are not a run, which even --overwrite never "
             "replaces. Choose a new or empty folder."

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from unbraid.clustering.weighing import Weighing
 from unbraid.data.actions import ActionSpace
+from unbraid.data.behaviour import Behaviour
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Source
@@ -20,6 +21,7 @@ from unbraid.policy.policy import PolicyDescription
 
 NAME = "manifest.json"
 CHECKPOINT = "unbraid-checkpoint"  # A folder within a run that is under way.
+SEED_FOLDER = "seed-"  # And its number: a run of --seeds, within their folder.
 FORMAT = "unbraid run"
 FORMAT_VERSION = 4
 
@@ -34,6 +36,7 @@ class DataRecord(Struct, frozen=True):
     roles: dict[str, str] = msgspec.field(default_factory=dict)
     mask_width: int | None = None
     action_names: tuple[str, ...] = ()  # The log's own, which a one-hot action's space lacks.
+    behaviour: Behaviour | None = None
 
 
 class StyleRecord(Struct, frozen=True):
@@ -103,10 +106,17 @@ def holds_run(folder: Path) -> bool:
         return False
 
 
+def seed_folders(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob(f"{SEED_FOLDER}*") if path.is_dir())
+    return [] if holds_run(folder) else sorted(found, key=lambda path: (len(path.name), path.name))
+
+
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / NAME).is_file():
         if (folder / CHECKPOINT).is_dir():
             raise InputError("the run is unfinished. Start its command again, with --resume.")
+        if seeds := seed_folders(folder):
+            raise InputError(f"it holds a run for each seed. Name one, such as {seeds[0]}.")
         cause = f"it has no {NAME}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"not a run: {cause}. Name the folder that was given as --out.")
     try:

@@ -13,17 +13,27 @@ def encode_records(records: list[dict[str, Any]]) -> bytes:
     return "".join(f"{json.dumps(each)}\n" for each in records).encode()
 
 
+class StepCounter:
+    """Counts each stage's steps on through its rounds, or its records where they have no step."""
+
+    def __init__(self) -> None:
+        self._stages: dict[str, tuple[int, int]] = {}  # The last record's step, and the total.
+
+    def step_of(self, record: dict[str, Any]) -> int:
+        stage, step = str(record["stage"]), int(record.get("step", 1))
+        before, total = self._stages.get(stage, (0, 0))
+        self._stages[stage] = step, total + (step - before if step > before else step)
+        return self._stages[stage][1]
+
+
 def loss_curves(records: list[dict[str, Any]]) -> dict[str, list[tuple[int, float]]]:
-    """Each stage's steps and losses. The steps of a stage's rounds are counted on."""
+    """Each stage's steps and losses."""
     curves: dict[str, list[tuple[int, float]]] = {}
-    latest: dict[str, int] = {}
+    counter = StepCounter()
     for record in records:
         if "loss" in record:
-            stage, step = str(record["stage"]), int(record["step"])
-            curve, before = curves.setdefault(stage, []), latest.get(stage, 0)
-            taken = step - before if step > before else step
-            curve.append(((curve[-1][0] if curve else 0) + taken, float(record["loss"])))
-            latest[stage] = step
+            point = counter.step_of(record), float(record["loss"])
+            curves.setdefault(str(record["stage"]), []).append(point)
     return curves
 
 

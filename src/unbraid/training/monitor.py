@@ -8,6 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from unbraid.errors import InputError
+
 
 @dataclass
 class Monitor:
@@ -15,13 +17,20 @@ class Monitor:
 
     console: Console | None = None
     records: list[dict[str, Any]] = field(default_factory=list)
+    listeners: list[Callable[[dict[str, Any]], object]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, progress: bool) -> "Monitor":
-        return cls(Console(stderr=True) if progress else None)
+    def of(cls, progress: bool, callback: Any = None) -> "Monitor":
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback must be a function of one record, not {callback!r}.")
+        return cls(
+            Console(stderr=True) if progress else None, [], [] if callback is None else [callback]
+        )
 
     def record(self, stage: str, **values: Any) -> None:
         self.records.append({"stage": stage, **values})
+        for listener in self.listeners:
+            listener(dict(self.records[-1]))
 
     def note(self, text: str) -> None:
         if self.console:

@@ -7,6 +7,7 @@ from unbraid.errors import InputError, naming
 from unbraid.report.comparison import MARK, Comparison, Entry
 from unbraid.run import Run, load
 from unbraid.storage.folder import require_new, write_files, write_new_file
+from unbraid.storage.manifest import seed_folders
 from unbraid.training.monitor import Monitor
 from unbraid.uses.metrics import Playing, measure_in, remembered_env
 
@@ -19,7 +20,7 @@ def compare(
     replaces = _holds_comparison(out)
     if not replaces:
         require_new(out)
-    runs = [load(folder) for folder in folders]
+    runs = [load(each) for folder in folders for each in seed_folders(folder) or [folder]]
     env = playing.env or _shared_env(runs, monitor)
     entries = []
     for run in runs:

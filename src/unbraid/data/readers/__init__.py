@@ -17,6 +17,7 @@ from unbraid.data.readers import (
     d3rlpy1,
     d3rlpy2,
     flat,
+    godot,
     imitation,
     lerobot,
     minari,
@@ -25,6 +26,7 @@ from unbraid.data.readers import (
 )
 from unbraid.data.readers.archives import is_archive, open_archive
 from unbraid.data.readers.folders import data_files
+from unbraid.data.readers.unity import demo
 from unbraid.data.scores import with_scores
 from unbraid.data.scratch import Memory, within
 from unbraid.data.trajectories import Source, Trajectories
@@ -46,6 +48,7 @@ def read(
     scores: PathLike | None = None,
     missing_action: float | str | None = None,
     decimal: str | None = None,
+    pairing: str | None = None,
     memory: Memory = None,
 ) -> Trajectories:
     """The episodes of one or more logs, joined in order. Formats are told by content.
@@ -60,6 +63,8 @@ def read(
         scores: a table of `episode_id` and `score`, paid at each episode's last step.
         missing_action: the value that marks a row whose action was not recorded.
         decimal: "." or ",", where a table leaves its decimal mark open.
+        pairing: in Unity's recordings, whether an observation's action is in the "next" record or
+            the "same"; or "mlagents", to read them just as its loader does. By default it is found.
         memory: a budget in bytes, or such as "2GB". Past it the logs are kept on disk and
             streamed. By default it follows from what is free. See docs/scaling.md.
     """
@@ -71,6 +76,7 @@ def read(
         scores=scores,
         missing_action=missing_action,
         decimal=decimal,
+        pairing=pairing,
     )
     given = [*(source if isinstance(source, list | tuple) else [source]), *more]
     return read_with_log(given, options, memory=memory)[0]
@@ -139,6 +145,10 @@ def _read_path(path: Path, options: ReadOptions) -> tuple[Log, str]:
         return _read_folder(path, options)
     if not path.is_file():
         raise InputError("this is a pipe or a device. Save it to a file first.")
+    if demo.recognises(path):
+        return demo.read(path, options), demo.NAME
+    if godot.recognises(path):
+        return godot.read(path), godot.NAME
     if not is_archive(path):
         return tables.read_file(path, options)
     with open_archive(path, options) as archive:
@@ -152,7 +162,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> tuple[Log, str]:
     if imitation.recognises_folder(folder):
         return imitation.read_folder(folder), imitation.NAME
     files, notes = data_files(folder, options.scores)
-    if not is_archive(files[0]):
+    if not any(is_own(files[0]) for is_own in (is_archive, demo.recognises, godot.recognises)):
         log, format = tables.read_folder(folder, files, options)
         return replace(log, notes=(*notes, *log.notes)), format
     names = [file.relative_to(folder).as_posix() for file in files]

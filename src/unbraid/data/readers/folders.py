@@ -5,7 +5,9 @@ from pathlib import Path
 
 from unbraid.errors import InputError, abridged
 
-ENDINGS = re.compile(r".*\.(csv|tsv|parquet|arrow|jsonl?|ndjson|npz|h5|hdf5)(\.gz)?", re.IGNORECASE)
+ENDINGS = re.compile(
+    r".*\.(csv|tsv|parquet|arrow|jsonl?|ndjson|npz|h5|hdf5|demo)(\.gz)?", re.IGNORECASE
+)
 
 
 def natural_order(name: object) -> list[str | int]:
@@ -36,10 +38,12 @@ def data_files(folder: Path, scores: str | None) -> tuple[list[Path], tuple[str,
                 f"{path.parent} is a run, not a log. Keep runs outside the logs' folder."
             )
     files = [path for path in found if ENDINGS.fullmatch(path.name)]
-    others = [str(path.relative_to(folder)) for path in found if not ENDINGS.fullmatch(path.name)]
+    # Unity's editor puts a .meta beside every file.
+    known = {*files, *(path.with_name(f"{path.name}.meta") for path in files)}
+    others = [str(path.relative_to(folder)) for path in found if path not in known]
     if not files:
         raise InputError(
-            "this folder holds no CSV, TSV, Parquet, JSON Lines, .npz or HDF5 files. "
+            "this folder holds no CSV, TSV, Parquet, JSON, .npz, HDF5 or .demo files. "
             f"It has: {abridged(others) or 'nothing'}."
         )
     return files, (f"Not read: {abridged(others)}.",) if others else ()

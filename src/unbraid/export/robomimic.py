@@ -1,0 +1,40 @@
+"""A copy of a robomimic file, with masks that name some of its demos."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from unbraid.errors import InputError
+
+VALIDATION_SHARE = 0.1
+
+
+def masks_of(name: str, demos: Sequence[str], seed: int) -> dict[str, list[str]]:
+    """Named as robomimic's own script names a filter's split."""
+    held = max(round(VALIDATION_SHARE * len(demos)), 1) if len(demos) > 1 else 0
+    valid = np.random.default_rng(seed).permutation(len(demos)) < held
+    return {
+        name: list(demos),
+        f"{name}_train": [demos[at] for at in np.flatnonzero(~valid)],
+        f"{name}_valid": [demos[at] for at in np.flatnonzero(valid)],
+    }
+
+
+def write_masked_copy(source: Path, out: Path, masks: dict[str, list[str]]) -> list[str]:
+    """Gives the names of the source's masks that were replaced in the copy."""
+    shutil.copyfile(source, out)
+    with h5py.File(out, "r+") as file:
+        if not isinstance(file.get("mask", getlink=True), h5py.HardLink | None):
+            raise InputError(
+                f"{source}: mask is a link, so writing to it could change another file."
+            )
+        group = file.require_group("mask")
+        replaced = [name for name in masks if name in group]
+        for name in replaced:
+            del group[name]
+        for name, demos in masks.items():
+            group[name] = np.array([each.encode() for each in demos], "S")
+    return replaced

@@ -1,0 +1,7 @@
+"""For learners and clusterers of your own. See docs/extending.md."""
+
+from unbraid.extend.bases import Clusterer, Learner
+from unbraid.extend.contract import check_clusterer, check_learner
+from unbraid.extend.workbench import Batch, Workbench
+
+__all__ = ["Batch", "Clusterer", "Learner", "Workbench", "check_clusterer", "check_learner"]
