@@ -156,7 +156,8 @@ def fit(
     learner: Annotated[
         str | None,
         Option(
-            help="advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc, svr, or an installed one."
+            help="advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc, svr, or an "
+            "installed one."
         ),
     ] = None,
     styles_from: Annotated[
@@ -277,7 +278,8 @@ def _job(
         if count > 1:
             data = data.shared_among(Processes(), Scratch(memory))
         for seed, own in zip(numbers, outputs, strict=True):
-            plan = Plan.of(data, settings, **given | {"seed": seed})
+            given["seed"] = seed
+            plan = Plan.of(data, settings, **given)
             runs.append(carry_out(plan, data, own, Monitor.of(writes)))
             if writes:
                 show_run(runs[-1])

@@ -9,7 +9,7 @@ from unbraid.data.actions import Range
 from unbraid.errors import InputError
 from unbraid.export.bots import response_of
 from unbraid.export.controls import Control, amounts_at, described, ids_of, logits_of
-from unbraid.export.graph import FLOAT, Graph
+from unbraid.export.graph import FLOAT, Graph, Value
 from unbraid.export.states import number_count, states_from
 from unbraid.policy.bots import Switch
 from unbraid.policy.policy import Policy
@@ -21,7 +21,7 @@ def godot_model(policy: Policy, controls: Sequence[Control]) -> onnx.ModelProto:
     _require_runnable(policy, controls)
     graph, seen, space = Graph(), policy.observation_space, policy.action_space
     states_by = states_from(graph, seen, graph.input("obs", [number_count(seen)]), [])
-    response, parts, width = response_of(graph, policy, states_by, None), [], 0
+    response, parts, width = response_of(graph, policy, states_by, None), list[Value](), 0
     # Beside a discrete part, the plugin skips the place of each continuous part's deviations.
     copies = 1 + any(each.discrete for each in controls)
     for control in controls:

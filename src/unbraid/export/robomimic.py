@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import h5py
@@ -18,8 +19,8 @@ def masks_of(name: str, demos: Sequence[str], seed: int) -> dict[str, list[str]]
     valid = np.random.default_rng(seed).permutation(len(demos)) < held
     return {
         name: list(demos),
-        f"{name}_train": [demos[at] for at in np.flatnonzero(~valid)],
-        f"{name}_valid": [demos[at] for at in np.flatnonzero(valid)],
+        f"{name}_train": list(compress(demos, ~valid)),
+        f"{name}_valid": list(compress(demos, valid)),
     }
 
 

@@ -1,6 +1,7 @@
 """A policy as the ONNX model that Unity ML-Agents runs."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -118,11 +119,9 @@ def _derived(space: ObservationSpace) -> Sensors:
 
 
 def _apart(graph: Graph, space: ObservationSpace, steps: Value) -> tuple[Value | None, list[Value]]:
-    edges = np.cumsum([number_count(space), *(prod(each.shape) for each in space.pictures)])
+    edges = list(accumulate([number_count(space), *(prod(each.shape) for each in space.pictures)]))
     numbers = graph.sliced(steps, 0, edges[0], axis=2) if edges[0] else None
-    return numbers, [
-        graph.sliced(steps, *edges[at : at + 2], axis=2) for at in range(len(edges) - 1)
-    ]
+    return numbers, [graph.sliced(steps, start, stop, axis=2) for start, stop in pairwise(edges)]
 
 
 def _legal(graph: Graph, space: ActionSpace, branches: Sequence[Control], masks: Value) -> Value:

@@ -100,10 +100,11 @@ class Episodes:
             for at in np.argsort(ranks, kind="stable")
         ]
         footnote = (
-            f"Of each style's median {self._data.unit}. Duration is in steps. Jerk: how sharply its "
-            "actions bend, or how often a choice changes. Idle: the share of steps in which hardly "
-            "anything moves. Consistency: how well the style's clone foresees it, up to 1. The rank "
-            "favours the short, smooth, busy and consistent, and cannot see whether a task was done."
+            f"Of each style's median {self._data.unit}. Duration is in steps. Jerk: how sharply "
+            "its actions bend, or how often a choice changes. Idle: the share of steps in which "
+            "hardly anything moves. Consistency: how well the style's clone foresees it, up to 1. "
+            "The rank favours the short, smooth, busy and consistent, and cannot see whether a "
+            "task was done."
         )
         return Table("Ranked without rewards", ["style", "rank", *MEASURES], rows, footnote)
 

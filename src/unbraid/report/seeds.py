@@ -59,8 +59,8 @@ class Seeds:
         seeds = [f"seed {run.manifest.seed}" for run in self.runs]
         counts = [run.styles.count for run in self.runs]
         footnote = (
-            "A row is one style, by its number in each seed. Overlap: the steps that it shares with "
-            "the first seed's, over the steps of either."
+            "A row is one style, by its number in each seed. Overlap: the steps that it shares "
+            "with the first seed's, over the steps of either."
             + " The interval is of the mean over the seeds, at 95%." * bool(kind)
             + f" The seeds found {', '.join(map(str, counts))} styles." * (len(set(counts)) > 1)
         )

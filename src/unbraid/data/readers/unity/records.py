@@ -166,7 +166,8 @@ def _fill(found: Records, at: int, record: Any, seen: list[np.ndarray]) -> None:
             raise InputError(f"its action is {choice:g} in a branch of {size}")
     if len(info.forbidden) not in (0, found.legal.shape[1]):
         raise InputError(f"its mask has {len(info.forbidden)} flags, not {found.legal.shape[1]}")
-    if not all((np.abs(each) < LARGEST_VALUE).all() for each in (*seen, [info.reward, *action])):
+    numbers = *seen, np.array([info.reward, *action])
+    if not all((np.abs(each) < LARGEST_VALUE).all() for each in numbers):
         raise InputError("a value is NaN, infinite or absurdly large")
     for column, values in zip(found.sensors, seen, strict=True):
         column[at] = values

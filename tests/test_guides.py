@@ -1,0 +1,78 @@
+"""The guides' commands, as they are printed, on small logs and with brief training."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import h5py
+import numpy as np
+import onnx
+import pytest
+import recordings
+import writers
+from test_extending import install_example
+
+import unbraid
+
+DOCS = Path(__file__).parents[1] / "docs"
+BRIEFLY = {
+    "fit": "--steps 30 --set hidden=16,16 --set batch_size=32",
+    "generate": "--episodes 30",
+    "compare": "--episodes 2",
+}
+
+
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Gives what each of Unbraid's commands printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(guide):
+        printed = []
+        for block in re.findall(r"```console\n(.*?)```", (DOCS / guide).read_text(), re.DOTALL):
+            for program, command, *rest in (shlex.split(n, True) for n in block.splitlines()):
+                if program == "unbraid":
+                    said = cli(command, *rest, *BRIEFLY.get(command, "").split())
+                    assert said.code == 0, said.err
+                    printed.append(said.out)
+        return printed
+
+    return run
+
+
+def test_for_game_developers(follow, tmp_path):
+    recordings.unity(tmp_path / "Demos/play.demo")
+    recordings.godot(tmp_path / "demos.json")
+    printed = follow("game-developers.md")
+    assert "actions must be: continuous:1,discrete:2" in printed[-1]
+    inputs = [[e.name for e in onnx.load(name).graph.input] for name in ("Rival.onnx", "bot.onnx")]
+    assert inputs == [["obs_0", "obs_1", "action_masks", "recurrent_in"], ["obs", "state_ins"]]
+    assert unbraid.load("runs/bots").styles.count == 2
+
+
+def test_for_roboticists(follow, tmp_path):
+    writers.lerobot(tmp_path / "pick-cube", "v3.0")
+    writers.robomimic(tmp_path / "can.hdf5")
+    listed = next(json.loads(each) for each in follow("roboticists.md") if each.startswith("["))
+    assert listed == np.flatnonzero(unbraid.load("runs/pick").styles.labels == 0).tolist()
+    with h5py.File("can-kept.hdf5") as file:
+        assert len(file["mask/style_0_train"])
+
+
+def test_for_researchers(follow, tmp_path, monkeypatch, cli):
+    install_example(tmp_path, monkeypatch)
+    assert "Styles matched across the seeds of runs/top" in follow("researchers.md")[-1]
+    assert list(tmp_path.glob("runs/top/seed-1/tensorboard/events.*"))
+
+    # From here on it is not installed.
+    monkeypatch.undo()
+    monkeypatch.chdir(tmp_path)
+    runs = json.loads(cli("compare", "runs/top", "--json").out)
+    across, labels = runs[0]["across_seeds"], [unbraid.load(e["run"]).styles.labels for e in runs]
+    matches = np.array([each["matches"] for each in across["styles"]])
+    assert np.mean(matches[labels[0], 1] == labels[1]) >= 0.5
+    bests = [each["best_policy"]["estimate"]["mean_return"] for each in runs]
+    assert across["metrics"]["best"]["mean"] == pytest.approx(np.mean(bests))
+    assert cli("export", "runs/top/seed-0", "--out", "top.onnx").code == 0
+    assert "runs/top/seed-0" in cli("export", "runs/top", "--out", "all.onnx").err
