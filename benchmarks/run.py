@@ -6,6 +6,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import integration_parts
 import judging_parts
 import lower_bound_parts
 import peer_parts
@@ -23,6 +24,7 @@ MODULES = (
     peer_parts,
     scaling_parts,
     switching_parts,
+    integration_parts,
 )
 PARTS = {part.__name__: part for module in MODULES for part in module.PARTS}
 

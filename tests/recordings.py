@@ -1,4 +1,4 @@
-"""Recordings as the engines write them. Protobuf is spelled out, so the reader's schema is tested."""
+"""Recordings as the engines write them. Protobuf is spelled out, to test the reader's schema."""
 
 import io
 import json

@@ -7,41 +7,21 @@ import pytest
 import synthetic
 
 import unbraid
+from unbraid.algorithms import LEARNERS, METHODS
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.plan import LEARNERS, METHODS
+from unbraid.extend import contract
 
 SMALL = {"hidden": (16, 16), "batch_size": 32, "steps": 20}
 BRIEF = {"vq": {"vq.steps": 150}, "infogail": {"infogail.steps": 300}}
 
 
-def keeps_the_contract(run, data, folder):
-    loaded, observations = unbraid.load(run.path), data.raw_observations()
-    assert np.array_equal(loaded.styles.posterior, run.styles.posterior)
-    for style in (*range(run.styles.count), "best"):
-        actions = run.policy(style).act(observations)
-        assert np.array_equal(loaded.policy(style).act(observations), actions)
-        np.testing.assert_allclose(loaded.policy(style).act(observations[0]), actions[0], atol=1e-4)
-        loaded.export(style, folder / f"{style}.onnx")
-        session = onnxruntime.InferenceSession(folder / f"{style}.onnx")
-        (exported,) = session.run(["action"], {"observation": observations})
-        np.testing.assert_allclose(exported, actions, atol=1e-4, strict=True)
-
-
 @pytest.fixture(scope="module")
 def two_pushes():
-    """Two styles that differ in every way: one pushes left and the other right."""
-    rng, labels = np.random.default_rng(0), np.arange(24) % 2
-    states, actions = synthetic.rolled_out(
-        rng.normal(size=(24, 2)),
-        lambda state: 2 * labels[:, None] - 1 + rng.normal(0, 0.3, state.shape),
-        lambda state, action: 0.7 * state + 0.15 * action + rng.normal(0, 0.6, state.shape),
-        20,
-    )
-    data = synthetic.as_data(states, actions, actions[..., 0])
+    data, labels = contract.two_pushes(), contract.PUSHERS
     return data, labels, unbraid.cluster(data, styles=2, progress=False)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS.ours)
 def test_every_clusterer(method, two_pushes, tmp_path):
     data, labels, _ = two_pushes
     options = {"learner": "bc", "settings": SMALL | BRIEF.get(method, {}), "progress": False}
@@ -50,7 +30,7 @@ def test_every_clusterer(method, two_pushes, tmp_path):
     assert (
         method == "infogail" or adjusted_rand_index(labels, run.styles.labels, data.lengths) > 0.8
     )
-    keeps_the_contract(run, data, tmp_path)
+    contract.require_portable(run, data, tmp_path)
 
 
 def test_infogail_parts_two_pushes_where_there_is_one_state():
@@ -62,13 +42,16 @@ def test_infogail_parts_two_pushes_where_there_is_one_state():
     assert adjusted_rand_index(labels, styles.labels, data.lengths) == 1
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", LEARNERS.ours)
 def test_every_learner(learner, two_pushes, tmp_path):
     data, _, styles = two_pushes
     options = {"learner": learner, "settings": SMALL, "progress": False}
-    keeps_the_contract(
-        unbraid.fit(data, out=tmp_path / "run", styles=styles, **options), data, tmp_path
-    )
+    run = unbraid.fit(data, out=tmp_path / "run", styles=styles, **options)
+    contract.require_portable(run, data, tmp_path)
+    session = onnxruntime.InferenceSession(tmp_path / "best.onnx")
+    (exported,) = session.run(["action"], {"observation": data.raw_observations()})
+    acted = run.policy("best").act(data.raw_observations())
+    np.testing.assert_allclose(exported, acted, atol=1e-4, strict=True)
 
 
 @pytest.mark.parametrize(
