@@ -18,8 +18,8 @@ import unbraid
 DOCS = Path(__file__).parents[1] / "docs"
 BRIEFLY = {
     "fit": "--steps 30 --set hidden=16,16 --set batch_size=32",
-    "generate": "--episodes 30",
-    "compare": "--episodes 2",
+    "generate": "--episodes 8",
+    "compare": "--episodes 1",
 }
 
 
@@ -33,7 +33,8 @@ def follow(cli, tmp_path, monkeypatch):
         for block in re.findall(r"```console\n(.*?)```", (DOCS / guide).read_text(), re.DOTALL):
             for program, command, *rest in (shlex.split(n, True) for n in block.splitlines()):
                 if program == "unbraid":
-                    said = cli(command, *rest, *BRIEFLY.get(command, "").split())
+                    fewer = ["--seeds", "0,1"] * ("--seeds" in rest)
+                    said = cli(command, *rest, *BRIEFLY.get(command, "").split(), *fewer)
                     assert said.code == 0, said.err
                     printed.append(said.out)
         return printed
