@@ -184,3 +184,35 @@ def test_what_an_engine_cannot_run_is_refused(
     with pytest.raises(unbraid.InputError, match=reason):
         exported((switch if kind == "switch" else untrained)(data, rng), data, target, actions)
     assert not list(tmp_path.iterdir())
+
+
+def test_unity_keeps_the_shape_of_a_grid_with_many_channels(tmp_path, exported, rng):
+    grids = np.float32(rng.random((20, 24, 20, 20)))
+    records = [record([vector(each)], [rng.normal()]) for each in grids]
+    data = unbraid.read(demo(tmp_path / "a.demo", records, 1))
+    policy = sighted(data, rng)
+    found = answers(exported(policy, data, "unity"), obs_0=grids)
+    np.testing.assert_allclose(
+        found["deterministic_continuous_actions"], policy.act(grids), atol=1e-3
+    )
+
+
+def test_unity_gets_an_amount_from_a_stick_that_was_learned_as_keys(tmp_path, exported, rng):
+    records = [record([vector([n])], [n % 3 - 1], [n % 2], forbidden=[0, 0, 1]) for n in range(20)]
+    data = unbraid.read(demo(tmp_path / "a.demo", records, 1, [3]), action_kind="discrete")
+    policy, seen = untrained(data, rng), rng.uniform(0, 20, (30, 1))
+    found = answers(exported(policy, data, "unity"), obs_0=seen, action_masks=np.ones((30, 3)))
+    for kind, acted in policy.act(seen).items():
+        assert np.array_equal(found[f"deterministic_{kind}_actions"], acted)
+
+
+@pytest.mark.parametrize("target", ["unity", "godot"])
+def test_a_button_that_was_never_pressed_stays_so(exported, rng, target):
+    seen, actions = rng.normal(size=(60, 3)), rng.uniform(-1, 1, (60, 2)) * [1, 0]
+    data = unbraid.Trajectories.from_arrays(seen, actions, episode_id=kinds.EPISODE)
+    session = exported(untrained(data, rng), data, target, "continuous:1,discrete:2")
+    if target == "unity":
+        pressed = answers(session, obs_0=seen, action_masks=np.ones((60, 2)))["discrete_actions"]
+    else:
+        pressed = answers(session, obs=seen, state_ins=np.ones(60))["output"][:, 2:].argmax(1)
+    assert not pressed.any()

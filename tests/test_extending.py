@@ -114,3 +114,8 @@ def test_refusals(tmp_path, monkeypatch, learner, cause):
     install_example(tmp_path, monkeypatch, broken="no_such_module:A", renamed="top_share:TopShare")
     with pytest.raises(unbraid.InputError, match=cause):
         unbraid.fit(two_pushes(), learner=learner, styles=1, progress=False)
+
+
+def test_a_clusterers_unused_styles_are_dropped():
+    styles = unbraid.cluster(two_pushes(), method=BySide(), styles=3, progress=False)
+    assert np.bincount(styles.labels).tolist() == [12, 12]

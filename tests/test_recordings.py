@@ -74,10 +74,12 @@ def test_masks_are_turned_round_and_a_folder_may_lack_some(tmp_path):
     write("a.demo", [1, 0, 1, 0, 0])
     write("b.demo", [])
     (tmp_path / "a.demo.meta").touch()
+    demo(tmp_path / "0.demo", [], branches=[3, 2])
     data = unbraid.read(tmp_path, pairing="same")
     assert data.masks[:, :3].tolist() == [[1, 1, 0], [0, 1, 0], [1, 1, 0], *[[1, 1, 1]] * 3]
     assert (data.action_kind, data.episode_ids) == ("multi-discrete", ["a", "b"])
     assert "2 actions are forbidden" in " ".join(data.notes)
+    assert "Left out: 0.demo" in " ".join(data.notes)
     assert ".meta" not in " ".join(data.notes)
     counting(tmp_path / "c.demo")
     with pytest.raises(unbraid.InputError, match="cannot be joined"):

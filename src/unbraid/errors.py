@@ -12,6 +12,10 @@ class StorageError(InputError):
     """A disk is at fault, and not the job, which can go on once that is mended."""
 
 
+class EmptyRecordingError(InputError):
+    """It is sound, but holds no step. A folder may have such among the others."""
+
+
 class TrainingError(RuntimeError):
     """A loss stopped being finite."""
 

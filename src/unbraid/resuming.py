@@ -16,7 +16,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
 from unbraid.plan import Plan
 from unbraid.storage.checkpoint import Checkpoint, Header
-from unbraid.storage.dashboards import checked_dashboards, dashboards
+from unbraid.storage.dashboards import checked_dashboards, dashboards, remove_events
 from unbraid.storage.folder import claim, require_free
 from unbraid.storage.manifest import SEED_FOLDER, Job, Manifest, holds_run, read_manifest
 from unbraid.training import journal, stopping
@@ -121,6 +121,8 @@ def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -
             raise
         if checkpoint:
             checkpoint.remove()
+            if output and output.overwrite and "tensorboard" not in output.dashboards:
+                remove_events(output.folder)
 
 
 def _decided(

@@ -35,6 +35,8 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
             raise InputError(f"The setting {key} has no default. Give it: --set {key}=VALUE.")
     try:
         msgspec.json.encode(built := kind(**fields))
+    except ValueError as error:
+        raise InputError(f"{kind.__name__} refuses its settings: {error}") from None
     except TypeError as error:
         raise InputError(
             f"A run keeps the settings of {kind.__name__} as JSON, and cannot ({error})."

@@ -1,5 +1,7 @@
 """What the baseline clusterers share."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from unbraid.clustering.clusterer import Clusterer
@@ -14,6 +16,8 @@ STARTS = 3
 
 class Baseline(Clusterer, frozen=True, forbid_unknown_fields=True):
     """None has a way to find the number of styles, so they borrow that number from `em`."""
+
+    fills: ClassVar[bool] = True  # Whether it has as many styles as were asked for, come what may.
 
     def labels(
         self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
@@ -34,7 +38,9 @@ class Baseline(Clusterer, frozen=True, forbid_unknown_fields=True):
             labels = self.labels(survey, count, rng, monitor)
         used, labels = np.unique(labels, return_inverse=True)
         if len(used) < count:
-            monitor.note(f"{self.name} used {len(used)} of {count} styles; the largest is halved.")
+            remedy = "; the largest is halved" * self.fills
+            monitor.note(f"{self.name} used {len(used)} of {count} styles{remedy}.")
+            count = count if self.fills else len(used)
         labels = filled(labels, count)
         survey.retemper(labels[survey.sample.episodes])
         return survey.styles(survey.fitted(np.eye(count)[labels], monitor, relabel=False), self)

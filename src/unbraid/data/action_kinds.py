@@ -118,7 +118,7 @@ def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
 
 
 def _is_one_hot(columns: list[_Column], log: Log) -> bool:
-    declared = log.nested_actions or log.behaviour
+    declared = log.nested_actions or log.never_one_hot
     if len(columns) < 2 or declared or any(column.words for column in columns):
         return False
     binary = all(each.distinct is not None and set(each.distinct) <= {0, 1} for each in columns)

@@ -56,6 +56,7 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         origins=scratch().joined([_origins(log) for log in logs]),
         mask_names=first.mask_names,
         nested_actions=first.nested_actions,
+        never_one_hot=any(log.never_one_hot for log in logs),
         roles={name: role for log in logs for name, role in log.roles.items()},
         unread=tuple(dict.fromkeys(name for log in logs for name in log.unread)),
         behaviour=next((log.behaviour for log in logs if log.behaviour), None),

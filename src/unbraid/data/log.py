@@ -32,6 +32,7 @@ class Log:
 
     mask_names: tuple[str, ...] = ()  # The masks' columns, where their names give the ids.
     nested_actions: bool = False  # An action is a dict or tuple, and not a row of columns.
+    never_one_hot: bool = False  # Game engines record ids.
     bounded: bool = True  # False where nothing marked the episodes, and all rows are one.
     roles: dict[str, str] = field(default_factory=dict)
     unread: tuple[str, ...] = ()  # The images that were passed over.

@@ -1,10 +1,12 @@
 """Legal-action masks, from the user's layout to a flag per logit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.fields import side_by_side
 from unbraid.data.log import Log
 from unbraid.data.scratch import blocks_of, scratch
 from unbraid.errors import InputError, abridged
@@ -26,6 +28,15 @@ def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
         if not part.any(1).all():
             raise InputError("The mask allows none of the actions that the policy has learned.")
     return legal
+
+
+def with_whole_masks(space: ActionSpace, log: Log) -> Log:
+    """Unity masks only its branches, and its amounts may be taken for choices too."""
+    amounts = log.behaviour.continuous if log.behaviour else 0
+    free = sum(len(choice.values) for at, choice in space.choices.items() if at < amounts)
+    if log.masks is None or not free:
+        return log
+    return replace(log, masks=side_by_side([np.broadcast_to(True, (log.steps, free)), log.masks]))
 
 
 def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndarray:

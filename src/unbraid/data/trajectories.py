@@ -15,7 +15,7 @@ from unbraid.data.actions import ActionKind, ActionSpace
 from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.columns import Columns
 from unbraid.data.log import Log
-from unbraid.data.masks import recorded_masks
+from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
@@ -68,6 +68,7 @@ class Trajectories:
         self.portions = np.ones(len(log.lengths))  # Of a recorded episode, which `cut_at` divides.
         self.goes_on = np.zeros(len(log.lengths), bool)  # Whether the next row follows its last.
         self._following: np.ndarray | None = None  # `final_states`, where they are worked out.
+        log = with_whole_masks(self.action_space, log)
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
         # As the log lays them out.

@@ -12,7 +12,7 @@ from unbraid.data.action_kinds import MOST_IDS
 from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.data.behaviour import Behaviour
 from unbraid.errors import InputError
-from unbraid.export.bots import in_units
+from unbraid.export.bots import Response, in_units
 from unbraid.export.graph import Graph, Value
 
 PART = re.compile(r"\s*(continuous|discrete)\s*[:=]\s*([1-9]\d{0,5})\s*")
@@ -61,8 +61,11 @@ def described(controls: Sequence[Control]) -> str:
     return ",".join(f"{'discrete' if c.discrete else 'continuous'}:{c.size}" for c in controls)
 
 
-def ids_of(choice: Choice) -> list[int]:
+def ids_of(choice: Choice | Range) -> list[int]:
     """The engine's id of each learned value. A word's is its position."""
+    if isinstance(choice, Range):
+        # A button that was never pressed is read as an amount that never changes.
+        return [int(choice.low)] if choice.low == choice.high == int(choice.low) else []
     among = choice.offered or choice.values
     return [among.index(each) if isinstance(each, str) else each for each in choice.values]
 
@@ -83,11 +86,15 @@ def amounts_at(
     return graph.columns(graph.joined(parts), map(places.index, columns))
 
 
-def logits_of(graph: Graph, space: ActionSpace, control: Control, scores: list[Value]) -> Value:
+def logits_of(graph: Graph, space: ActionSpace, control: Control, response: Response) -> Value:
     """One for each of the control's ids. The highest is 0."""
-    own = scores[list(space.choices).index(control.first)]
+    column = space.columns[control.first]
+    if isinstance(column, Choice):
+        own = response.scores[list(space.choices).index(control.first)]
+    else:
+        own = graph.columns(str(response.amounts), [0])
     own = graph("Sub", own, graph("ReduceMax", own, axes=[1]))
-    places = {each: at for at, each in enumerate(ids_of(space.choices[control.first]))}
+    places = {each: at for at, each in enumerate(ids_of(column))}
     spread = graph.columns(own, [places.get(each, 0) for each in range(control.size)])
     known = np.isin(range(control.size), list(places))
     return graph("Add", graph("Max", spread, UNLEARNED / 2), UNLEARNED * ~known)
@@ -125,10 +132,10 @@ def _require_fit(column: Choice | Range, control: Control) -> None:
     if not control.discrete:
         if isinstance(column, Choice) and column.in_words:
             raise InputError(f"{column.name} holds words, so it cannot be continuous.")
-    elif isinstance(column, Range):
+    elif not ids_of(column):
         raise InputError(
             f"{column.name} was learned as an amount, and the engine wants an id. Fit again with "
-            f"--column '{column.name}=discrete-action', or give --actions."
+            f"--column '{column.name}=discrete-action'."
         )
     elif not 0 <= min(ids := ids_of(column)) <= max(ids) < control.size <= MOST_IDS:
         raise InputError(

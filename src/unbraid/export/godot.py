@@ -27,7 +27,7 @@ def godot_model(policy: Policy, controls: Sequence[Control]) -> onnx.ModelProto:
     for control in controls:
         if control.discrete:
             # The plugin takes id 0 unless some logit is above zero.
-            own = [graph("Add", logits_of(graph, space, control, response.scores), 1)]
+            own = [graph("Add", logits_of(graph, space, control, response), 1)]
         else:
             values = amounts_at(graph, space, control.columns, response.amounts, response.scores)
             own = [values] * copies

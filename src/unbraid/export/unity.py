@@ -21,6 +21,7 @@ from unbraid.policy.policy import Policy
 
 MODEL_VERSION = 3
 SWITCH_MEMORY = 2
+MOST_COLOURS = 4
 
 
 def unity_model(
@@ -51,7 +52,7 @@ def unity_model(
     states_by = states_from(
         graph, seen, *_apart(graph, seen, graph.shaped(row, seen.history, width))
     )
-    legal = _legal(graph, space, branches, masks) if masks else None
+    legal = _legal(graph, space, branches, masks) if masks and space.choices else None
     held = graph.sliced(memory, 0, split) if switches else None
     response = response_of(graph, policy, states_by, legal, held, draws=True)
     graph.fact("version_number", [MODEL_VERSION])
@@ -76,10 +77,14 @@ def _sensed(
         if len(shape) > 3:
             raise InputError(f"Unity's sensors have up to three axes, and one would be {shape}.")
         picture = parts[0].picture if parts else None
-        if picture:
+        # What Unity recorded has its channels first, however many, unless it is an older camera.
+        turned = (
+            picture and not picture.channels_first and not (behaviour and shape[-1] > MOST_COLOURS)
+        )
+        if picture and turned:
             shape = (picture.layout[2], *picture.layout[:2])
         value = graph.input(sensor_name(at), shape)
-        if picture and not picture.channels_first:
+        if turned:
             value = graph("Transpose", value, perm=[0, 2, 3, 1])
         if picture and not behaviour:
             # A camera gives 0 to 1.
@@ -149,9 +154,7 @@ def _discrete(
     for each in branches:
         # Where no learned id is allowed, one that is allowed still wins.
         allowed = graph("Greater", graph.sliced(masks, start, start := start + each.size), 0.5)
-        logits.append(
-            graph("Where", allowed, logits_of(graph, space, each, response.scores), NEVER)
-        )
+        logits.append(graph("Where", allowed, logits_of(graph, space, each, response), NEVER))
 
     def output(name: str, scores: Sequence[Value]) -> None:
         ids = graph.joined([graph("ArgMax", each, axis=1) for each in scores])

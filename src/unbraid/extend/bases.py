@@ -1,7 +1,7 @@
 """What an outside learner or clusterer inherits. Its fields are its settings."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,6 +68,8 @@ class Learner(learner.Learner, frozen=True, kw_only=True):
 
 class Clusterer(Baseline, frozen=True):
     """Give it a `name` and `assign`. Unless the user gives the number of styles, `em` finds it."""
+
+    fills: ClassVar[bool] = False
 
     def assign(self, work: Workbench) -> ArrayLike:
         """For each of `work.episodes()`, a whole number from 0 to `work.styles - 1`."""

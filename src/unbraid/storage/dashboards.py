@@ -47,14 +47,18 @@ def dashboards(
         yield take
 
 
+def remove_events(run: Path) -> None:
+    for earlier in (run / "tensorboard").glob(f"events.out.tfevents.*{EVENTS}"):
+        earlier.unlink()
+
+
 @contextmanager
 def _tensorboard(run: Path, settings: Mapping[str, Any]) -> Iterator[Write]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
     # A resumed job tells all its records again.
-    for earlier in (run / "tensorboard").glob(f"events.out.tfevents.*{EVENTS}"):
-        earlier.unlink()
+    remove_events(run)
     writer = EventFileWriter(str(run / "tensorboard"), flush_secs=5, filename_suffix=EVENTS)
 
     def write(stage: str, step: int, numbers: dict[str, float]) -> None:

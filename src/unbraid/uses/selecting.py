@@ -67,6 +67,8 @@ def _for_robomimic(run: Run, style: int, out: Path, given: Any, monitor: Monitor
         if replaced := write_masked_copy(source, partial, masks):
             monitor.note(f"In the copy, these masks are replaced: {', '.join(replaced)}.")
     monitor.note(f"Masks: {', '.join(f'{name} ({len(own)})' for name, own in masks.items())}.")
+    if len(demos) == 1:
+        monitor.note("One demo leaves none to validate on, so train with validate set to false.")
     return len(demos)
 
 

@@ -30,7 +30,7 @@ from unbraid.data.readers.unity import demo
 from unbraid.data.scores import with_scores
 from unbraid.data.scratch import Memory, within
 from unbraid.data.trajectories import Source, Trajectories
-from unbraid.errors import InputError, naming, reading
+from unbraid.errors import EmptyRecordingError, InputError, naming, reading
 
 PathLike = str | os.PathLike[str]
 
@@ -165,13 +165,18 @@ def _read_folder(folder: Path, options: ReadOptions) -> tuple[Log, str]:
     if not any(is_own(files[0]) for is_own in (is_archive, demo.recognises, godot.recognises)):
         log, format = tables.read_folder(folder, files, options)
         return replace(log, notes=(*notes, *log.notes)), format
-    names = [file.relative_to(folder).as_posix() for file in files]
-    logs = []
-    for file, name in zip(files, names, strict=True):
-        with naming(name), reading("it"):
-            log, format = _read_path(file, options)
+    logs: dict[str, Log] = {}
+    for file in files:
+        try:
+            with naming(name := file.relative_to(folder).as_posix()), reading("it"):
+                log, format = _read_path(file, options)
+        except EmptyRecordingError as error:
+            if file == files[-1] and not logs:
+                raise
+            notes += (f"Left out: {error}",)
+            continue
         stem = name.rsplit(".", 1)[0]
         ids = [stem] if len(log.lengths) == 1 else [f"{stem}/{each}" for each in log.episode_ids]
-        logs.append(replace(log, episode_ids=ids, bounded=True))
-    log = join(logs, names, "file")
+        logs[name] = replace(log, episode_ids=ids, bounded=True)
+    log = join(list(logs.values()), list(logs), "file")
     return replace(log, notes=(*notes, *log.notes)), f"a folder of {format}"

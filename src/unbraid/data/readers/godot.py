@@ -1,6 +1,7 @@
 """Godot RL Agents' recordings: a JSON list of episodes, each its observations and its actions."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -28,7 +29,8 @@ def read(path: Path) -> Log:
         raise InputError(
             f"this recording of Godot's is cut short or damaged ({error}). Copy or record it again."
         ) from None
-    return log_from_episodes(_episode(at, content) for at, content in enumerate(episodes))
+    log = log_from_episodes(_episode(at, content) for at, content in enumerate(episodes))
+    return replace(log, never_one_hot=True)
 
 
 def _episode(at: int, content: msgspec.Raw) -> Episode:

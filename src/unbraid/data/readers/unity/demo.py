@@ -11,7 +11,7 @@ from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.data.pictures import MOST_AS_NUMBERS
 from unbraid.data.scratch import scratch
-from unbraid.errors import InputError, abridged
+from unbraid.errors import EmptyRecordingError, abridged
 
 NAME = "Unity ML-Agents"
 PAIRINGS = {
@@ -42,7 +42,7 @@ def read(path: Path, options: ReadOptions) -> Log:
     ]
     rows = np.flatnonzero(~records.done[:-1] | (pairing == "mlagents"))
     if not len(rows):
-        raise InputError("every record closes an episode, so it holds no step.")
+        raise EmptyRecordingError("every record closes an episode, so it holds no step.")
     lasts = np.union1d(np.flatnonzero(records.done[rows + 1]), [len(rows) - 1])
     closings, chosen = rows[lasts] + 1, rows + (pairing == "next")
     actions = scratch().taken(records.actions, chosen)
@@ -78,6 +78,7 @@ def read(path: Path, options: ReadOptions) -> Log:
         masks=masks,
         origins=rows,
         nested_actions=len(done) > 1,
+        never_one_hot=True,
         behaviour=records.behaviour,
         notes=tuple(notes),
     )

@@ -17,7 +17,7 @@ from unbraid.data.log import LARGEST_VALUE
 from unbraid.data.readers.unity.messages import MESSAGES
 from unbraid.data.readers.unity.sensors import sensed
 from unbraid.data.scratch import scratch
-from unbraid.errors import InputError
+from unbraid.errors import EmptyRecordingError, InputError
 
 BRAIN_AT = 33  # So many bytes are kept for the header.
 NEWEST_VERSION = 1
@@ -55,9 +55,12 @@ def records_in(path: Path) -> Records:
         content.seek(min(BRAIN_AT, size))
         brain = _next(content, "Brain", "the brain's parameters, before record 0,")
         start = content.tell()
+        blank = not header.records and size - start <= BRAIN_AT
         # Counted first, so that no room is made for what a header merely claims.
-        if (count := sum(1 for _ in _each_record(content, header.records))) < 2:
-            raise InputError(f"a step takes two records, and it has {count}. Record for longer.")
+        if (count := 0 if blank else sum(1 for _ in _each_record(content, header.records))) < 2:
+            raise EmptyRecordingError(
+                f"a step takes two records, and it has {count}. Record for longer."
+            )
         notes = _notes_on_count(header.records, size - content.tell())
         content.seek(start)
         return _arrays(brain, _each_record(content, count), count, size, notes)
