@@ -31,6 +31,7 @@ LEAST_MEETING = 0.1
 DISTINCT_NATS = 0.06  # A step of the rarer style.
 SWITCHING_NATS = 0.01  # A step.
 LEAST_SHARE = 0.02  # Of the steps. A rarer group must lose as much as one of this size.
+PLAIN_SHARE = 0.1  # Of the episodes.
 LEAST_CHANCE = 1e-6
 
 Group = tuple[int, ...]  # Of states.
@@ -107,6 +108,13 @@ class Judge:
         for each in found.values():
             self._rounds.monitor.record("comparing", **each._asdict(), distinct=each.strength >= 1)
         return groups
+
+    def is_plain(self, groups: list[Group]) -> bool:
+        """Whether styles take over abruptly, and in more episodes than a few odd ones."""
+        styles = members_of(groups, self._fits.shape[1]).argmax(1)[self._labels]
+        rows = self._switches[styles[self._switches] != styles[self._switches - 1]]
+        data = self._rounds.data
+        return self.abrupt and len(np.unique(data.owners(rows))) >= PLAIN_SHARE * data.episodes
 
     def timeline(self, groups: list[Group]) -> Timeline:
         """The groups' posterior, for Baum-Welch to go on from."""

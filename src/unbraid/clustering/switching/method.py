@@ -83,7 +83,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             many = min(2 * many, most)
 
         # More styles than episodes cannot but switch.
-        if (count or 0) <= data.has_actions.sum() and not judge.abrupt:
+        if (count or 0) <= data.has_actions.sum() and not judge.is_plain(groups):
             steady = em.find(data, count, for_em, monitor)
             own = steady.posterior[origins]
             stands = len(groups) > 1 and judge.beats(groups, own)
