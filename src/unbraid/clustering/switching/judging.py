@@ -137,7 +137,9 @@ class Judge:
         rounds, unseen, count = self._rounds, self._unseen, steady.shape[1]
         gate = self._gate_given(rounds.data.per_step(steady.astype(np.float32)))
         fits = np.log((gate * self._fits)[unseen].sum(1) / gate[unseen].sum(1))
-        told = rounds.tempering * fits.sum(dtype=float) - self._episodes.sum() * np.log(count)
+        # Naming an episode's style costs no more than the chain pays for its first.
+        naming = self._episodes.sum() * np.log(min(count, len(groups)))
+        told = rounds.tempering * fits.sum(dtype=float) - naming
         gain = (self._evidence(groups) - told) / (rounds.tempering * max(unseen.sum(), 1))
         rounds.monitor.record("comparing", gain_of_switching=float(gain))
         return bool(gain >= SWITCHING_NATS)

@@ -34,6 +34,8 @@ LONGEST_PIECE = 2000
 LEAST_PIECES = 32
 UNSEEN_ONE_IN = 4
 FIRST_ROUNDS = 3
+LEAST_CHANGED = 0.02  # Of the episodes, where no switch is abrupt.
+NO_SWITCHES = "No switches were found, so each episode has one style, as with em."
 
 
 class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
@@ -82,6 +84,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
                 break
             many = min(2 * many, most)
 
+        steady = None
         # More styles than episodes cannot but switch.
         if (count or 0) <= data.has_actions.sum() and not judge.is_plain(groups):
             steady = em.find(data, count, for_em, monitor)
@@ -94,10 +97,14 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
                 judge, groups = Judge(rounds, model, unseen), [(k,) for k in range(steady.count)]
                 stands = judge.beats(groups, own)
             if not stands:
-                monitor.note("No switches were found, so each episode has one style, as with em.")
+                monitor.note(NO_SWITCHES)
                 return self._unswitched(steady, data)
         model = rounds.run(judge.timeline(groups), self.rounds)
         styles = self._styles(data, model, rounds)
+        changed = np.bincount(styles.timeline_in(data).segments.episode) > 1
+        if steady and not judge.abrupt and changed.mean() < LEAST_CHANGED:
+            monitor.note(NO_SWITCHES)
+            return self._unswitched(steady, data)
         if count and styles.count < count:
             monitor.note(f"Only {styles.count} of the {count} styles are ever the likeliest.")
         return styles
