@@ -46,3 +46,11 @@ def test_version_3_opens_and_judges_without_its_logs():
     )
     found = run.label(new, progress=False)
     assert (found.labels[:2].tolist(), found.novel.tolist()) == ([1, 0], [False, False, True])
+
+
+def test_version_4_keeps_its_segments_and_its_switch():
+    run = unbraid.load(RUNS / "version-4-switching")
+    assert run.styles.segments.stop[:4].tolist() == [128, 200, 39, 140]
+    assert run.styles.transitions[0] == pytest.approx([0.98923, 0.01077], abs=1e-5)
+    acted = run.policy("switch").act([-0.12853466, 1.3664634, -0.6651947])
+    assert acted == pytest.approx([0.10626, 2.50989, -0.32498], abs=1e-4)
