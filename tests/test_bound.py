@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from scipy.stats import chi2
-from unbraid.learners.lower_bound.style_values import trace_returns
 
 from unbraid import Trajectories
 from unbraid.data.actions import ActionSpace, Range
 from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
+from unbraid.learners.style_values import trace_returns
 from unbraid.learners.svr import importance_ratios
 from unbraid.policy.actor import residual_moves
 from unbraid.policy.support import credible_styles, departures

@@ -84,7 +84,7 @@ def test_an_end_is_worth_nothing_and_a_time_out_goes_on(terminal):
 
 
 def test_one_lucky_episode_is_not_the_best_style():
-    data = SimpleNamespace(returns=np.array([0.0, 20] * 20 + [12]))
+    data = SimpleNamespace(returns=np.array([0.0, 20] * 20 + [12]), unit="episode")
     assert best_style(data, SimpleNamespace(labels=np.array([0] * 40 + [1]))) == 0
 
 
