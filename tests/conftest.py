@@ -1,4 +1,3 @@
-import gc
 import os
 import sys
 from dataclasses import dataclass
@@ -28,9 +27,6 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
         0, cores[worker % len(cores) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])]
     )
     threadpool_limits(1)
-
-# Tracing makes many small objects, and each full collection walks all that JAX has cached.
-gc.set_threshold(100_000)
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
