@@ -57,19 +57,26 @@ def demo(
 
 
 def generate(
-    name: Annotated[str, Argument(help="grid, grid-switching, navigation, one-state or atari.")],
-    out: Annotated[Path, Option(metavar="DATA", help="The .npz file to write.")],
+    name: Annotated[
+        str, Argument(help="people, grid, grid-switching, navigation, one-state or atari.")
+    ],
+    out: Annotated[
+        Path, Option(metavar="DATA", help="The .npz file to write; for people, or a .csv.")
+    ],
     episodes: Annotated[int | None, Option(min=1, max=100_000)] = None,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Write a built-in dataset, with its true labels."""
-    from unbraid.envs.datasets import DATASETS, encode_dataset
+    from unbraid.envs.datasets import DATASETS, encode_dataset, encode_table
     from unbraid.settings import named
     from unbraid.storage.folder import write_new_file
 
     dataset = named("dataset", name, DATASETS)
     count = episodes or dataset.episodes
-    write_new_file(out, lambda: encode_dataset(dataset.record(count, seed)))
+    if dataset.columns and out.suffix.lower() == ".csv":
+        write_new_file(out, lambda: encode_table(dataset.record(count, seed), dataset.columns))
+    else:
+        write_new_file(out, lambda: encode_dataset(dataset.record(count, seed)))
     print(f"Wrote {count:,} episodes to {out}")
 
 

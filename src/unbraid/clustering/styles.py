@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.clustering.timeline import Segments, Timeline
+from unbraid.clustering.tree import Tree
 from unbraid.clustering.weighing import Weighing
 from unbraid.data.cutting import segments_of
+from unbraid.data.groups import Groups
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 
@@ -31,6 +33,9 @@ class Styles:
     centres: np.ndarray
     timeline: Timeline | None = None
     transitions: np.ndarray | None = None  # [style, style of the next step]
+    tree: Tree | None = None  # None before format version 5.
+    groups: Groups | None = None
+    names: tuple[str, ...] = ()  # None at all, or one for each style, which may be empty.
 
     @property
     def count(self) -> int:

@@ -14,6 +14,7 @@ from unbraid.data.action_kinds import encode_actions
 from unbraid.data.actions import ActionKind, ActionSpace
 from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.columns import Columns
+from unbraid.data.groups import Groups
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser
@@ -58,6 +59,7 @@ class Trajectories:
         self.terminated = log.terminated
         self.episode_ids = log.episode_ids
         self.metadata = log.metadata
+        self.groups: Groups | None = None
         self.roles, self.behaviour = log.roles, log.behaviour
         self.notes = [*log.notes, *guesses]
         self.starts = log.lengths.cumsum() - log.lengths

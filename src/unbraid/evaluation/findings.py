@@ -57,6 +57,14 @@ class Verdict(Struct, frozen=True):
     restart_agreement: float | None = None
     doubts: tuple[Doubt, ...] = ()
     tracked: tuple[Tracked, ...] = ()
+    candidates: tuple[int, ...] = ()  # Where it is unsure: the numbers of styles that may be right.
+
+    @property
+    def status(self) -> Literal["real", "unsure", "not real"] | None:
+        """None where there is one style, and no sign of more."""
+        if self.candidates:
+            return "unsure"
+        return None if self.real is None else "real" if self.real else "not real"
 
 
 class StyleFindings(Struct, frozen=True):

@@ -1,0 +1,21 @@
+"""Styles from the user's own labels."""
+
+import numpy as np
+
+from unbraid.clustering.em import EM
+from unbraid.clustering.styles import Styles
+from unbraid.clustering.survey import Survey
+from unbraid.data.trajectories import Trajectories
+from unbraid.training.monitor import Monitor
+
+
+def styles_from_labels(
+    data: Trajectories, labels: np.ndarray, method: EM, rng: np.random.Generator, monitor: Monitor
+) -> Styles:
+    """`labels` has each episode's style, from 0, or -1 where it is to be placed.
+
+    Every style has an episode with an action. The styles keep their numbers.
+    """
+    survey = Survey(data, rng)
+    known = labels[survey.judged, None] == np.arange(labels.max() + 1)
+    return survey.styles(survey.fitted(known.astype(float), monitor, relabel=True), method)
