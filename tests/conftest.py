@@ -1,14 +1,17 @@
 import os
+import shutil
 import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import players
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+import unbraid
 from unbraid.cli import main
 
 # The workers, and the commands that they start, share compiled code, outside the user's own cache.
@@ -73,3 +76,18 @@ def arrays():
         "terminals": last & (np.arange(60) < 30),
         "timeouts": last & (np.arange(60) >= 30),
     }
+
+
+@pytest.fixture(scope="session")
+def grouped_original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("players")
+    log = players.write(folder / "log.csv", players.columns())
+    unbraid.cluster(log, styles=2, group="gamer", out=folder / "run", progress=False)
+    return folder
+
+
+@pytest.fixture
+def grouped(grouped_original, tmp_path, monkeypatch):
+    """The working folder, with `log.csv` and its `run`, which is grouped by `gamer`."""
+    monkeypatch.chdir(shutil.copytree(grouped_original, tmp_path, dirs_exist_ok=True))
+    return tmp_path

@@ -2,12 +2,14 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
 from msgspec import convert, structs, to_builtins
 
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.tree import Split
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.scratch import Scratch
 from unbraid.data.trajectories import Trajectories
@@ -19,11 +21,12 @@ from unbraid.plan import Plan
 from unbraid.policy.chooser import Chooser
 from unbraid.resuming import Output, holding, job_of
 from unbraid.run import Run, load
-from unbraid.storage import episodes, records, segments, weights
 from unbraid.storage import manifest as manifests
+from unbraid.storage import records, weights
 from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.folder import write_files
-from unbraid.storage.manifest import Algorithm, DataRecord, Job, Manifest, StyleRecord
+from unbraid.storage.manifest import Algorithm, DataRecord, GroupRecord, Job, Manifest, StyleRecord
+from unbraid.storage.tables import outdated_tables, tables_of
 from unbraid.training import journal
 from unbraid.training.devices import Processes, is_lost_peer
 from unbraid.training.journal import Entry
@@ -50,6 +53,7 @@ def carry_out(
         from unbraid.evaluation.rollouts import evaluate
 
         try_out(plan.env, data.observation_space, data.action_space)
+    data = data.altered(groups=plan.groups)
     job, processes = job_of(plan, data), Processes()
     with holding(output, job, data.scratch, monitor) as hold:
         if hold.finished:
@@ -90,7 +94,8 @@ def carry_out(
         except Exception as error:
             fault = _survivable(error)
         if hold.checkpoint:
-            write_files(hold.checkpoint.run, files | _files(run, data, monitor))
+            outdated = outdated_tables(hold.checkpoint.run, run.styles)
+            write_files(hold.checkpoint.run, files | _files(run, data, monitor), outdated)
     if isinstance(fault, InputError | TrainingError):
         saved = f" The run is saved in {run.path}; use unbraid evaluate." if output else ""
         raise type(fault)(f"{fault}{saved}") from None
@@ -131,6 +136,7 @@ def _trained(
             return data.seen_by(normaliser, advance)
 
     def reached(styles: Styles, learned: Learned, chooser: Chooser | None = None) -> Run:
+        styles = replace(styles, groups=data.groups, options=data.options)
         manifest = _manifest(plan, data, styles, learned)
         manifest = structs.replace(manifest, job=job, chooser=chooser and chooser.patience)
         run = Run(manifest, styles, learned.policies, learned.actor, chooser, (), None)
@@ -204,6 +210,19 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
         best=best_style(pieces, of_pieces),
         switching=styles.timeline is not None,
         actor=learned.actor.description() if learned.actor else None,
+        splits=tuple(map(_storable, styles.tree.splits)) if styles.tree else None,
+        groups=GroupRecord(styles.groups.column, styles.groups.names) if styles.groups else None,
+        names=styles.names,
+    )
+
+
+def _storable(split: Split) -> Split:
+    """JSON has no infinity, which is the separation of styles whose members do not vary."""
+    return structs.replace(
+        split,
+        p_value=float(split.p_value),
+        separation=float(np.nan_to_num(split.separation)),
+        supported=bool(split.supported),
     )
 
 
@@ -216,8 +235,7 @@ def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
     tensors = _tensors(run)
     run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
     return {
-        episodes.NAME: episodes.episodes_csv(data, run.styles.posterior),
-        segments.NAME: segments.segments_csv(run.styles.timeline_in(data).segments),
+        **tables_of(run.styles, data),
         records.NAME: records.encode_records(monitor.records),
         weights.NAME: tensors,
         manifests.NAME: manifests.encode_manifest(run.manifest),

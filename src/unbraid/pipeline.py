@@ -5,20 +5,23 @@ from typing import Any
 
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.styles import Styles
-from unbraid.data.readers import PathLike, read
+from unbraid.data.options import ReadOptions
+from unbraid.data.readers import PathLike, read_with_log
 from unbraid.data.trajectories import Trajectories
 from unbraid.job import carry_out
 from unbraid.learners.learner import Learner
-from unbraid.plan import Plan
+from unbraid.plan import Plan, kept_as_metadata
 from unbraid.resuming import Output
 from unbraid.run import Run
 from unbraid.training.monitor import Monitor
+from unbraid.uses.sources import listed
 
 
 def cluster(
     data: Trajectories | PathLike,
     *,
     styles: int | None = None,
+    group: str | None = None,
     method: str | Clusterer | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -30,8 +33,10 @@ def cluster(
     log: str | Sequence[str] | None = None,
 ) -> Styles:
     """Finds the styles in `data`. The arguments are those of `fit`."""
-    data = _opened(data)
-    plan = Plan.of(data, settings, learns=False, styles=styles, method=method, seed=seed)
+    data = _opened(data, kept_as_metadata(styles, group))
+    plan = Plan.of(
+        data, settings, learns=False, group=group, styles=styles, method=method, seed=seed
+    )
     return carry_out(
         plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
     ).styles
@@ -42,6 +47,7 @@ def fit(
     *,
     out: PathLike | None = None,
     styles: int | Styles | None = None,
+    group: str | None = None,
     method: str | Clusterer | None = None,
     learner: str | Learner | None = None,
     steps: int | None = None,
@@ -59,6 +65,8 @@ def fit(
     Args:
         out: the folder to write the run to. Without it nothing is written.
         styles: their number, or what `cluster` found in the same data. By default it is found.
+        group: a column of the metadata that names each episode's player or operator. A group's
+            episodes share a style, and their evidence is pooled.
         method: the clusterer, "em" (the default), "vq", "hard-em", "infogail", "kmeans" or, for
             styles that change within an episode, "switching".
         learner: "advantage", "bc", "awr", "iql", "cql" or, for continuous actions, "lower-bound",
@@ -75,13 +83,15 @@ def fit(
             and, in training, `step` and `loss`. A resumed job tells the earlier ones again.
         log: "tensorboard", "wandb", or a list of both, to follow those records there.
     """
-    data = _opened(data)
+    data = _opened(data, kept_as_metadata(styles, group))
     given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
-    plan = Plan.of(data, settings, learns=True, seed=seed, env=env, **given)
+    plan = Plan.of(data, settings, learns=True, group=group, seed=seed, env=env, **given)
     return carry_out(
         plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
     )
 
 
-def _opened(data: Trajectories | PathLike) -> Trajectories:
-    return data if isinstance(data, Trajectories) else read(data)
+def _opened(data: Trajectories | PathLike, metadata: tuple[str, ...]) -> Trajectories:
+    if isinstance(data, Trajectories):
+        return data
+    return read_with_log(listed(data), ReadOptions.of(metadata=metadata))[0]

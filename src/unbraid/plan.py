@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta
 
 from unbraid.algorithms import LEARNERS, METHODS
@@ -11,6 +12,9 @@ from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.encoder import Encoder
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.switching.method import Switching
+from unbraid.data.grouping import groups_by
+from unbraid.data.groups import Groups
 from unbraid.data.options import checked
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -29,10 +33,16 @@ class Plan:
     seed: int
     env: str | None
     notes: tuple[str, ...]
+    groups: Groups | None = None
 
     @classmethod
     def of(
-        cls, data: Trajectories, settings: Mapping[str, Any] | None, learns: bool, **given: Any
+        cls,
+        data: Trajectories,
+        settings: Mapping[str, Any] | None,
+        learns: bool,
+        group: str | None = None,
+        **given: Any,
     ) -> "Plan":
         """`given` are the arguments that may also stand in `settings`; None is not given."""
         values = flattened(settings or {})
@@ -59,6 +69,8 @@ class Plan:
 
         notes = []
         styles = values.get("styles")
+        groups = _groups(data, group, styles, method)
+        data = data.altered(groups=groups)
         if isinstance(styles, Styles):
             same_spaces = styles.clones[0].action_space == data.action_space
             if styles.fingerprint != data.fingerprint or not same_spaces:
@@ -103,4 +115,31 @@ class Plan:
             seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
             env=checked("The environment", values.get("env"), str | None) if learns else None,
             notes=tuple(notes),
+            groups=groups,
         )
+
+
+def kept_as_metadata(styles: Any, *columns: Any) -> tuple[str, ...]:
+    """The columns that a job names, and those that the job which found its `styles` named."""
+    earlier = styles.options.metadata if isinstance(styles, Styles) and styles.options else ()
+    return tuple(dict.fromkeys([*earlier, *(each for each in columns if isinstance(each, str))]))
+
+
+def _groups(data: Trajectories, group: str | None, styles: Any, method: Clusterer) -> Groups | None:
+    """Styles that are reused keep the groups that they were found with."""
+    asked = None if group is None else groups_by(data, group)
+    if isinstance(styles, Styles):
+        kept = styles.groups
+        if asked and not (kept and np.array_equal(asked.of_episodes, kept.of_episodes)):
+            how = f"with other groups, by {kept.column}" if kept else "without --group"
+            raise InputError(
+                f"Those styles were found {how}, so the episodes of one {asked.column} may differ "
+                "in style. Leave --group out, or find the styles again with it."
+            )
+        return asked or kept
+    if asked and isinstance(method, Switching):
+        raise InputError(
+            "--group gives all of a player's episodes one style, and the method switching lets "
+            "it change within an episode. Leave one of them out."
+        )
+    return asked

@@ -23,6 +23,7 @@ from unbraid.training import journal, stopping
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
 
+GROUP = "--group"  # In a job's settings, where a learner may have one named group.
 GO_ON = "The last checkpoint is kept: run the same command with --resume."
 
 
@@ -79,6 +80,9 @@ def job_of(plan: Plan, data: Trajectories) -> Job:
     else:
         settings |= {"method": plan.method.name} | _fields(plan.method, f"{plan.method.name}.")
         settings |= _fields(plan.encoder, "encoder.")
+    if groups := plan.groups:
+        members = msgspec.json.encode([groups.names, groups.of_episodes.tolist()])
+        settings[GROUP] = f"{groups.column} ({_digest(members)})"
     settings |= {"learner": plan.learner and plan.learner.name} | _fields(plan.learner)
     return Job(data.fingerprint, _spaces(data), msgspec.json.decode(msgspec.json.encode(settings)))
 
@@ -164,7 +168,7 @@ def _older_job(manifest: Manifest, wanted: Job) -> Job:
     method, learner = manifest.method, manifest.learner
     kept = {f"{method.name}.{key}": value for key, value in method.settings.items()}
     kept |= {"method": method.name, "seed": manifest.seed, "learner": learner and learner.name}
-    kept |= learner.settings if learner else {}
+    kept |= (learner.settings if learner else {}) | {GROUP: None}
     if isinstance(wanted.settings["styles"], int):
         kept["styles"] = len(manifest.styles)
     asked = {k: kept[k] for k, v in wanted.settings.items() if k in kept and v is not None}

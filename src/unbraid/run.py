@@ -187,6 +187,7 @@ class Run:
         new: Any,
         *,
         out: PathLike | None = None,
+        groups_out: PathLike | None = None,
         scores: PathLike | None = None,
         data: Any = None,
         progress: bool = True,
@@ -195,11 +196,14 @@ class Run:
 
         `new` is `Trajectories`, or what `read` takes; that is read as the run's logs were, but with
         its own `scores`. Only a run from before format version 3 needs `data`.
+
+        If the run has a `group` and `new` has that column, a group's episodes share a style, and
+        `groups_out` names a CSV file with a row for each group.
         """
         from unbraid.training.monitor import Monitor
         from unbraid.uses.labels import label
 
-        return label(self, new, _path(out), scores, data, Monitor.of(progress))
+        return label(self, new, _path(out), _path(groups_out), scores, data, Monitor.of(progress))
 
     def select(
         self,

@@ -16,6 +16,7 @@ from unbraid.cli.options import (
     Decimal,
     Env,
     EpisodeLength,
+    Group,
     History,
     Json,
     Log,
@@ -117,6 +118,7 @@ def cluster(
     data: Data,
     out: Out,
     styles: StyleCount = None,
+    group: Group = None,
     method: Method = None,
     seed: Seed = None,
     seeds: Seeds = None,
@@ -140,6 +142,7 @@ def cluster(
 ) -> None:
     """Find the styles, and clone each."""
     given: dict[str, Any] = {"styles": styles, "method": method, "seed": seed, "learns": False}
+    given |= {"group": group}
     reading = (
         columns,
         action_kind,
@@ -159,6 +162,7 @@ def fit(
     data: Data,
     out: Out,
     styles: StyleCount = None,
+    group: Group = None,
     method: Method = None,
     learner: Annotated[
         str | None,
@@ -216,6 +220,7 @@ def fit(
         pairing,
     )
     given |= {"styles": earlier.styles if earlier else styles, "learns": True}
+    given |= {"group": group}
     if earlier:
         given["images"] = earlier.manifest.data.options.images
     launch = coordinator, processes, process_id
@@ -229,6 +234,7 @@ def _read(
     *others: Any,
     memory: str | int | None,
     images: bool = True,
+    metadata: tuple[str, ...] = (),
 ) -> "Trajectories":
     from msgspec import structs
 
@@ -251,7 +257,8 @@ def _read(
         "pairing",
     )
     options = ReadOptions.of(columns=roles, **dict(zip(keys, others, strict=True)))
-    return read_with_log(sources, structs.replace(options, images=images), memory=memory)[0]
+    options = structs.replace(options, images=images, metadata=metadata)
+    return read_with_log(sources, options, memory=memory)[0]
 
 
 def _job(
@@ -267,7 +274,7 @@ def _job(
 ) -> None:
     from unbraid.data.scratch import LEAST_BUDGET, Scratch
     from unbraid.job import carry_out
-    from unbraid.plan import Plan
+    from unbraid.plan import Plan, kept_as_metadata
     from unbraid.resuming import Output
     from unbraid.settings import from_command_line
     from unbraid.training.devices import Processes
@@ -278,10 +285,12 @@ def _job(
     if seeds is not None and (given["seed"] is not None or "seed" in settings):
         raise InputError("Give --seed or --seeds, not both.")
     numbers, count = [given["seed"]] if seeds is None else _seeds(seeds), process_count(*launch)
+    metadata = kept_as_metadata(given["styles"], given["group"])
     with joined(launch[0], count, launch[2]) as writes:
         outputs, runs = [output] if seeds is None else output.of_seeds(numbers), []
         # Of several processes, each passes the logs through its disk, and keeps only its share.
-        data = _read(*logs, memory=memory if count == 1 else LEAST_BUDGET, images=images)
+        budget = memory if count == 1 else LEAST_BUDGET
+        data = _read(*logs, memory=budget, images=images, metadata=metadata)
         if count > 1:
             data = data.shared_among(Processes(), Scratch(memory))
         for seed, own in zip(numbers, outputs, strict=True):

@@ -8,6 +8,10 @@ from typer import Argument, Option
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in order.")]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
+Group = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Names the player or operator, whose episodes share a style."),
+]
 Method = Annotated[
     str | None,
     Option(help="em (the default), switching, vq, hard-em, infogail, kmeans, or an installed one."),

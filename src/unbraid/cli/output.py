@@ -20,6 +20,8 @@ def show_run(run: "Run") -> None:
     from unbraid.report.tables import return_tables
 
     show_findings(run, return_tables(run, run.manifest.evaluations))
+    if groups := run.styles.groups:
+        print(f"\ngroups.csv has the style of each {groups.column}, {len(groups.names):,} in all.")
     print(f"\nSaved in {run.path}. Open report.html there to see the styles.")
 
 

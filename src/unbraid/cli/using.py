@@ -101,19 +101,31 @@ def label(
     run: RunFolder,
     new: Data,
     out: Annotated[Path, Option(metavar="F.csv", help="The file to write.")],
+    groups_out: Annotated[
+        Path | None,
+        Option(metavar="F.csv", help="Also write each player's style, if the run had --group."),
+    ] = None,
     scores: Scores = None,
     data: OwnData = None,
     memory: Memory = None,
 ) -> None:
     """Give new episodes, or their segments, their styles, and mark those that fit none."""
     with _within(memory):
-        found = unbraid.load(run).label(new, out=out, scores=scores, data=data or None)
+        loaded = unbraid.load(run)
+        found = loaded.label(new, out=out, groups_out=groups_out, scores=scores, data=data or None)
     labels, novel, units = found.labels, found.novel, "episodes"
     if found.segments is not None and found.novel_segments is not None:
         labels, novel, units = found.segments.style, found.novel_segments, "segments"
     for style in range(found.posterior.shape[1]):
         print(f"style {style}: {((labels == style) & ~novel).sum():,}")
     print(f"novel: {novel.sum():,}\nWrote {len(novel):,} {units} to {out}")
+    if found.groups:
+        count = len(found.groups["group"])
+        print(
+            f"Wrote {count:,} groups to {groups_out}"
+            if groups_out
+            else f"They are of {count:,} groups. --groups-out F.csv writes a row for each."
+        )
 
 
 def select(

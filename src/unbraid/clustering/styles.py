@@ -9,6 +9,7 @@ from unbraid.clustering.tree import Tree
 from unbraid.clustering.weighing import Weighing
 from unbraid.data.cutting import segments_of
 from unbraid.data.groups import Groups
+from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 
@@ -36,6 +37,7 @@ class Styles:
     tree: Tree | None = None  # None before format version 5.
     groups: Groups | None = None
     names: tuple[str, ...] = ()  # None at all, or one for each style, which may be empty.
+    options: ReadOptions | None = None  # How the data was read. The job fills it in.
 
     @property
     def count(self) -> int:

@@ -23,6 +23,7 @@ def cut_at(data: Trajectories, firsts: np.ndarray) -> Trajectories:
         portions=data.portions[owners] * lengths / data.lengths[owners],
         episode_ids=[f"{ids[at]}[{start}:{start + size}]" for at, start, size in stretches],
         metadata={name: [own[at] for at in owners] for name, own in data.metadata.items()},
+        groups=data.groups and data.groups.at(owners),
         _following=following,
         _final_observations=None,
     )

@@ -1,6 +1,6 @@
 """Which player or operator made each episode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,3 +12,7 @@ class Groups:
     column: str  # Of the metadata.
     names: tuple[str, ...]
     of_episodes: np.ndarray  # Each episode's position in `names`.
+
+    def at(self, episodes: np.ndarray) -> "Groups":
+        """Of those episodes. The groups keep their numbers, so some may have no episode."""
+        return replace(self, of_episodes=self.of_episodes[episodes])

@@ -51,6 +51,11 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         terminated=stacked("terminated"),
         episode_ids=[episode_id for log in logs for episode_id in log.episode_ids],
         metadata=metadata,
+        varying={
+            f"own_{key}" if key == column else key: f"{place} of {name}"
+            for log, name in zip(logs, names, strict=True)
+            for key, place in log.varying.items()
+        },
         acted=np.concatenate(acted) if any(log.acted is not None for log in logs) else None,
         masks=None if first.masks is None else stacked("masks"),
         origins=scratch().joined([_origins(log) for log in logs]),

@@ -24,6 +24,8 @@ class Log:
     terminated: np.ndarray  # False where the recording stopped but the game would have gone on.
     episode_ids: list[str]
     metadata: dict[str, list[str]] = field(default_factory=dict)
+    # The metadata that changes within an episode, and the first place where it does.
+    varying: dict[str, str] = field(default_factory=dict)
 
     # One entry per step, where there are any.
     acted: np.ndarray | None = None  # False where the action was not recorded.

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from unbraid.data.tables.roles import key_of, role_by_name
 from unbraid.errors import InputError, abridged
 
 ACTION_ROLES = {"action": None, "discrete-action": True, "continuous-action": False}
@@ -40,6 +41,8 @@ class ReadOptions(Struct, frozen=True):
     decimal: Literal[".", ","] | None = None
     pairing: Literal["next", "same", "mlagents"] | None = None
     images: bool = False  # True but in runs before format version 4, whose logs are read as then.
+    # What --group and --styles-by name. A policy that observed those would be told its style.
+    metadata: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
@@ -67,6 +70,14 @@ class ReadOptions(Struct, frozen=True):
             if any(_matches(name, pattern) for name in names):
                 return role
         return None
+
+    def column_role(self, name: str) -> str | None:
+        """`role_of` what may be metadata. A column of actions, rewards or episodes stays one."""
+        free = role_by_name(name) in (None, "observation", "metadata", "ignore")
+        return self.role_of(name) or ("metadata" if free and self.keeps(name) else None)
+
+    def keeps(self, name: str) -> bool:
+        return any(key_of(name) == key_of(each) for each in self.metadata)
 
     def takes(self, name: str) -> bool:
         """Whether a stored image is worth loading."""

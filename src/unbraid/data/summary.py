@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from unbraid.data.grouping import group_suggestions
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import abridged
 
@@ -24,7 +25,7 @@ def summary(data: Trajectories) -> dict[str, Any]:
         "columns": data.roles,
         "missing_actions": int((~data.acted).sum()),
         "fingerprint": data.fingerprint,
-        "notes": data.notes,
+        "notes": [*data.notes, *group_suggestions(data)],
     }
 
 
@@ -47,5 +48,5 @@ def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
         ),
         *((f"as {role}", abridged(names, most=60)) for role, names in by_role.items()),
         ("metadata", abridged(list(data.metadata)) or "none"),
-        *(("note", note) for note in data.notes),
+        *(("note", note) for note in (*data.notes, *group_suggestions(data))),
     ]

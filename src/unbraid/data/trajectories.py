@@ -58,7 +58,7 @@ class Trajectories:
         self.lengths = log.lengths
         self.terminated = log.terminated
         self.episode_ids = log.episode_ids
-        self.metadata = log.metadata
+        self.metadata, self.varying = log.metadata, log.varying
         self.groups: Groups | None = None
         self.roles, self.behaviour = log.roles, log.behaviour
         self.notes = [*log.notes, *guesses]
@@ -277,6 +277,7 @@ class Trajectories:
             _following=None,
             episode_ids=[self.episode_ids[at] for at in episodes],
             metadata={},
+            groups=self.groups and self.groups.at(episodes),
             acted=self.acted[rows],
             _columns=self._columns.only(rows),
         )

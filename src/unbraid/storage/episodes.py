@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,12 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, reading
 
 NAME = "episodes.csv"
+STYLE_NAME = "style_name"
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def episodes_csv(
-    data: Trajectories, posterior: np.ndarray, novel: np.ndarray | None = None
+    data: Trajectories, posterior: np.ndarray, names: Sequence[str], novel: np.ndarray | None = None
 ) -> bytes:
     returns = [""] * data.episodes if data.returns is None else data.returns.tolist()
     columns: dict[str, Iterable[Any]] = {
@@ -29,8 +30,15 @@ def episodes_csv(
         "return": (value if value == "" else f"{value:.10g}" for value in returns),
         **({} if novel is None else {"novel": novel.astype(int).tolist()}),
         **{f"meta_{name}": map(as_plain_text, values) for name, values in data.metadata.items()},
+        **name_column(posterior.argmax(1).tolist(), names),
     }
     return csv_of(columns)
+
+
+def name_column(styles: Iterable[int], names: Sequence[str]) -> dict[str, list[str]]:
+    """It comes last, and only where a style has a name, so that no other column moves."""
+    texts = list(map(as_plain_text, names))
+    return {STYLE_NAME: [texts[style] for style in styles]} if any(names) else {}
 
 
 def csv_of(columns: Mapping[str, Iterable[Any]]) -> bytes:

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def claim(folder: Path, overwrite: bool) -> Iterator[None]:
         yield
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_files(folder: Path, files: Mapping[str, bytes], outdated: Sequence[Path] = ()) -> None:
     """Nothing is replaced until all are on disk. They then appear in the order given."""
     partials = {name: folder / f".{name}{PARTIAL}" for name in files}
     try:
@@ -50,6 +50,8 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+        for path in outdated:
+            path.unlink(missing_ok=True)
         for name, partial in partials.items():
             partial.replace(folder / name)
     except OSError as error:

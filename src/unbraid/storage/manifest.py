@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from unbraid.clustering.tree import Split
 from unbraid.clustering.weighing import Weighing
 from unbraid.data.actions import ActionSpace
 from unbraid.data.behaviour import Behaviour
@@ -23,7 +24,7 @@ NAME = "manifest.json"
 CHECKPOINT = "unbraid-checkpoint"  # A folder within a run that is under way.
 SEED_FOLDER = "seed-"  # And its number: a run of --seeds, within their folder.
 FORMAT = "unbraid run"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class DataRecord(Struct, frozen=True):
@@ -49,6 +50,11 @@ class StyleRecord(Struct, frozen=True):
     clone: PolicyDescription
     policy: PolicyDescription | None
     segments: int | None = None  # Where styles switch; `episodes` are then those it is the main of.
+
+
+class GroupRecord(Struct, frozen=True):
+    column: str
+    names: tuple[str, ...]
 
 
 class Algorithm(Struct, frozen=True):
@@ -88,11 +94,15 @@ class Manifest(Header, frozen=True):
     job: Job | None = None
     chooser: Patience | None = None
     switching: bool = False  # The weights hold a timeline and transitions.
+    splits: tuple[Split, ...] | None = None  # Of the tree that the weights hold, if any.
+    groups: GroupRecord | None = None
+    names: tuple[str, ...] = ()  # Of the styles: none at all, or one each, which may be empty.
 
     def __post_init__(self) -> None:
         count, found = len(self.styles), self.assessment
         lists: list[Sized] = [each.styles for each in self.evaluations]
         lists += [found.styles] if found else []
+        lists += [self.names] if self.names else []
         if found and found.estimates:
             lists += [found.estimates.clones, found.estimates.policies]
         if not 0 <= (self.best or 0) < count or any(len(each) != count for each in lists):

@@ -1,7 +1,7 @@
 """`weights.safetensors`: the policies, and what gives an episode its style."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,8 @@ import safetensors.numpy
 
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.timeline import Timeline
+from unbraid.clustering.tree import Tree
+from unbraid.data.groups import Groups
 from unbraid.errors import InputError
 from unbraid.evaluation.novelty import Norms, norm_tensors, norms_in
 from unbraid.policy.chooser import Chooser
@@ -43,6 +45,11 @@ def encode_weights(
     if styles.timeline and styles.transitions is not None:
         tensors |= {f"timeline/{name}": getattr(styles.timeline, name) for name in TIMELINE}
         tensors["styles/transitions"] = styles.transitions
+    if styles.tree:
+        tensors["tree/leaves"] = styles.tree.leaves.astype(np.int32)
+        tensors["tree/ancestors"] = styles.tree.ancestors.astype(np.int32)
+    if styles.groups:
+        tensors["groups/of_episodes"] = styles.groups.of_episodes.astype(np.int32)
     # safetensors writes a transposed view's memory as if it were in order.
     ordered = {name: np.ascontiguousarray(each) for name, each in tensors.items()}
     return safetensors.numpy.save(ordered)
@@ -87,6 +94,10 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
             centres=tensors["styles/centres"],
             timeline=Timeline(*timeline) if manifest.switching else None,
             transitions=tensors["styles/transitions"] if manifest.switching else None,
+            tree=_tree(tensors, manifest),
+            groups=_groups(tensors, manifest),
+            names=manifest.names,
+            options=manifest.data.options,
         )
         policies = [restored(f"policy{at}/", each.policy) for at, each in records if each.policy]
         actor = restored("actor/", manifest.actor) if manifest.actor else None
@@ -102,3 +113,21 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
     except KeyError as error:
         raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None
     return styles, tuple(policies), actor, chooser, norms
+
+
+def _tree(tensors: Mapping[str, np.ndarray], manifest: Manifest) -> Tree | None:
+    if manifest.splits is None:
+        return None
+    leaves, ancestors = (tensors[f"tree/{name}"].astype(int) for name in ("leaves", "ancestors"))
+    if ancestors.shape[1] != len(manifest.splits) + 1:
+        raise ValueError("the tree has another number of splits")
+    return Tree(leaves, ancestors, manifest.splits)
+
+
+def _groups(tensors: Mapping[str, np.ndarray], manifest: Manifest) -> Groups | None:
+    if manifest.groups is None:
+        return None
+    of_episodes = tensors["groups/of_episodes"].astype(int)
+    if of_episodes.max() + 1 != len(manifest.groups.names):
+        raise ValueError("it has another number of groups")
+    return Groups(manifest.groups.column, manifest.groups.names, of_episodes)

@@ -1,5 +1,6 @@
 """`unbraid label`: the styles of episodes that a run has not seen."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,18 @@ from unbraid.clustering.labelling import timeline_of
 from unbraid.clustering.timeline import Segments
 from unbraid.data.conforming import conformed
 from unbraid.data.cutting import cut_at
+from unbraid.data.grouping import groups_by
+from unbraid.data.groups import Groups
+from unbraid.data.metadata import column_named
 from unbraid.data.options import ReadOptions
 from unbraid.data.readers import read_with_log
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import naming
+from unbraid.errors import InputError, naming
 from unbraid.evaluation.signs import oddness
 from unbraid.run import PathLike, Run
 from unbraid.storage.episodes import as_plain_text, episodes_csv
-from unbraid.storage.folder import require_new, write_new_file
+from unbraid.storage.folder import new_file, require_new, write_new_file
+from unbraid.storage.groups import groups_csv, groups_table
 from unbraid.storage.manifest import DataRecord
 from unbraid.storage.segments import segments_csv
 from unbraid.training.monitor import Monitor
@@ -35,12 +40,15 @@ class Labels:
 
     A run of the method switching also gives `segments`, and for each whether it is novel. An
     episode's posterior is then the mean of its steps', and it is novel if most of them are.
+
+    Where the episodes were pooled by the run's `group`, `groups` has the columns of `groups.csv`.
     """
 
     posterior: np.ndarray
     novel: np.ndarray
     segments: Segments | None = None
     novel_segments: np.ndarray | None = None
+    groups: dict[str, list[Any]] | None = None
 
     @property
     def labels(self) -> np.ndarray:
@@ -48,10 +56,18 @@ class Labels:
 
 
 def label(
-    run: Run, new: Any, out: Path | None, scores: PathLike | None, data: Any, monitor: Monitor
+    run: Run,
+    new: Any,
+    out: Path | None,
+    groups_out: Path | None,
+    scores: PathLike | None,
+    data: Any,
+    monitor: Monitor,
 ) -> Labels:
-    if out:
-        require_new(out)
+    for path in filter(None, (out, groups_out)):
+        require_new(path)
+    if out and groups_out and out.resolve() == groups_out.resolve():
+        raise InputError(f"--out and --groups-out both name {out}. Give each a file of its own.")
     manifest, styles = run.manifest, run.styles
     if not isinstance(new, Trajectories):
         new, _ = read_with_log(listed(new), _options(manifest.data, scores), inherited=True)
@@ -60,6 +76,7 @@ def label(
         new, strange = conformed(
             new, *spaces, styles.clones[0].normaliser, manifest.data.action_names
         )
+    new = new.altered(groups=_groups(styles.groups, new, groups_out is not None, monitor))
     for note in new.notes:
         monitor.note(note)
     judge(run, lambda: own_data(run, data), monitor, estimates=False)
@@ -72,13 +89,36 @@ def label(
     odd = _novel(run, pieces, segments.posterior, strange)
     novel = np.bincount(segments.episode, odd * pieces.portions) > 0.5
     if not manifest.switching:
-        if out:
-            write_new_file(out, lambda: episodes_csv(new, posterior, novel))
-        return Labels(posterior, novel)
+        table = groups_table(new.groups, posterior) if new.groups else None
+        with ExitStack() as files:
+            if out:
+                content = episodes_csv(new, posterior, styles.names, novel)
+                files.enter_context(new_file(out)).write_bytes(content)
+            if groups_out and table:
+                files.enter_context(new_file(groups_out)).write_bytes(
+                    groups_csv(table, styles.names)
+                )
+        return Labels(posterior, novel, groups=table)
     if out:
         ids = [as_plain_text(new.episode_ids[at]) for at in segments.episode]
-        write_new_file(out, lambda: segments_csv(segments, novel=odd.astype(int), episode_id=ids))
+        content = segments_csv(segments, styles.names, novel=odd.astype(int), episode_id=ids)
+        write_new_file(out, lambda: content)
     return Labels(posterior, novel, segments, odd)
+
+
+def _groups(own: Groups | None, new: Trajectories, needed: bool, monitor: Monitor) -> Groups | None:
+    """The new episodes', by the column of the run's `own`."""
+    if own is None:
+        if needed:
+            raise InputError("--groups-out needs a run that was made with --group. Leave it out.")
+        return None
+    if column_named(new.metadata, own.column) is not None:
+        return groups_by(new, own.column)
+    lack = f"The new data has no column {own.column}, by which the run groups episodes"
+    if needed:
+        raise InputError(f"{lack}. Add it, or leave --groups-out out.")
+    monitor.note(f"{lack}, so each episode is judged alone.")
+    return None
 
 
 def _novel(run: Run, new: Trajectories, posterior: np.ndarray, strange: np.ndarray) -> np.ndarray:

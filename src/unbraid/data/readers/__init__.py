@@ -106,7 +106,8 @@ def _read_all(
     with naming(names[0] if len(names) == 1 else f"{names[0]} and the {len(names) - 1} after it"):
         actions = [name for field in log.actions for name in field.column_names("action")]
         if not inherited:
-            options.require_matched([*log.roles, *actions, *log.unread])
+            kept = [name for name in log.metadata if options.role_of(name) == "metadata"]
+            options.require_matched([*log.roles, *actions, *log.unread, *kept])
         if options.episode_length:
             log = cut(log, options.episode_length)
         return Trajectories(log, options, sources), log

@@ -1,6 +1,7 @@
 """Flat arrays with a row per step: D4RL's HDF5 files, and `.npz` files laid out alike."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from unbraid.data.fields import as_text
 from unbraid.data.log import Log
 from unbraid.data.readers.archives import Archive
 from unbraid.data.scratch import scratch
-from unbraid.errors import abridged
+from unbraid.data.tables.roles import names_a_person
+from unbraid.errors import InputError, abridged
 
 NAME = "flat arrays"
 
@@ -52,16 +54,44 @@ def read(
             )
             notes[-1] = f"{found['terminals']} marks a true end wherever there is no time-out."
     log = log_from_arrays(**arrays)
-    metadata, unused = {}, []
-    for name in archive.names:
-        if name in (*found.values(), *known):
-            continue
-        if not name.startswith("episode_"):
+    others = [name for name in archive.names if name not in (*found.values(), *known)]
+    return _with_metadata(replace(log, notes=(*log.notes, *notes)), archive, others)
+
+
+def _with_metadata(log: Log, archive: Archive, names: list[str]) -> Log:
+    """From arrays with a value for each episode, or for each step."""
+    metadata, varying, unused, options = {}, {}, [], archive.options
+    nested = [name for name in options.metadata if "/" in name and name in archive]
+    for name in (*names, *nested):
+        values = None
+        if name.startswith("episode_") or options.column_role(name) == "metadata":
+            values = archive[name]
+        elif names_a_person(name):
+            with suppress(InputError):  # Nobody asked for it, so it must not stop the reading.
+                values = archive[name]
+        if values is None:
             unused.append(name)
-        elif np.shape(values := archive[name]) == log.lengths.shape:
-            metadata[name] = as_text(values)
+        elif np.shape(values) in (log.lengths.shape, (*log.lengths.shape, 1)):
+            metadata[name] = as_text(np.ravel(values))
+        elif np.shape(values) in ((log.steps,), (log.steps, 1)):
+            ordered = np.ravel(values)[slice(None) if log.origins is None else log.origins]
+            lasts = log.lengths.cumsum() - 1
+            metadata[name] = as_text(ordered[lasts])
+            if row := _first_change(ordered, lasts):
+                varying[name] = log.place_of(row)
         else:
             unused.append(f"{name} (not one value for each of {len(log.lengths)} episodes)")
-    if unused:
-        notes.append(f"Not used: {abridged(unused)}.")
-    return replace(log, metadata=metadata, notes=(*log.notes, *notes))
+    notes = [f"Not used: {abridged(unused)}."] if unused else []
+    if varying:
+        notes.append(
+            f"These change within episodes, and each keeps the last value: {abridged([*varying])}."
+        )
+    return replace(log, metadata=metadata, varying=varying, notes=(*log.notes, *notes))
+
+
+def _first_change(values: np.ndarray, lasts: np.ndarray) -> int | None:
+    changes = values[1:] != values[:-1]
+    if values.dtype.kind == "f":
+        changes &= ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    changes[lasts[:-1]] = False
+    return int(changes.argmax()) + 1 if changes.any() else None

@@ -74,7 +74,7 @@ def _sheet(path: Path, options: ReadOptions) -> Sheet:
         return options.role_of(name) is not None or role not in (None, "ignore")
 
     def stays_text(name: str) -> bool:
-        return (options.role_of(name) or role_by_name(name)) in ("episode", "metadata")
+        return (options.column_role(name) or role_by_name(name)) in ("episode", "metadata")
 
     return load_table(path, is_known, stays_text, options.decimal)
 

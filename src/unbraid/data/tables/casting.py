@@ -39,7 +39,7 @@ def _numbered(name: str) -> tuple[str, int]:
 
 
 def cast_of(sheet: Sheet, options: ReadOptions) -> Cast:
-    given = {name: role for name in sheet.paths if (role := options.role_of(name))}
+    given = {name: role for name in sheet.paths if (role := options.column_role(name))}
     roles = {name: given.get(name) or _guessed(name, sheet) for name in sheet.paths}
     cast = Cast(roles, set(given))
     keys = {key_of(name) for name in cast.named("observation", "category")}

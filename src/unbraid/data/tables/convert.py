@@ -51,7 +51,7 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
         roles={name: SHOWN_ROLES.get(role, role) for name, role in cast.roles.items()},
         notes=(*sheet.notes, *cast.notes, *log.notes),
     )
-    return described(log, table, cast, files)
+    return described(log, table, cast, files, options)
 
 
 def _observation(name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark) -> Field:

@@ -1,5 +1,6 @@
 """What a table's rows say about episodes: where they stop, their ids, and their metadata."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,9 +9,11 @@ import pyarrow.compute as pc
 
 from unbraid.data.boundaries import Marks, by_first_appearance
 from unbraid.data.log import Log
+from unbraid.data.options import ReadOptions
 from unbraid.data.scratch import blocks_of, scratch
 from unbraid.data.tables import cells
 from unbraid.data.tables.casting import Cast
+from unbraid.data.tables.roles import role_by_name
 from unbraid.data.tables.spilling import taken
 from unbraid.errors import InputError, abridged
 
@@ -100,7 +103,9 @@ def _span_files(ids: np.ndarray | None, steps: np.ndarray | None, files: np.ndar
     return bool(strides.all() and (strides[crossing] <= strides[~crossing].max(initial=1)).all())
 
 
-def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log:
+def described(
+    log: Log, table: pa.Table, cast: Cast, files: Files | None, options: ReadOptions
+) -> Log:
     """With its episodes' ids and metadata. Times are the first row's, and the rest the last's."""
     stops = log.lengths.cumsum()
     first_rows, last_rows = log.origins_of(stops - log.lengths), log.origins_of(stops - 1)
@@ -116,6 +121,12 @@ def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log
         for name in cast.named("metadata", "time")
     }
     keys = [texts(name, first_rows) for name in cast.named("episode")]
+    # A part of the id, such as the player within a match, may be what groups the episodes.
+    metadata |= {
+        name: values
+        for name, values in zip(cast.named("episode"), keys, strict=True)
+        if options.keeps(name) or (len(keys) > 1 and role_by_name(name) != "episode")
+    }
     if files:
         own = [files.names[at] for at in files.of(first_rows)]
         metadata = {"file": own} | {
@@ -124,7 +135,9 @@ def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log
         if len(set(zip(*keys, strict=True))) < len(own):
             keys.insert(0, [name.removesuffix(".gz").rsplit(".", 1)[0] for name in own])
     ids = ["/".join(parts) for parts in zip(*keys, strict=True)] or log.episode_ids
-    notes = _warnings(log, table, cast) if log.bounded else []
+    flat = [name for name in cast.named("metadata") if not cells.is_list(table[name])]
+    changed = {name: row for name in flat if (row := _first_change(log, table[name]))}
+    notes = _warnings(log, table, cast, list(changed)) if log.bounded else []
     log = replace(log, episode_ids=ids, metadata=metadata, notes=(*log.notes, *notes))
     if files:
         firsts = files.rows.cumsum() - files.rows
@@ -133,37 +146,47 @@ def described(log: Log, table: pa.Table, cast: Cast, files: Files | None) -> Log
             rows = log.origins_of(np.arange(block.start, block.stop))
             return rows - firsts[files.of(rows)]
 
-        return replace(log, origins=scratch().filled(log.steps, in_own_file))
-    return log
+        log = replace(log, origins=scratch().filled(log.steps, in_own_file))
+    return replace(log, varying={name: log.place_of(row) for name, row in changed.items()})
 
 
-def _warnings(log: Log, table: pa.Table, cast: Cast) -> list[str]:
-    inside = np.ones(log.steps - 1, bool)
-    inside[log.lengths.cumsum()[:-1] - 1] = False
+def _differences(log: Log, column: cells.Column) -> Iterator[tuple[int, np.ndarray]]:
+    """For each block of rows, its first, and what each changes by within its episode."""
+    lasts = log.lengths.cumsum() - 1
+    numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    # Ranking takes several numbers for each row.
+    for block in blocks_of(np.broadcast_to(0, (log.steps - 1, 8))):
+        rows = slice(block.start, block.stop + 1)
+        own = column[rows] if log.origins is None else taken(column, log.origins[rows])
+        values = (own if numeric else pc.rank(own, tiebreaker="dense")).to_numpy().astype(float)
+        steps = np.where(np.isnan(values[1:]) & np.isnan(values[:-1]), 0, np.diff(values))
+        steps[lasts[(lasts >= block.start) & (lasts < block.start + len(steps))] - block.start] = 0
+        yield block.start, steps
 
-    def changes(name: str) -> np.ndarray:
-        """The least and the most that it changes by within episodes, for each block of rows."""
-        column, found = table[name], [0.0]
-        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        # Ranking takes several numbers for each row.
-        for block in blocks_of(np.broadcast_to(0, (len(inside), 8))):
-            rows = slice(block.start, block.stop + 1)
-            own = column[rows] if log.origins is None else taken(column, log.origins[rows])
-            values = (own if numeric else pc.rank(own, tiebreaker="dense")).to_numpy()
-            steps = np.diff(values.astype(float))[inside[block]]
-            found += [np.fmin.reduce(steps, initial=0), steps.max(initial=0)]
-        return np.array(found)
+
+def _first_change(log: Log, column: cells.Column) -> int | None:
+    """The first row that differs from the one before it in its episode."""
+    for start, steps in _differences(log, column):
+        if steps.any():
+            return start + int(np.flatnonzero(steps)[0]) + 1
+    return None
+
+
+def _warnings(log: Log, table: pa.Table, cast: Cast, changed: list[str]) -> list[str]:
+    def falls(name: str) -> bool:
+        return any((steps < 0).any() for _, steps in _differences(log, table[name]))
 
     flat = [name for name in cast.roles if not cells.is_list(table[name])]
     guessed = {name: cast.roles[name] for name in flat if name not in cast.given}
     notes = []
-    if varying := [n for n, role in guessed.items() if role == "metadata" and changes(n).any()]:
+    if varying := [name for name in changed if name in guessed]:
         notes.append(
             f"These change within episodes, and each keeps the last value: {abridged(varying)}. "
             "If they tell mixed players' rows apart, pass --column NAME=episode for them too."
         )
-    fixed = [n for n, role in guessed.items() if role == "category" and not changes(n).any()]
-    if fixed and inside.any():
+    categories = [name for name, role in guessed.items() if role == "category"]
+    fixed = [name for name in categories if not _first_change(log, table[name])]
+    if fixed and log.lengths.max() > 1:
         notes.append(
             f"Observed, though they never change within an episode: {abridged(fixed)}. A label "
             "there hides the styles; keep it out with --column NAME=metadata."
@@ -171,7 +194,7 @@ def _warnings(log: Log, table: pa.Table, cast: Cast) -> list[str]:
     clocks = [
         name for name, role in guessed.items() if role == "time" and not cells.is_text(table[name])
     ]
-    if not cast.named("step") and (backwards := [n for n in clocks if (changes(n) < 0).any()]):
+    if not cast.named("step") and (backwards := list(filter(falls, clocks))):
         notes.append(
             f"{backwards[0]} runs backwards within episodes, and rows are taken in the file's "
             "order. Sort them, or add a step column."

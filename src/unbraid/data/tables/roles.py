@@ -42,6 +42,15 @@ _RULES = [
     )
 ]
 NEVER_OBSERVED = re.compile(rf"time_?stamp|date_?time|({_PEOPLE})_?(id|name)")
+_PERSON = re.compile(
+    r"((episode|meta|own|infos?)_)?((player|user|(tele)?operator|subject|participant|driver|pilot"
+    r"|demonstrator|human|author|person|gamer|account|worker|tester)"
+    r"(_?(id|idx|index|name|num|number|no|uuid|guid|tag))?|nickname|uid|steam_?id)"
+)
+
+
+def names_a_person(name: str) -> bool:
+    return bool(_PERSON.fullmatch(key_of(name)))
 
 
 def key_of(name: str) -> str:
