@@ -28,7 +28,7 @@ def layers(rng, *sizes):
 
 def untrained(data, rng):
     seen, done = data.observation_space, data.action_space
-    core = MLP(layers(rng, seen.size, 16, sum(done.output_sizes)))
+    core = MLP(layers(rng, data.state_size, 16, sum(done.output_sizes)))
     return unbraid.Policy(seen, data.normaliser, core, done)
 
 

@@ -20,7 +20,7 @@ def sighted(data, rng, kind="layout"):
         )
         for picture in space.pictures
     )
-    width = space.history * space.numbers + FEATURES * len(encoders)
+    width = data.state_size + FEATURES * len(encoders)
     mean, gain = np.float32(rng.normal(0, 0.1, width)), np.float32(rng.uniform(1, 3, width))
     sight = Sight(
         mean, gain, space, Normaliser.of(np.float32(data.step_frames())), encoders, geometry

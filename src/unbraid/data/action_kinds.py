@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.data.actions import ActionSpace, Choice, Entry, Range
+from unbraid.data.angle_detection import AngleDetector
+from unbraid.data.angles import Angle, continuous_values
 from unbraid.data.fields import distinct, is_whole, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
@@ -43,6 +45,14 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
             "Every action is a single 1 among 0s, so it is taken as one choice, and answered in "
             "that form. For independent buttons, pass --action-kind multi-discrete."
         ]
+    shape = log.actions[0].shape if len(log.actions) == 1 else (len(columns),)
+    if len(columns) == 1:
+        # As Gymnasium has them: a lone id is a scalar, a lone real number a vector.
+        shape = (len(offered),) if one_hot else () if discrete[0] else (1,)
+    angles = _angles(columns, discrete, log) if options.angles else ()
+    for angle in angles:
+        columns[angle.column], *cosine = _continuous_columns(angle, columns[angle.column].values)
+        columns, discrete = columns + cosine, discrete + [False] * len(cosine)
     encoded = scratch().empty((log.steps, len(columns)), np.float32)
     described: list[Choice | Range] = []
     for at, (column, is_discrete) in enumerate(zip(columns, discrete, strict=True)):
@@ -56,17 +66,13 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
             described.append(amount := Range.of(column.name, column.values))
             for block in blocks_of(encoded):
                 encoded[block, at] = amount.scaled(column.values[block])
-    shape = log.actions[0].shape if len(log.actions) == 1 else (len(columns),)
-    if len(columns) == 1:
-        # As Gymnasium has them: a lone id is a scalar, a lone real number a vector.
-        shape = (len(offered),) if one_hot else () if discrete[0] else (1,)
     entries = tuple(Entry(field.path, field.shape) for field in log.actions if log.nested_actions)
-    space = ActionSpace(shape, tuple(described), entries, one_hot, log.masks is not None)
+    space = ActionSpace(shape, tuple(described), entries, one_hot, log.masks is not None, angles)
     if options.action_kind == "hybrid" != space.kind:
         raise InputError(
             "it is not clear which of these hybrid actions are discrete. Say so for each, with "
             "--column NAME=discrete-action or NAME=continuous-action. They are: "
-            f"{abridged([column.name for column in columns])}."
+            f"{abridged([column.name for column in space.recorded.columns])}."
         )
     return space, encoded, notes
 
@@ -115,6 +121,28 @@ def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
                 f"values). Override with --action-kind {other}{one_by_one}."
             )
     return discrete, notes
+
+
+def _angles(columns: list[_Column], discrete: list[bool], log: Log) -> tuple[Angle, ...]:
+    continuous = [at for at, each in enumerate(columns) if not (discrete[at] or each.words)]
+    if not continuous:
+        return ()
+    detector = AngleDetector(log)
+    found = (detector.in_action(columns[at].name, at, columns[at].values) for at in continuous)
+    return tuple(filter(None, found))
+
+
+def _continuous_columns(angle: Angle, values: np.ndarray) -> list[_Column]:
+    """From float32, as for an action that is given later, so that both meet the same bounds."""
+    table = scratch().filled(
+        len(values),
+        lambda block: np.column_stack(continuous_values(angle, values[block].astype(np.float32))),
+    )
+    prefixes = ["sine of ", "cosine of "] if angle.centre is None else [""]
+    return [
+        _Column(prefix + angle.name, column, (), (), False, None)
+        for prefix, column in zip(prefixes, table.T, strict=True)
+    ]
 
 
 def _is_one_hot(columns: list[_Column], log: Log) -> bool:

@@ -7,9 +7,10 @@ from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
+from unbraid.data.angles import Angle, from_continuous, full_circles, to_continuous
 from unbraid.data.fields import KeyPath
 from unbraid.errors import InputError, abridged
 
@@ -73,13 +74,50 @@ class Entry(Struct, frozen=True):
 
 
 class ActionSpace(Struct, frozen=True, omit_defaults=True):
-    """An action is an array of `shape`, or a nest of `entries`. Flattened, it is `columns`."""
+    """An action is an array of `shape`, or a nest of `entries`. Flattened, it is `columns`.
+
+    The columns hold any `angles` in their continuous form. `recorded` has them as the user does.
+    """
 
     shape: tuple[int, ...]
     columns: tuple[Choice | Range, ...]
     entries: tuple[Entry, ...] = ()
     one_hot: bool = False  # The only column is given and answered as a 1 among 0s.
     masked: bool = False  # The logs said which actions were legal.
+    angles: tuple[Angle, ...] = ()
+
+    @property
+    def recorded(self) -> "ActionSpace":
+        """The space in which an angle is one range, a turn long, and is encoded as itself."""
+        if not self.angles:
+            return self
+        columns = list(self.columns[: len(self.columns) - len(full_circles(self.angles))])
+        for angle in self.angles:
+            columns[angle.column] = Range(angle.name, angle.low, angle.low + angle.turn, 0.0, 1.0)
+        return structs.replace(self, columns=tuple(columns), angles=())
+
+    def to_recorded(self, encoded: np.ndarray) -> np.ndarray:
+        """The same actions, as `recorded` encodes them."""
+        if not self.angles:
+            return encoded
+        values = encoded.astype(float)
+        for at, column in self._angle_ranges().items():
+            values[..., at] = column.unscaled(encoded[..., at])
+        return from_continuous(self.angles, values)
+
+    def from_recorded(self, encoded: np.ndarray) -> np.ndarray:
+        """The inverse of `to_recorded`."""
+        if not self.angles:
+            return encoded
+        values = to_continuous(self.angles, encoded.astype(float))
+        for at, column in self._angle_ranges().items():
+            values[..., at] = column.scaled_with_rounding(values[..., at])
+        return values.astype(np.float32)
+
+    def _angle_ranges(self) -> dict[int, Range]:
+        ranges, width = self.ranges, len(self.columns)
+        cosines = range(width - len(full_circles(self.angles)), width)
+        return {at: ranges[at] for at in (*(angle.column for angle in self.angles), *cosines)}
 
     @property
     def choices(self) -> dict[int, Choice]:
@@ -130,12 +168,14 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
                 f"Expected an action for each observation, as act gives them ({error})."
             ) from None
         values = np.concatenate(parts, axis=-1)
-        for at, column in self.ranges.items():
+        for at, column in self.recorded.ranges.items():
             values[..., at] = column.scaled_with_rounding(values[..., at])
-        return values.astype(np.float32)
+        return self.from_recorded(values.astype(np.float32))
 
     def decode(self, encoded: np.ndarray) -> Any:
         """One encoded action or a batch, in the user's ids and units, within the recorded range."""
+        if self.angles:
+            return self.recorded.decode(self.to_recorded(encoded))
         if self.one_hot:
             ids = _decoded(self.columns, encoded, (1,))
             return (ids == np.arange(self.shape[0])).astype(np.int64)
@@ -162,6 +202,9 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
         )
 
     def describe(self) -> str:
+        if self.angles:
+            return self.recorded.describe()
+
         def described(column: Choice | Range) -> str:
             name = f"{column.name} " if len(self.columns) > 1 else ""
             if isinstance(column, Choice):

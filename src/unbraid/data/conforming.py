@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from unbraid.data.actions import ActionSpace, Choice, Range
+from unbraid.data.angles import angle_notes
 from unbraid.data.fields import as_text, matching_key, numbered
 from unbraid.data.masks import mask_places
 from unbraid.data.normaliser import Normaliser
@@ -88,12 +89,15 @@ def conformed(
         encoded = data.scratch.empty((data.steps, len(actions.columns)), np.float32)
         legal = data.scratch.empty((data.steps, flags), bool)
         for block in _blocks(data, len(data.action_names) + flags):
-            encoded[block], legal[block] = _actions(data, block, actions, action_names, findings)
+            done, legal[block] = _actions(data, block, actions.recorded, action_names, findings)
+            encoded[block] = actions.from_recorded(done)
             unknown = (encoded[block][:, list(actions.choices)] < 0).any(1)
             strange[block] |= unknown & data.acted[block]
     spaces, decisions = (observations, actions), (rows, encoded, legal)
     result = framed.recast(spaces, normaliser, decisions, data.acted & ~strange)
-    result.notes = [*data.notes, *notes, *findings.told()]
+    overruled = angle_notes(own.angles + data.action_space.angles)
+    kept = [note for note in data.notes if note not in overruled]
+    result.notes = [*kept, *notes, *findings.told()]
     return result, strange
 
 
@@ -136,7 +140,8 @@ def _actions(
     flag_names: Sequence[str],
     findings: Findings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    own, recorded = data.action_space, data.encoded_actions(rows)
+    own = data.action_space.recorded
+    recorded = data.action_space.to_recorded(data.encoded_actions(rows))
     given = [
         Column(each.name, each.unscaled(values))
         if isinstance(each, Range)

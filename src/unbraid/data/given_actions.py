@@ -24,7 +24,7 @@ def encoded_action(space: ActionSpace, given: Any) -> np.ndarray | None:
                 raise ValueError("it is not a single 1 among 0s")
             values = [values.index(1)]
         encoded: list[Any] = []
-        for column, value in zip(space.columns, values, strict=True):
+        for column, value in zip(space.recorded.columns, values, strict=True):
             if isinstance(column, Range):
                 encoded.append(column.scaled_with_rounding(_finite(value)))
             elif isinstance(value, str) != column.in_words:
@@ -37,7 +37,7 @@ def encoded_action(space: ActionSpace, given: Any) -> np.ndarray | None:
         raise InputError(
             f"Expected one action as act gives it ({error}). The actions are {space.describe()}."
         ) from None
-    return None if np.isnan(encoded).any() else np.array(encoded, np.float32)
+    return None if np.isnan(encoded).any() else space.from_recorded(np.array(encoded, np.float32))
 
 
 def _values(given: Any, count: int) -> list[Any]:

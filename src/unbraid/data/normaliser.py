@@ -1,8 +1,12 @@
 """Standardising observations."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from unbraid.data.angles import Angle, to_continuous
+from unbraid.data.observations import ObservationSpace
 
 # Keeps a rare flag, or a state far from the data, from swamping the first layer.
 LIMIT = 10.0
@@ -16,11 +20,20 @@ class Normaliser:
     gain: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Normaliser":
-        mean = rows.mean(0, dtype=float)
-        blocks = np.array_split(rows, 1 + rows.size // 2**22)
-        deviation = np.sqrt(sum(((block - mean) ** 2).sum(0) for block in blocks) / len(rows))
-        varies = (rows.min(0) < rows.max(0)) & (deviation > 1e-30)
+    def of(cls, rows: np.ndarray, *, angles: Sequence[Angle] = ()) -> "Normaliser":
+        """For the continuous form of `rows`."""
+        recorded = np.array_split(rows, 1 + rows.size // 2**22)
+
+        def blocks() -> Iterator[np.ndarray]:
+            return (to_continuous(angles, block) for block in recorded)
+
+        sums, lows, highs = zip(
+            *((each.sum(0, dtype=float), each.min(0), each.max(0)) for each in blocks()),
+            strict=True,
+        )
+        mean = np.sum(sums, 0) / len(rows)
+        deviation = np.sqrt(sum(((block - mean) ** 2).sum(0) for block in blocks()) / len(rows))
+        varies = (np.min(lows, 0) < np.max(highs, 0)) & (deviation > 1e-30)
         gain = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
         return cls(mean.astype(np.float32), gain.astype(np.float32))
 
@@ -31,3 +44,18 @@ class Normaliser:
 
     def tensors(self) -> dict[str, np.ndarray]:
         return {"normaliser/mean": self.mean, "normaliser/gain": self.gain}
+
+
+@dataclass(frozen=True, eq=False)
+class AngleNormaliser(Normaliser):
+    """Takes angles as they are recorded, and standardises their continuous form."""
+
+    space: ObservationSpace
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return super().__call__(self.space.continuous(rows))
+
+
+def normaliser_for(space: ObservationSpace, mean: np.ndarray, gain: np.ndarray) -> Normaliser:
+    """Of the numbers alone."""
+    return AngleNormaliser(mean, gain, space) if space.angles else Normaliser(mean, gain)

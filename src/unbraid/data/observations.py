@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from unbraid.data.angles import Angle, to_continuous
 from unbraid.data.fields import Field, KeyPath, as_text, distinct, dotted, numbered
 from unbraid.data.mapped import is_mapped
 from unbraid.data.pictures import MOST_CHANNELS, Picture
@@ -109,6 +110,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
     shape: tuple[int, ...]
     parts: tuple[Part, ...] = ()
     history: int = 1
+    angles: tuple[Angle, ...] = ()  # Their columns are among one step's `numbers`.
 
     @classmethod
     def of(cls, fields: Sequence[Field], history: int) -> "ObservationSpace":
@@ -163,6 +165,24 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
     def all_parts(self) -> tuple[Part, ...]:
         """A plain array is one part without a name."""
         return self.parts or (Part((), self.shape),)
+
+    def number_names(self) -> list[str]:
+        """One for each of `numbers`."""
+        return [
+            name
+            for part in self.number_parts
+            for name in part.column_names()
+            for _ in part.categories or [None]
+        ]
+
+    def continuous(self, numbers: np.ndarray) -> np.ndarray:
+        """[row, history × width], with each step's angles in their continuous form."""
+        if not self.angles:
+            return numbers
+        steps = to_continuous(
+            self.angles, numbers.reshape(len(numbers), self.history, self.numbers)
+        )
+        return steps.reshape(len(numbers), self.history * steps.shape[2])
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
         """The columns of each of `number_parts`."""

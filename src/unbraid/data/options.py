@@ -41,13 +41,14 @@ class ReadOptions(Struct, frozen=True):
     decimal: Literal[".", ","] | None = None
     pairing: Literal["next", "same", "mlagents"] | None = None
     images: bool = False  # True but in runs before format version 4, whose logs are read as then.
+    angles: bool = False  # Likewise before version 5, and where the user wants none detected.
     # What --group and --styles-by name. A policy that observed those would be told its style.
     metadata: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
         """Checked. None is not given."""
-        values: dict[str, Any] = {"images": True}
+        values: dict[str, Any] = {"images": True, "angles": True}
         for field in msgspec.structs.fields(cls):
             if (value := given.get(field.name)) is not None:
                 if field.name in ("scores", "missing_action"):

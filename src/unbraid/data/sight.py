@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unbraid.data.normaliser import LIMIT, Normaliser
+from unbraid.data.normaliser import LIMIT, Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
 
 BLOCK_ROWS = 16  # Their patches stay in the cache.
@@ -112,9 +112,11 @@ class Sight(Normaliser):
         return self.states(*np.split(steps, [self.space.numbers], axis=2))
 
     def states(self, numbers: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        first = self.space.history * self.space.numbers
+        recorded = numbers.reshape(len(frames), self.space.history * self.space.numbers)
+        numbers = self.space.continuous(recorded)
+        first = numbers.shape[1]
         rows = np.empty((len(frames), len(self.mean)), np.float32)
-        rows[:, :first] = numbers.reshape(len(rows), first)
+        rows[:, :first] = numbers
         for at in range(0, len(rows), BLOCK_ROWS):
             rows[at : at + BLOCK_ROWS, first:] = self._features(frames[at : at + BLOCK_ROWS])
         return super().__call__(rows)
@@ -145,7 +147,7 @@ class Sight(Normaliser):
 def normaliser_in(tensors: Mapping[str, np.ndarray], space: ObservationSpace) -> Normaliser:
     mean, gain = tensors["normaliser/mean"], tensors["normaliser/gain"]
     if not space.pictures:
-        return Normaliser(mean, gain)
+        return normaliser_for(space, mean, gain)
     convolutions = tuple(map(tuple, tensors["geometry/convolutions"].tolist()))
     encoders = tuple(
         tuple(

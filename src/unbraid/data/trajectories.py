@@ -7,17 +7,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
 from unbraid.data.action_kinds import encode_actions
 from unbraid.data.actions import ActionKind, ActionSpace
+from unbraid.data.angle_detection import AngleDetector
+from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.columns import Columns
 from unbraid.data.groups import Groups
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
-from unbraid.data.normaliser import Normaliser
+from unbraid.data.normaliser import Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
@@ -77,6 +79,10 @@ class Trajectories:
         self.masks = None if log.masks is None else self.scratch.copied(log.masks)
         self._rewards = None if log.rewards is None else self.scratch.copied(log.rewards, float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
+        if options.angles:
+            angles = AngleDetector(log).in_observations(rows, space.number_names())
+            self.observation_space = structs.replace(space, angles=angles)
+            self.notes += angle_notes(angles + self.action_space.angles)
         frames = space.frames(log.observations)
         self._columns = Columns(
             *(Windows(each, self.starts, space.history) for each in (rows, frames)),
@@ -104,11 +110,12 @@ class Trajectories:
         episode_length: int | None = None,
         history: int | None = None,
         missing_action: float | str | None = None,
+        angles: bool = True,
         memory: Memory = None,
     ) -> "Trajectories":
         """Episodes from arrays with a row per step. The arrays are copied, never changed.
 
-        Observations and actions may be dicts of arrays, and arrays may hold words. The last five
+        Observations and actions may be dicts of arrays, and arrays may hold words. The last six
         arguments are those of `unbraid.read`.
 
         Args:
@@ -124,6 +131,7 @@ class Trajectories:
             episode_length=episode_length,
             history=history,
             missing_action=missing_action,
+            angles=angles,
         )
         with within(memory):
             log = log_from_arrays(
@@ -166,9 +174,9 @@ class Trajectories:
     @cached_property
     def normaliser(self) -> Normaliser:
         """Of the numbers alone, until `seen_by` replaces it."""
-        numbers = self._columns.numbers
-        step, history = Normaliser.of(numbers.rows[ALL]), numbers.history
-        return Normaliser(np.tile(step.mean, history), np.tile(step.gain, history))
+        space = self.observation_space
+        step = Normaliser.of(self._columns.numbers.rows[ALL], angles=space.angles)
+        return normaliser_for(space, *(np.tile(v, space.history) for v in (step.mean, step.gain)))
 
     @property
     def has_actions(self) -> np.ndarray:

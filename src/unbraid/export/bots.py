@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
+from unbraid.export.angles import from_continuous
 from unbraid.export.cores import NEVER, core_outputs, credible_merits
 from unbraid.export.graph import FLOAT, Graph, Value
 from unbraid.export.states import StatesBy
@@ -52,10 +53,14 @@ def response_of(
 
 
 def in_units(graph: Graph, space: ActionSpace, amounts: Value) -> Value:
+    """A column for each range of `space.recorded`."""
     low, high, centre, scale = np.transpose(
         [(each.low, each.high, each.centre, each.scale) for each in space.ranges.values()]
     )
-    return graph.clipped(graph("Add", graph("Mul", amounts, scale), centre), low, high)
+    values = graph.clipped(graph("Add", graph("Mul", amounts, scale), centre), low, high)
+    if not space.angles:
+        return values
+    return from_continuous(graph, space.angles, values, list(space.ranges))
 
 
 def _blended(graph: Graph, policy: Blend, members: Sequence[Response], draws: bool) -> Response:

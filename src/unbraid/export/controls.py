@@ -35,6 +35,7 @@ def controls_of(
     space: ActionSpace, behaviour: Behaviour | None, mask_width: int | None, given: str | None
 ) -> list[Control]:
     """As `given`, or as the engine recorded them, or else as the logs suggest."""
+    space = space.recorded
     if given is not None:
         parts = _parsed(given)
     elif behaviour:
@@ -78,7 +79,8 @@ def amounts_at(
     scores: list[Value],
 ) -> Value:
     """In the user's units. A stick that keys drove may have been learned as a choice."""
-    parts, places = ([in_units(graph, space, amounts)] if amounts else []), list(space.ranges)
+    parts = [in_units(graph, space, amounts)] if amounts else []
+    places = list(space.recorded.ranges)
     for (at, choice), own in zip(space.choices.items(), scores, strict=True):
         if at in columns:
             parts.append(graph("Gather", ids_of(choice), graph("ArgMax", own, axis=1)))

@@ -38,7 +38,7 @@ def godot_model(policy: Policy, controls: Sequence[Control]) -> onnx.ModelProto:
 
 
 def _require_runnable(policy: Policy, controls: Sequence[Control]) -> None:
-    seen, space = policy.observation_space, policy.action_space
+    seen, space = policy.observation_space, policy.action_space.recorded
     forgets = "carries no memory between steps"
     reasons = {
         "passes one flat row, and this policy sees images. Fit again with --column NAME=ignore": (

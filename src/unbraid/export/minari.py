@@ -129,7 +129,7 @@ def _observations(fields: Sequence[Field]) -> list[Leaf]:
 
 
 def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
-    fields = log.actions
+    fields, space = log.actions, space.recorded
     if space.one_hot:
         table = side_by_side([field.table for field in fields])
         flags = {"type": "MultiBinary", "n": table.shape[1]}

@@ -59,7 +59,7 @@ def _action(graph: Graph, space: ActionSpace, amounts: Value | None, scores: lis
         parts.append(graph("Cast", graph("Gather", codes, graph("ArgMax", own, axis=1)), to=kind))
     action = graph.joined(parts)
     if space.kind == "hybrid":
-        action = graph.columns(action, np.argsort([*space.ranges, *space.choices]))
+        action = graph.columns(action, np.argsort([*space.recorded.ranges, *space.choices]))
     if space.one_hot:
         action = graph("Cast", graph("Equal", action, graph.ints(range(space.shape[0]))), to=INT64)
     graph.output("action", action, kind, space.shape)
@@ -94,6 +94,6 @@ def _legend(seen: ObservationSpace, space: ActionSpace) -> dict[str, list[dict[s
             {"name": each.name, "values": _ids(each)}
             if isinstance(each, Choice)
             else {"name": each.name, "low": each.low, "high": each.high}
-            for each in space.columns
+            for each in space.recorded.columns
         ],
     }

@@ -6,9 +6,11 @@ from math import prod
 
 import numpy as np
 
+from unbraid.data.angles import full_circles
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.sight import Sight
+from unbraid.export.angles import to_continuous
 from unbraid.export.graph import FLOAT, Graph, Value
 from unbraid.export.sight import image_features
 
@@ -19,8 +21,13 @@ def states_from(
     graph: Graph, space: ObservationSpace, numbers: Value | None, images: list[Value]
 ) -> StatesBy:
     """Each input has the whole history, the oldest first."""
-    width = space.history * space.numbers
-    own = [graph.shaped(_features(graph, space, numbers), width)] if numbers else []
+    own = []
+    if numbers:
+        steps = _features(graph, space, numbers)
+        if space.angles:
+            steps = to_continuous(graph, space.angles, steps, space.numbers)
+        width = space.numbers + len(full_circles(space.angles))
+        own = [graph.shaped(steps, space.history * width)]
 
     @cache
     def states_by(normaliser: Normaliser) -> Value:

@@ -35,7 +35,9 @@ class SeenRows(NamedTuple):
     def of(cls, data: Trajectories, more: Callable[[np.ndarray], np.ndarray]) -> Lazy:
         def rows_at(rows: np.ndarray) -> SeenRows:
             actions = data.encoded_actions(rows), data.legal_actions(rows)
-            return cls(*data.numbers_and_frames(rows), *actions, more(rows).astype(np.float32))
+            numbers, frames = data.numbers_and_frames(rows)
+            numbers = data.observation_space.continuous(numbers)
+            return cls(numbers, frames, *actions, more(rows).astype(np.float32))
 
         return Lazy(data.steps, rows_at)
 

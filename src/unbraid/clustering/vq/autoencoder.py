@@ -55,7 +55,8 @@ class Tape(NamedTuple):
 
 def _newest(data: Trajectories) -> int:
     """How many of a state's last columns are not just an earlier state's."""
-    return data.state_size if data.observation_space.pictures else data.observation_space.width
+    space = data.observation_space
+    return data.state_size if space.pictures else data.state_size // space.history
 
 
 class Networks(NamedTuple):

@@ -49,6 +49,7 @@ def read(
     missing_action: float | str | None = None,
     decimal: str | None = None,
     pairing: str | None = None,
+    angles: bool = True,
     memory: Memory = None,
 ) -> Trajectories:
     """The episodes of one or more logs, joined in order. Formats are told by content.
@@ -65,6 +66,7 @@ def read(
         decimal: "." or ",", where a table leaves its decimal mark open.
         pairing: in Unity's recordings, whether an observation's action is in the "next" record or
             the "same"; or "mlagents", to read them just as its loader does. By default it is found.
+        angles: detect the columns that are angles which wrap. False takes all as plain numbers.
         memory: a budget in bytes, or such as "2GB". Past it the logs are kept on disk and
             streamed. By default it follows from what is free. See docs/scaling.md.
     """
@@ -77,6 +79,7 @@ def read(
         missing_action=missing_action,
         decimal=decimal,
         pairing=pairing,
+        angles=angles,
     )
     given = [*(source if isinstance(source, list | tuple) else [source]), *more]
     return read_with_log(given, options, memory=memory)[0]

@@ -1,0 +1,135 @@
+"""Finding the columns of a log that are angles, from their values alone.
+
+An angle stays within one turn, comes close to both ends of it, and passes from one end to the
+other in steps that are like its other steps. A column that never wraps needs no treatment.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unbraid.data.angles import ROUNDING, Angle
+from unbraid.data.log import Log
+from unbraid.data.scratch import blocks_of
+
+# The lowest value, and a turn.
+CONVENTIONS = ((-np.pi, 2 * np.pi), (0.0, 2 * np.pi), (-180.0, 360.0), (0.0, 360.0))
+# A long log is judged by evenly spaced blocks, whatever the memory budget.
+BLOCKS, BLOCK_ROWS = 256, 1024
+
+# These are in turns.
+OVERSHOOT = 0.003  # 2π may be written as 6.3.
+CROSSING = 1 / 8 + 1e-6  # The longest step across the wrap: that of eight compass points.
+LEAP = 1 / 4  # No smooth motion takes such a step.
+FINE_ROUNDING = 1 / 60  # One decimal of a radian.
+NEAR_WRAP = 0.02  # ±3 leaves more than twice this between its ends.
+LEAST_EMPTY_ARC = 1 / 4
+
+MOST_LEAPS = 0.2  # Of the steps that move. In uniform noise, half are leaps.
+MOST_CROSSING_RATIO = 3  # Of the median step across the wrap to the length that is expected.
+# n crossings by steps of s leave about 2s / n between the ends, and 12s / n once in 10,000 logs.
+MOST_GAP_RATIO = 12
+BINS = 64
+
+
+class AngleDetector:
+    def __init__(self, log: Log) -> None:
+        if log.steps <= BLOCKS * BLOCK_ROWS:
+            self._blocks = [slice(0, log.steps)]
+        else:
+            firsts = np.arange(BLOCKS) * (log.steps - BLOCK_ROWS) // (BLOCKS - 1)
+            self._blocks = [slice(first, first + BLOCK_ROWS) for first in firsts.tolist()]
+        rows = np.concatenate([np.arange(block.start, block.stop) for block in self._blocks])
+        episodes = np.searchsorted(log.lengths.cumsum(), rows, "right")
+        self._consecutive = (np.diff(rows) == 1) & (np.diff(episodes) == 0)
+        acted = np.ones(len(rows), bool) if log.acted is None else log.acted[rows]
+        self._both_acted = acted[1:] & acted[:-1]
+
+    def in_observations(self, rows: np.ndarray, names: Sequence[str]) -> tuple[Angle, ...]:
+        """`names` has one for each column of `rows`."""
+        low = np.min([rows[block].min(0) for block in self._blocks], 0)
+        high = np.max([rows[block].max(0) for block in self._blocks], 0)
+        candidates = [at for at in range(len(names)) if _convention(low[at], high[at])]
+        found = (self._angle(names[at], at, rows[:, at], self._consecutive) for at in candidates)
+        return tuple(filter(None, found))
+
+    def in_action(self, name: str, column: int, values: np.ndarray) -> Angle | None:
+        return self._angle(name, column, values, self._consecutive & self._both_acted)
+
+    def _angle(
+        self, name: str, column: int, values: np.ndarray, consecutive: np.ndarray
+    ) -> Angle | None:
+        sample = np.concatenate([values[block] for block in self._blocks], dtype=float)
+        if not (convention := _convention(sample.min(), sample.max())):
+            return None
+        low, turn = convention
+        # Whole radians are a counter, or a control at ±3. Whole degrees must take some steps.
+        whole = (sample == sample.round()).all()
+        if whole and (turn != 360 or len(np.unique(sample)) <= 2):
+            return None
+        if not _wraps((sample - low) / turn, consecutive):
+            return None
+        if _convention(values.min(), values.max()) != convention:
+            return None
+        counts = sum(_histogram((values[block] - low) / turn) for block in blocks_of(values))
+        empty, opposite = _widest_empty_arc(np.asarray(counts))
+        centre = abs(low) + turn * opposite if empty >= LEAST_EMPTY_ARC else None
+        return Angle(name, column, low, turn, centre)
+
+
+def _convention(least: float, most: float) -> tuple[float, float] | None:
+    """The turn that holds these extremes, if they are near its two ends."""
+    for low, turn in CONVENTIONS:
+        first, last = (float(least) - low) / turn, (float(most) - low) / turn
+        if first >= -OVERSHOOT and last <= 1 + OVERSHOOT and last - first >= 1 - CROSSING:
+            return low, turn
+    return None
+
+
+def _wraps(turns: np.ndarray, consecutive: np.ndarray) -> bool:
+    """`turns` run from 0 to 1. `consecutive` flags the neighbours that are one step apart."""
+    jumps, landings = np.abs(np.diff(turns))[consecutive], turns[1:][consecutive]
+    crosses, gap = jumps >= 1 - CROSSING, 1 - np.ptp(turns)
+    moves = np.minimum(jumps, np.abs(1 - jumps))
+    if (moves > LEAP).sum() > MOST_LEAPS * (moves > 2 * ROUNDING).sum():
+        return False
+    if crosses.any() and not _crossings_are_smooth(jumps, crosses, gap):
+        return False
+    if crosses.sum() > 1:
+        # A counter starts again from the same value each time.
+        return bool(np.ptp(landings[crosses]) > 0 or _hugs_wrap(turns, gap))
+    return _hugs_wrap(turns, gap)
+
+
+def _hugs_wrap(turns: np.ndarray, gap: float) -> bool:
+    """Episodes on either side of the wrap show it, even if none of them crosses."""
+    return bool(gap <= NEAR_WRAP and _widest_empty_arc(_histogram(turns))[0] >= 1 / 2)
+
+
+def _crossings_are_smooth(jumps: np.ndarray, crosses: np.ndarray, gap: float) -> bool:
+    """`gap` is what lies between the highest value and the lowest, across the wrap."""
+    across = np.abs(1 - jumps[crosses])
+    # Where the values do not wrap, the longer a jump the rarer it is.
+    if len(across) <= ((jumps >= 1 - 2 * CROSSING) & ~crosses).sum():
+        return False
+    if across.max() <= 2 * ROUNDING:
+        return True
+    steps = jumps[(jumps > ROUNDING) & (jumps <= LEAP)]
+    # A step crosses a given point with a chance in proportion to its length.
+    if not len(steps) or np.median(across) > MOST_CROSSING_RATIO * (steps @ steps) / steps.sum():
+        return False
+    resolution = steps.min()
+    on_grid = gap <= 1.01 * resolution and (resolution <= FINE_ROUNDING or gap >= 0.99 * resolution)
+    return bool(on_grid or gap <= MOST_GAP_RATIO * across.mean() / len(across))
+
+
+def _histogram(turns: np.ndarray) -> np.ndarray:
+    return np.bincount(np.floor(turns * BINS).astype(int) % BINS, minlength=BINS)
+
+
+def _widest_empty_arc(counts: np.ndarray) -> tuple[float, float]:
+    """Its length, and the point opposite its middle, within half a turn of the wrap."""
+    occupied = np.flatnonzero(counts)
+    empty = np.diff(occupied, append=occupied[0] + BINS) - 1
+    middle = occupied[empty.argmax()] + 1 + empty.max() / 2
+    return float(empty.max() / BINS), float(middle / BINS % 1 - 1 / 2)
