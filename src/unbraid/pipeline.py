@@ -33,7 +33,7 @@ def cluster(
     log: str | Sequence[str] | None = None,
 ) -> Styles:
     """Finds the styles in `data`. The arguments are those of `fit`."""
-    data = _opened(data, kept_as_metadata(styles, group))
+    data = _opened(data, kept_as_metadata(styles, group), styles)
     plan = Plan.of(
         data, settings, learns=False, group=group, styles=styles, method=method, seed=seed
     )
@@ -83,7 +83,7 @@ def fit(
             and, in training, `step` and `loss`. A resumed job tells the earlier ones again.
         log: "tensorboard", "wandb", or a list of both, to follow those records there.
     """
-    data = _opened(data, kept_as_metadata(styles, group))
+    data = _opened(data, kept_as_metadata(styles, group), styles)
     given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
     plan = Plan.of(data, settings, learns=True, group=group, seed=seed, env=env, **given)
     return carry_out(
@@ -91,7 +91,9 @@ def fit(
     )
 
 
-def _opened(data: Trajectories | PathLike, metadata: tuple[str, ...]) -> Trajectories:
+def _opened(data: Trajectories | PathLike, metadata: tuple[str, ...], styles: Any) -> Trajectories:
     if isinstance(data, Trajectories):
         return data
-    return read_with_log(listed(data), ReadOptions.of(metadata=metadata))[0]
+    # The clones of styles that are reused take angles as they did when they were trained.
+    angles = styles.options.angles if isinstance(styles, Styles) and styles.options else None
+    return read_with_log(listed(data), ReadOptions.of(metadata=metadata, angles=angles))[0]

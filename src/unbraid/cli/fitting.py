@@ -23,6 +23,7 @@ from unbraid.cli.options import (
     Memory,
     Method,
     MissingAction,
+    NoAngles,
     Out,
     Overwrite,
     Pairing,
@@ -92,6 +93,7 @@ def inspect(
     missing_action: MissingAction = None,
     decimal: Decimal = None,
     pairing: Pairing = None,
+    no_angles: NoAngles = False,
     memory: Memory = None,
 ) -> None:
     """Show what is read from the logs, and every guess that is made."""
@@ -106,6 +108,7 @@ def inspect(
         missing_action,
         decimal,
         pairing,
+        not no_angles,
     )
     trajectories = _read(data, *reading, memory=memory)
     if as_json:
@@ -135,6 +138,7 @@ def cluster(
     missing_action: MissingAction = None,
     decimal: Decimal = None,
     pairing: Pairing = None,
+    no_angles: NoAngles = False,
     memory: Memory = None,
     coordinator: Coordinator = None,
     processes: ProcessCount = None,
@@ -152,6 +156,7 @@ def cluster(
         missing_action,
         decimal,
         pairing,
+        not no_angles,
     )
     launch = coordinator, processes, process_id
     folder = out, overwrite, resume, log
@@ -191,6 +196,7 @@ def fit(
     missing_action: MissingAction = None,
     decimal: Decimal = None,
     pairing: Pairing = None,
+    no_angles: NoAngles = False,
     memory: Memory = None,
     coordinator: Coordinator = None,
     processes: ProcessCount = None,
@@ -218,6 +224,7 @@ def fit(
         missing_action,
         decimal,
         pairing,
+        not no_angles and (earlier is None or earlier.manifest.data.options.angles),
     )
     given |= {"styles": earlier.styles if earlier else styles, "learns": True}
     given |= {"group": group}
@@ -255,6 +262,7 @@ def _read(
         "missing_action",
         "decimal",
         "pairing",
+        "angles",
     )
     options = ReadOptions.of(columns=roles, **dict(zip(keys, others, strict=True)))
     options = structs.replace(options, images=images, metadata=metadata)

@@ -51,6 +51,9 @@ Pairing = Annotated[
     str | None,
     Option(help="In a .demo, which record has an observation's action: next, same or mlagents."),
 ]
+NoAngles = Annotated[
+    bool, Option("--no-angles", help="Take columns that wrap as plain numbers, not as angles.")
+]
 Seeds = Annotated[
     str | None, Option(metavar="0,1,2", help="A run for each, in RUN/seed-0 and so on.")
 ]
