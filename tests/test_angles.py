@@ -291,3 +291,16 @@ def test_policies_turn_through_the_wrap_and_label_episodes_that_never_cross_it(r
     new = turning(rng, start=2.0)
     assert not new.observation_space.angles
     assert run.label(new, progress=False).labels.tolist() == run.styles.labels.tolist()
+
+
+def test_the_flag_turns_detection_off_and_reused_styles_keep_it_off(rng, tmp_path, cli):
+    path, roll = tmp_path / "log.npz", pointing_down(rng).reshape(-1, 1)
+    np.savez(path, observations=roll, actions=roll, episode_id=np.arange(roll.size) // LENGTH)
+    assert "angles that wrap" in cli("inspect", path).out
+    cli("cluster", path, "--styles", 1, "--no-angles", "--out", tmp_path / "plain")
+    reuse = "--styles-from", tmp_path / "plain", "--learner", "bc", "--steps", 10
+    cli("fit", path, *reuse, "--out", tmp_path / "again")
+    styles = unbraid.load(tmp_path / "plain").styles
+    again = unbraid.fit(path, styles=styles, **QUICK | {"steps": 10})
+    for run in (unbraid.load(tmp_path / "again"), again):
+        assert not (run.manifest.observation_space.angles or run.manifest.action_space.angles)
