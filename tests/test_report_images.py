@@ -2,8 +2,9 @@ import numpy as np
 
 from unbraid import Trajectories
 from unbraid.report import sentences
-from unbraid.report.readings import Readings, unquoted
-from unbraid.report.views import mean_frame, views_of
+from unbraid.report.quoting import unquoted
+from unbraid.report.readings import Readings
+from unbraid.report.views import mean_frame, typical_frames, views_of
 
 LABELS = np.arange(8) % 2
 
@@ -25,12 +26,14 @@ def test_each_camera_is_tinted_where_the_style_has_something_that_the_others_lac
         wanted = np.zeros((32, 40), bool)
         wanted[10:14, 20 * style : 20 * style + 10] = True
         np.testing.assert_array_equal(top.tints[style] > 0.5, wanted)
-    assert "What it sees: top" in mean_frame(top, 1)
+    assert "What it sees: top" in mean_frame(top, 1, "style 1")
+    assert "from step 0 to step 29" in typical_frames(data, 1, "style 1")
 
 
 def test_actions_and_rewards_are_told_without_any_numbers_and_across_blocks(monkeypatch):
     monkeypatch.setattr(sentences, "BLOCK_STEPS", 7)
     data = cameras(rewards=5.0 * (np.arange(240) % 60 < 9))
-    told = sentences.Portraits(data, LABELS, Readings.of(data, LABELS, False)).of(0)
-    assert told[0] == "It earns a reward of 5 9 times an episode (the others: 0.00)."
-    assert unquoted(told[1]).startswith("It chooses action 0 more often: in 100% of its steps")
+    told, _ = sentences.summaries_of(data, LABELS, Readings.of(data, LABELS, False), "ab")
+    earns, chooses = map(unquoted, [told.headline, told.details[0]])
+    assert earns == "It earns a reward of 5 more often: 9 times an episode (the others: 0)."
+    assert chooses.startswith("It chooses action = 0 more often: in 100% of its steps")

@@ -17,7 +17,7 @@ from unbraid.envs.grid_players import record_grid
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.filming import animations
 from unbraid.report.readings import Readings
-from unbraid.report.sentences import Portraits, effects_of
+from unbraid.report.sentences import summaries_of
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
 QUICK = {"steps": 200, "settings": {"hidden": (32, 32)}, "progress": False}
@@ -165,12 +165,6 @@ def test_a_damaged_or_newer_run_exits_2_and_says_which(cli, moved, command, chan
     assert cause in outcome.err
 
 
-def test_a_difference_is_told_only_if_both_halves_have_it():
-    own, halves = np.arange(400) < 200, np.arange(400) % 2
-    values = np.column_stack([own, own & (halves == 0)]) * 1.0
-    assert effects_of(values, np.ones((400, 1), bool), own, halves)[0] == pytest.approx([2, 0])
-
-
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
 def test_the_page_in_a_browser(folder):
     with sync_playwright() as driver:
@@ -192,9 +186,9 @@ def test_the_page_in_a_browser(folder):
         page.select_option("#style", "1")
         assert (column("player"), column(f"meta_{SCRIPT}")) == ([FORMULA] * 24, [SCRIPT] * 24)
         card = page.locator(".card").nth(1)
-        assert "action_brake is higher than for the others" in card.inner_text()
+        assert "action_brake is higher" in card.inner_text()
         assert "When speed is above" in card.inner_text()
-        assert SCRIPT in card.locator("svg").first.text_content()
+        assert SCRIPT in card.get_by_role("img", name="spends its time").text_content()
         inks = set()
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
@@ -207,8 +201,8 @@ def test_the_grid_games_report_says_who_hunts_and_shows_them_play():
     arrays = record_grid(200, 0)
     players, _ = arrays.pop("episode_label"), arrays.pop("episode_won")
     data = unbraid.Trajectories.from_arrays(**arrays)
-    hunter, collector = map(Portraits(data, players, Readings.of(data, players, True)).of, (0, 1))
-    assert hunter[0].startswith("It hits the opponent")
-    assert collector[0].startswith("It collects a star")
+    hunter, collector = summaries_of(data, players, Readings.of(data, players, True), "ab")
+    assert hunter.headline.startswith("It hits the opponent")
+    assert collector.headline.startswith("It collects a star")
     (film,) = animations([untrained(data, np.random.default_rng(0))], "unbraid/GridShooting-v0")
     assert Image.open(io.BytesIO(film)).n_frames > 5

@@ -9,15 +9,15 @@ from typing import Any, ParamSpec
 
 import matplotlib.style
 from markupsafe import Markup
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 Arguments = ParamSpec("Arguments")
 
 INK = "#010203"  # Stands for the page's own colour of text.
 GREY = "#9199a3"
+WIDTH = 3.3  # Inches: what a phone has room for. A wider figure scrolls there, and never shrinks.
 LOOK: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "unbraid",
@@ -28,20 +28,14 @@ LOOK: Any = {
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
     "legend.frameon": False,
-    "figure.constrained_layout.use": True,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), INK),
 }
 NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
-def colour_of(style: int) -> str:
-    """Matplotlib's ten colours but for its grey, which stands for the other styles; then paler."""
-    pair = (0, 1, 2, 3, 4, 5, 6, 8, 9)[style % 9]
-    return to_hex(colormaps["tab20"](2 * pair + style // 9 % 2))
-
-
-def new_axes(width: float = 3.5, height: float = 2.9, polar: bool = False) -> Axes:
-    return Figure((width, height)).add_subplot(polar=polar)
+def new_axes(name: str, width: float = WIDTH, height: float = 2.7, polar: bool = False) -> Axes:
+    """A screen reader says the `name`."""
+    return Figure((width, height), dpi=72).add_subplot(polar=polar, label=name)
 
 
 def drawn(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
@@ -53,13 +47,23 @@ def drawn(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
         with matplotlib.style.context(LOOK, after_reset=True), warnings.catch_warnings():
             # The browser sets the text, so a glyph that Matplotlib's font lacks does no harm.
             warnings.simplefilter("ignore", UserWarning)
-            figure = draw(*arguments, **keywords).get_figure(root=True)
+            axes = draw(*arguments, **keywords)
+            figure = axes.get_figure(root=True)
             assert figure
+            # A figure that keeps a layout engine is drawn twice.
+            ConstrainedLayoutEngine().execute(figure)
             figure.savefig(content, format="svg", dpi=130, transparent=True, metadata=NO_METADATA)
         body = content.getvalue().partition("<svg")[2]
         body = re.sub(r' xmlns(:\w+)?="[^"]*"', "", body, count=2)
         body = re.sub(r'(?<=<g) id="[^"]*"|(?<=>)\s+(?=<)', "", body)
         body = re.sub(r"'DejaVu Sans'[^;\"]*", "sans-serif", body)
-        return Markup('<svg role="img"' + body.replace(INK, "currentColor"))
+        body = re.sub(r'(?<= d=")[^"]*', _short_path, body).replace(INK, "currentColor")
+        opening = Markup('<svg role="img" aria-label="{}" style="min-width: {:.2f}in"')
+        return opening.format(axes.get_label(), 0.88 * figure.get_figwidth()) + Markup(body)
 
     return as_svg
+
+
+def _short_path(path: re.Match[str]) -> str:
+    """Matplotlib writes millionths of a point."""
+    return re.sub(r"(?<=\.\d\d)\d+|\n", "", path[0])

@@ -1,43 +1,148 @@
-"""A style in a few plain sentences: what it does more and less than the others, and when."""
+"""A style in a few plain sentences, beginning with what most sets it apart."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from unbraid.data.trajectories import Trajectories
+from unbraid.report.conditions import Conditions
+from unbraid.report.differences import Difference, EpisodeMeans
+from unbraid.report.positions import repeats
+from unbraid.report.quoting import quoted
 from unbraid.report.readings import Columns, Readings
-from unbraid.report.tables import number
+from unbraid.report.regions import regions_of
+from unbraid.report.tables import figure, number, rounded, share
 
-# A difference is told if it is this many deviations in both halves of the episodes,
-LEAST_EFFECT = 0.15
-LEAST_ERRORS = 3.0  # and this many standard errors.
-LEAST_ROWS = 15
-MOST_REWARDS = 4
+MOST_SENTENCES = 6
+MOST_REWARDS = 8
 BLOCK_STEPS = 2**20
-CUTS = (0.2, 0.5, 0.8)
+# What a style does describes it better than what it does rarely, or only in some situations.
+DISCOUNT = 0.7
+NO_DIFFERENCE = "No single action or observation clearly sets it apart from the others."
 
 
-class Portraits:
-    def __init__(self, data: Trajectories, labels: np.ndarray, readings: Readings) -> None:
-        self._data, self._labels, self._readings = data, labels, readings
+@dataclass(frozen=True)
+class StyleSummary:
+    headline: str
+    details: list[str]
 
-    def of(self, style: int) -> list[str]:
-        readings, own = self._readings, self._readings.styles == style
-        if own.all() or not own.any():
-            return [self._outcome(style), *self._payments(style), *self._habits(own)]
-        differences = [
-            *self._contrasts(readings.deeds, own, "It"),
-            *(self._situational(own) if readings.situations.names else ()),
-            *(self._contrasts(readings.changes, own, "It", 1) if readings.changes else ()),
+
+# A column's name, whether it is a flag, the difference, and who the others are.
+Wording = Callable[[str, bool, Difference, str], str]
+
+
+class Topic:
+    """Columns that are worded alike. A card tells at `most` so many of them."""
+
+    def __init__(self, columns: Columns, wording: Wording, most: int, weight: float = 1) -> None:
+        self.columns, self.means = columns, EpisodeMeans(columns)
+        self._wording, self._most, self._weight = wording, most, weight
+
+    def told(self, style: int, rival: int | None, others: str) -> list[tuple[float, str]]:
+        found = []
+        for each in self.means.differences(style, rival):
+            name, flag = self.columns.names[each.column], self.columns.flags[each.column]
+            rarely = each.ours < each.theirs and (flag or self._wording is _event)
+            merit = self._weight * each.effect * (DISCOUNT if rarely else 1)
+            found.append((merit, self._wording(name, flag, each, others), each.column))
+        values = self.columns.values.T
+        kept: dict[int, tuple[float, str]] = {}
+        for merit, text, at in sorted(found, reverse=True):
+            if len(kept) < self._most and not any(repeats(values[at], values[k]) for k in kept):
+                kept[at] = merit, text
+        return list(kept.values())
+
+
+def summaries_of(
+    data: Trajectories, labels: np.ndarray, readings: Readings, names: Sequence[str]
+) -> Iterator[StyleSummary]:
+    """One for each of `names`, which are what to call the styles."""
+    return map(_Writer(data, labels, readings, names).summary, range(len(names)))
+
+
+class _Writer:
+    def __init__(
+        self, data: Trajectories, labels: np.ndarray, readings: Readings, names: Sequence[str]
+    ) -> None:
+        self._data, self._labels, self._readings, self._names = data, labels, readings, names
+        self._present = np.unique(readings.styles).tolist()
+        everyone = np.arange(data.episodes), labels, np.ones(data.episodes)
+        outcomes = {f"Its {data.unit}s take {{}} steps": data.lengths}
+        outcomes |= {} if data.returns is None else {"It earns {} reward": data.returns}
+        self._events = Topic(Columns.of(_events(data, readings.rewards), *everyone), _event, 2)
+        self._outcomes = Topic(Columns.of(outcomes, *everyone), _result, 1)
+        self._topics = [
+            self._events,
+            Topic(readings.deeds, _deed, 3),
+            Topic(readings.situations, _situation, 2, DISCOUNT),
+            Topic(readings.changes, _situation, 1, DISCOUNT),
+            Topic(readings.endings, _ending, 1, DISCOUNT),
         ]
-        return [
-            *self._payments(style),
-            *(differences or ["No action of it differs clearly from the others'."]),
-            *self._contrasts(readings.situations, own, ""),
-            self._outcome(style),
-        ]
+        self._conditions = Conditions(readings.situations, readings.deeds)
+        regions = regions_of(readings.plane) if readings.plane else {}
+        self._regions = Topic(readings.deeds.with_flags(regions), _region, 1) if regions else None
+
+    def summary(self, style: int) -> StyleSummary:
+        outcome = self._outcome(style)
+        if style not in self._present:
+            return StyleSummary("None of its actions were recorded.", [outcome])
+        if len(self._present) == 1:
+            habits = [*self._payments(style), *self._habits(), *self._whereabouts(style)]
+            return StyleSummary(outcome, habits)
+        found = self._differences(style, None, "the others")[:MOST_SENTENCES]
+        results = [text for _, text in self._outcomes.told(style, None, "the others")]
+        headline, *details = found or results or [NO_DIFFERENCE]
+        details += [each for each in self._whereabouts(style) if each not in found]
+        details += self._nearest(style)
+        is_told = headline in results and self._data.returns is None
+        return StyleSummary(headline, details if is_told else [*details, outcome])
+
+    def _differences(self, style: int, rival: int | None, others: str) -> list[str]:
+        found = [each for topic in self._topics for each in topic.told(style, rival, others)]
+        if self._regions and (places := self._frequented(style, rival)):
+            place, position = places[0], self._readings.plane and self._readings.plane.is_position
+            text = _region(self._regions.columns.names[place.column], True, place, others)
+            # A place where it seldom is describes it poorly, even if nobody else goes there.
+            found.append((place.effect * place.ours**0.5 * (1 if position else DISCOUNT), text))
+        deeds = self._readings.deeds
+        for clause, deed, each, often in islice(self._conditions.of(style, rival), 2):
+            told = _deed(deeds.names[deed], deeds.flags[deed], each, others)
+            merit = DISCOUNT * each.effect * often**0.25
+            found.append((merit, f"When {clause}, {told[0].lower()}{told[1:]}"))
+        return [text for _, text in sorted(found, reverse=True)]
+
+    def _frequented(self, style: int, rival: int | None) -> list[Difference]:
+        assert self._regions
+        found = self._regions.means.differences(style, rival)
+        return [each for each in found if each.ours > each.theirs]
+
+    def _whereabouts(self, style: int) -> Iterator[str]:
+        """Where it is more than the others are or, failing that, where it is most."""
+        if not self._regions:
+            return
+        columns = self._regions.columns
+        if places := self._frequented(style, None):
+            yield _region(columns.names[places[0].column], True, places[0], "the others")
+            return
+        ours = columns.means(columns.styles == style)
+        at = int(ours[:9].argmax())  # The first nine are of one size.
+        yield f"It spends {share(ours[at])} of its time {columns.names[at]}."
+
+    def _nearest(self, style: int) -> Iterator[str]:
+        """Among many styles, the mean of the others resembles none of them."""
+        if len(self._present) < 3:
+            return
+        topics = [*self._topics[1:3], *filter(None, [self._regions])]
+        scales = np.concatenate([each.columns.values.std(0) + 1e-12 for each in topics])
+        means = {k: np.concatenate([each.means.of(k) for each in topics]) for k in self._present}
+        own = means.pop(style)
+        rival = min(means, key=lambda k: float(np.linalg.norm((means[k] - own) / scales)))
+        name = self._names[rival]
+        for text in self._differences(style, rival, quoted(name))[:1]:
+            yield f"It is most like {quoted(name)}, but {text[0].lower()}{text[1:]}"
 
     def _outcome(self, style: int) -> str:
         lengths, returns = self._data.lengths, self._data.returns
@@ -47,148 +152,91 @@ class Portraits:
 
     def _against(self, values: np.ndarray, style: int, unit: str = "") -> str:
         own = self._labels == style
-        others = "" if own.all() else f" (the others: {_mean(values[~own])})"
-        return f"{_mean(values[own])}{unit}{others}"
-
-    @cached_property
-    def _events(self) -> dict[str, np.ndarray]:
-        """Where rewards come in a few sizes: how often each episode earned each."""
-        data, named = self._data, self._readings.rewards
-        counts: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(data.episodes, int))
-        for start in range(0, data.steps if data.has_rewards else 0, BLOCK_STEPS):
-            rewards = data.step_rewards(slice(start, start + BLOCK_STEPS))
-            for size in np.unique(rewards[rewards != 0]):
-                rows = start + np.flatnonzero(rewards == size)
-                np.add.at(counts[size], np.searchsorted(data.starts, rows, "right") - 1, 1)
-                if len(counts) > MOST_REWARDS:
-                    return {}
-        return {
-            named.get(size, f"earns a reward of {size:.4g}"): counts[size]
-            for size in sorted(counts, reverse=True)
-            if counts[size].sum() < data.steps / 2
-        }
+        if not own.any():
+            return f"0{unit}"
+        others = "" if own.all() else f" (the others: {figure(values[~own].mean())})"
+        return f"{figure(values[own].mean())}{unit}{others}"
 
     def _payments(self, style: int) -> Iterator[str]:
-        own = self._labels == style
+        for name, often in zip(
+            self._events.columns.names, self._events.means.of(style), strict=True
+        ):
+            yield f"It {name.format(often=f', on average {figure(often)}')}."
 
-        def lead(name: str) -> float:
-            return float(self._events[name][own].mean() / self._events[name].mean())
-
-        for name in sorted(self._events, key=lead, reverse=True):
-            often = " times an episode" if self._data.unit == "episode" else " times a segment"
-            yield f"It {name} {self._against(self._events[name], style, often)}."
-
-    def _habits(self, own: np.ndarray) -> Iterator[str]:
+    def _habits(self) -> Iterator[str]:
         deeds = self._readings.deeds
-        if own.any():
-            means = deeds.values[own].mean(0)
-            for at in np.argsort(np.where(deeds.flags, -means, 0), kind="stable")[:3]:
-                low, high = map(number, np.quantile(deeds.values[own, at], [0.1, 0.9]))
-                yield (
-                    f"It {deeds.names[at]} in {share(means[at])} of its steps."
-                    if deeds.flags[at]
-                    else f"Mostly {deeds.names[at]} lies between {low} and {high}."
-                )
-
-    def _contrasts(
-        self, columns: Columns, own: np.ndarray, subject: str, most: int = 2
-    ) -> Iterator[str]:
-        """The largest difference of means, and the largest the other way; the upward one first."""
-        everywhere = np.ones((len(own), 1), bool)
-        effects = effects_of(columns.values, everywhere, own, self._readings.halves)[0]
-        order = [at for at in np.argsort(-np.abs(effects)) if effects[at]]
-        opposite = [at for at in order if effects[at] * effects[order[0]] < 0][:1]
-        told = list(dict.fromkeys([*order[:1], *opposite, *order]))[:most]
-        for at in sorted(told, key=lambda at: effects[at] < 0):
-            name, ours, theirs = columns.names[at], *_means(columns.values[:, at], own)
-            if columns.flags[at]:
-                often = f"{'more' if ours > theirs else 'less'} often"
-                figures = f"in {share(ours)} of its steps, against {share(theirs)}"
-                yield _capitalised(f"{subject} {name} {often}: {figures}.".strip())
-            else:
-                level = "higher" if ours > theirs else "lower"
-                figures = " against ".join(_told_apart(ours, theirs))
-                yield _capitalised(f"{name} is {level} than for the others: on average {figures}.")
-
-    @cached_property
-    def _conditions(self) -> tuple[list[str], list[int], np.ndarray]:
-        """Clauses, the column that each is about, and the rows in which it holds."""
-        columns, found = self._readings.situations, []
-        for at, (name, values) in enumerate(zip(columns.names, columns.values.T, strict=True)):
-            if columns.flags[at]:
-                found.append((name, at, values > 0))
-                continue
-            for cut in np.unique(np.quantile(values, CUTS, method="lower")):
-                cut = _rounded(cut, values.std())
-                found.append((f"{name} is at most {cut:.10g}", at, values <= cut))
-                found.append((f"{name} is above {cut:.10g}", at, values > cut))
-        clauses, sources, rows = zip(*found, strict=True)
-        return list(clauses), list(sources), np.column_stack(rows)
-
-    def _situational(self, own: np.ndarray) -> Iterator[str]:
-        """Where a difference is clearly larger than it is on the whole."""
-        (clauses, sources, holds), deeds = self._conditions, self._readings.deeds
-        effects = effects_of(deeds.values, holds, own, self._readings.halves)
-        overall = effects_of(deeds.values, np.ones((len(own), 1), bool), own, self._readings.halves)
-        added = np.abs(effects - overall) * (effects * (effects - overall) > 0)
-        merits = added * (added > LEAST_EFFECT) * holds[own].mean(0)[:, None] ** 0.25
-        for _ in range(2):
-            when, deed = np.unravel_index(merits.argmax(), merits.shape)
-            if not merits[when, deed]:
-                return
-            there, name = holds[:, when], deeds.names[deed]
-            ours, theirs = _means(deeds.values[there, deed], own[there])
-            if deeds.flags[deed]:
-                told = f"it {name} in {share(ours)} of its steps, and the others in {share(theirs)}"
-            else:
-                told = "{} averages {}, and for the others {}".format(
-                    name, *_told_apart(ours, theirs)
-                )
-            yield f"When {clauses[when]}, {told}."
-            merits[:, deed], merits[np.equal(sources, sources[when])] = 0, 0
+        means = deeds.values.mean(0)
+        for at in np.argsort(np.where(deeds.flags, -means, 0), kind="stable")[:3]:
+            low, high = map(number, np.quantile(deeds.values[:, at], [0.1, 0.9]))
+            yield (
+                f"It {deeds.names[at]} in {share(means[at])} of its steps."
+                if deeds.flags[at]
+                else f"Mostly {deeds.names[at]} lies between {low} and {high}."
+            )
 
 
-def effects_of(
-    values: np.ndarray, holds: np.ndarray, own: np.ndarray, halves: np.ndarray
-) -> np.ndarray:
-    """[condition, column]: own mean less the others', in deviations; 0 where it is in doubt."""
-    standard = ((values - values.mean(0)) / (values.std(0) + 1e-12)).astype(np.float32)
-    found = []
-    for half in (0, 1):
-        sides = [side & (halves == half) for side in (own, ~own)]
-        counts = [np.maximum(holds[side].sum(0), 1)[:, None] for side in sides]
-        ours, theirs = (
-            holds[side].T.astype(np.float32) @ standard[side] / count
-            for side, count in zip(sides, counts, strict=True)
-        )
-        error = np.sqrt(1 / counts[0] + 1 / counts[1])
-        clear = np.abs(ours - theirs) >= np.maximum(LEAST_EFFECT, LEAST_ERRORS * error)
-        found.append((ours - theirs) * clear * (np.minimum(*counts) >= LEAST_ROWS))
-    return np.where(found[0] * found[1] > 0, (found[0] + found[1]) / 2, 0)
+def _events(data: Trajectories, named: Mapping[float, str]) -> dict[str, np.ndarray]:
+    """Where rewards come in a few sizes: how often each episode earned each.
+
+    A name has a place for how `often`.
+    """
+    counts: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(data.episodes, int))
+    for start in range(0, data.steps if data.has_rewards else 0, BLOCK_STEPS):
+        rewards = data.step_rewards(slice(start, start + BLOCK_STEPS))
+        for size in np.unique(rewards[rewards != 0]):
+            np.add.at(counts[size], data.owners(start + np.flatnonzero(rewards == size)), 1)
+            if len(counts) > MOST_REWARDS:
+                return {}
+    each = "an episode" if data.unit == "episode" else "a segment"
+    return {
+        f"{named.get(size, f'earns a reward of {size:.4g}')}{{often}} times {each}": counts[size]
+        for size in sorted(counts, reverse=True)
+        if counts[size].sum() < data.steps / 2
+    }
 
 
-def share(value: float) -> str:
-    return f"{value:.0%}" if value >= 0.095 or value == 0 else f"{value:.1%}"
+def _event(name: str, _: bool, found: Difference, others: str) -> str:
+    often = f" {_often(found)}: {figure(found.ours)}"
+    return f"It {name.format(often=often)} ({others}: {figure(found.theirs)})."
 
 
-def _mean(values: np.ndarray) -> str:
-    mean = float(values.mean())
-    return f"{mean:.3g}" if 1 <= abs(mean) < 100 else number(mean)
+def _result(name: str, _: bool, found: Difference, others: str) -> str:
+    amount = "more" if found.ours > found.theirs else "fewer" if "steps" in name else "less"
+    ours, theirs = _told_apart(found)
+    return f"{name.format(amount)}: on average {ours} ({others}: {theirs})."
 
 
-def _means(values: np.ndarray, own: np.ndarray) -> tuple[float, float]:
-    return float(values[own].mean()), float(values[~own].mean())
+def _deed(name: str, flag: bool, found: Difference, others: str) -> str:
+    return _situation(f"it {name}" if flag else name, flag, found, others)
 
 
-def _rounded(value: float, scale: float) -> float:
-    """To two digits of `scale`."""
-    return round(float(value), 1 - int(np.floor(np.log10(scale or 1)))) + 0.0
-
-
-def _told_apart(ours: float, theirs: float) -> list[str]:
-    return [f"{_rounded(each, abs(ours - theirs)):.10g}" for each in (ours, theirs)]
-
-
-def _capitalised(text: str) -> str:
-    """A quoted name keeps its case, since it begins with a mark."""
+def _situation(name: str, flag: bool, found: Difference, others: str) -> str:
+    if flag:
+        ours, theirs = share(found.ours), share(found.theirs)
+        text = f"{name} {_often(found)}: in {ours} of its steps ({others}: {theirs})."
+    else:
+        ours, theirs = _told_apart(found)
+        level = "higher" if found.ours > found.theirs else "lower"
+        text = f"{name} is {level}: on average {ours} ({others}: {theirs})."
+    # A quoted name keeps its case, since it begins with a mark.
     return text[0].upper() + text[1:]
+
+
+def _ending(name: str, flag: bool, found: Difference, others: str) -> str:
+    if flag:
+        return f"In {share(found.ours)} of its endings {name} ({others}: {share(found.theirs)})."
+    ours, theirs = _told_apart(found)
+    return f"It ends elsewhere: at its last step {name} averages {ours} ({others}: {theirs})."
+
+
+def _region(name: str, _: bool, found: Difference, others: str) -> str:
+    return f"It spends {share(found.ours)} of its time {name} ({others}: {share(found.theirs)})."
+
+
+def _often(found: Difference) -> str:
+    return "more often" if found.ours > found.theirs else "less often"
+
+
+def _told_apart(found: Difference) -> list[str]:
+    gap = abs(found.ours - found.theirs)
+    return [f"{rounded(each, gap):.10g}" for each in (found.ours, found.theirs)]

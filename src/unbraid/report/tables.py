@@ -1,10 +1,12 @@
 """The tables of a run, as text cells that the terminal and the page both show."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from unbraid.clustering.styles import Styles
 from unbraid.evaluation.findings import Assessment, Estimate, Estimates
 from unbraid.evaluation.scores import Evaluation
 from unbraid.run import Run
@@ -33,7 +35,7 @@ def styles_table(run: Run) -> Table:
     manifest = run.manifest
     rows = [
         [
-            style_name(style, None if run.actor else run.best),
+            style_label(run.styles.names, style, None if run.actor else run.best),
             f"{record.segments or record.episodes:,}",
             f"{record.steps:,}",
             f"{record.steps / manifest.data.steps:.0%}",
@@ -57,14 +59,14 @@ def styles_table(run: Run) -> Table:
     return Table(title, header, rows, footnote.strip())
 
 
-def scores_table(evaluation: Evaluation, best: int | None) -> Table:
-    actor = evaluation.actor
+def scores_table(evaluation: Evaluation, run: Run) -> Table:
+    actor, best = evaluation.actor, None if evaluation.actor else run.best
     scores = (*evaluation.styles, *filter(None, [actor]))
     names = list(dict.fromkeys(name for score in scores for name in score.info))
     names = names if len(names) <= MOST_INFO_COLUMNS else []
     rows = [
         [
-            "best" if score.style is None else style_name(score.style, None if actor else best),
+            "best" if score.style is None else style_label(run.styles.names, score.style, best),
             number(score.mean_return),
             "-" if score.interval is None else f"± {number(score.interval)}",
             number(score.mean_length),
@@ -84,7 +86,7 @@ def estimates_table(run: Run, found: Assessment, estimates: Estimates) -> Table:
     best = None if run.actor else run.best
     rows = [
         [
-            style_name(style, best),
+            style_label(run.styles.names, style, best),
             with_interval(record.mean_return, found.styles[style].return_interval),
             shown(estimates.clones[style]),
             shown(estimates.policies[style]),
@@ -107,7 +109,7 @@ def estimates_table(run: Run, found: Assessment, estimates: Estimates) -> Table:
 def return_tables(run: Run, evaluations: Sequence[Evaluation]) -> list[Table]:
     found = run.manifest.assessment
     estimated = [estimates_table(run, found, found.estimates)] if found and found.estimates else []
-    return [*estimated, *(scores_table(each, run.best) for each in evaluations)]
+    return [*estimated, *(scores_table(each, run) for each in evaluations)]
 
 
 def metric_tables(
@@ -115,7 +117,7 @@ def metric_tables(
 ) -> list[Table]:
     tables, found = [], run.manifest.assessment
     if found:
-        tables.append(_consistency_table(found))
+        tables.append(_consistency_table(found, run.styles.names))
     rows = [["recorded", None, found.transport, found.discrimination]] if found else []
     for each in evaluations:
         manner = "played, sampled" if each.sample else "played, greedy"
@@ -138,7 +140,7 @@ def metric_tables(
     return tables
 
 
-def _consistency_table(found: Assessment) -> Table:
+def _consistency_table(found: Assessment, styles: Sequence[str]) -> Table:
     names = {
         "accuracy": "accuracy",
         "explained_variance": "explained variance",
@@ -151,7 +153,7 @@ def _consistency_table(found: Assessment) -> Table:
     columns["its policy"] = [each.policy and each.policy.overall for each in found.styles]
     kept = {title: own for title, own in columns.items() if any(v is not None for v in own)}
     rows = [
-        [str(style), *(cell(own[style]) for own in kept.values())]
+        [style_label(styles, style), *(cell(own[style]) for own in kept.values())]
         for style in range(len(found.styles))
     ]
     footnote = (
@@ -169,8 +171,34 @@ def with_interval(mean: float | None, interval: float | None) -> str:
     return cell(mean) + ("" if interval is None else f" ± {number(interval)}")
 
 
-def style_name(style: int, best: int | None) -> str:
-    return f"{style} (best)" if style == best else str(style)
+def style_label(names: Sequence[str], style: int, best: int | None = None) -> str:
+    """For a table: the user's name for it, or else its number."""
+    name = names[style] if names else ""
+    return (name or str(style)) + " (best)" * int(style == best)
+
+
+def style_names(styles: Styles) -> list[str]:
+    """For a sentence or a legend."""
+    names = styles.names or [""] * styles.count
+    return [name or f"style {style}" for style, name in enumerate(names)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def share(value: float) -> str:
+    return f"{value:.0%}" if value >= 0.095 or value < 0.0005 else f"{value:.1%}"
+
+
+def rounded(value: float, scale: float) -> float:
+    """To two digits of `scale`."""
+    return round(float(value), 1 - math.floor(math.log10(scale or 1))) + 0.0
+
+
+def figure(value: float) -> str:
+    """For a sentence, where no column needs its decimals to line up."""
+    return f"{value:.3g}" if 1 <= abs(value) < 100 or value == 0 else number(value)
 
 
 def number(value: float) -> str:

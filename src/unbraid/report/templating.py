@@ -5,7 +5,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from unbraid.report.readings import CLOSE, OPEN
+from unbraid.report.quoting import CLOSE, OPEN, unquoted
+from unbraid.report.tables import counted, share
 
 
 def rendered(page: str, **parts: Any) -> str:
@@ -14,7 +15,7 @@ def rendered(page: str, **parts: Any) -> str:
         autoescape=True,
         undefined=StrictUndefined,
     )
-    templates.filters["coded"] = _coded
+    templates.filters |= {"coded": _coded, "unquoted": unquoted, "counted": counted, "share": share}
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates.get_template(f"{page}.html.jinja").render(**parts)
 

@@ -2,16 +2,15 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.timeline import Segments
-from unbraid.report.drawing import colour_of, drawn, new_axes
-from unbraid.report.tables import Table, number
+from unbraid.report.colours import colour_of
+from unbraid.report.drawing import drawn, new_axes
+from unbraid.report.tables import Table, number, style_label
 
 MOST_LINES = 30
 SEGMENTS_PER_LINE = 40
-MOST_NAMED = 18
 MOST_TABLED = 24
 
 
@@ -34,7 +33,7 @@ def _spread(among: np.ndarray, most: int = MOST_LINES) -> np.ndarray:
 @drawn
 def timelines(segments: Segments) -> Axes:
     lines, styles, names = lines_of(segments), segments.style, []
-    axes = new_axes(9, 1.1 + 0.19 * len(lines))
+    axes = new_axes("The style of each step, a line for each episode", 9, 0.8 + 0.19 * len(lines))
     for place, line in enumerate(lines):
         starts, first = segments.start[line], segments.start[line[0]]
         spans = list(zip(starts - first, segments.stop[line] - starts, strict=True))
@@ -42,9 +41,6 @@ def timelines(segments: Segments) -> Axes:
         names.append(f"{segments.episode[line[0]]}" + (f", from {first:,}" if first else ""))
     axes.set_yticks(range(len(lines)), names)
     axes.set(xlabel="steps", ylabel="episode", ylim=(len(lines) - 0.5, -0.5), xlim=(0, None))
-    named = range(min(segments.posterior.shape[1], MOST_NAMED))
-    patches = [Patch(color=colour_of(style), label=f"style {style}") for style in named]
-    axes.legend(handles=patches, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=9)
     return axes
 
 
@@ -57,14 +53,19 @@ def transitions_table(styles: Styles) -> Table:
     np.add.at(counts, (labels[later - 1], labels[later]), 1)
     rows = [
         [
-            str(style),
+            style_label(styles.names, style),
             *("-" if other == style else f"{counts[style, other]:,}" for other in shown),
             f"{1 - transitions[style, style]:.2%}",
             number(float(np.mean((segments.stop - segments.start)[labels == style]))),
         ]
         for style in shown
     ]
-    header = ["from", *(f"to {style}" for style in shown), "chance a step", "mean segment"]
+    header = [
+        "from",
+        *(f"to {style_label(styles.names, style)}" for style in shown),
+        "chance a step",
+        "mean segment",
+    ]
     footnote = (
         f"{len(np.unique(segments.episode[later])):,} of {len(styles.posterior):,} episodes change "
         "style. The chance is that of leaving the style, and a segment is counted in steps."

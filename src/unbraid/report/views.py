@@ -9,14 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from unbraid.data.trajectories import Trajectories
-from unbraid.report.drawing import colour_of, drawn, new_axes
-from unbraid.report.readings import Readings, quoted, shortened, unquoted
+from unbraid.report.colours import colour_of
+from unbraid.report.drawing import drawn, new_axes
+from unbraid.report.quoting import quoted, shortened, unquoted
+from unbraid.report.readings import Readings
 
 MOST_ROWS = 2000  # Of a style,
 ROWS_IN_ALL = 20_000  # and of all of them together.
 SCENE_ROWS = 200
 BLOCK_BYTES = 2**22
 MOST_CAMERAS = 4
+STRIP = (2, 3)  # Rows and columns of frames.
 LEAST_CONTRAST = 8.0  # In grey levels. A smaller difference is never stretched to a full tint.
 
 
@@ -70,8 +73,8 @@ def _view(name: str, camera: _Camera, readings: Readings) -> View:
 
 
 @drawn
-def mean_frame(view: View, style: int) -> Axes:
-    axes, tint = new_axes(2.9), view.tints[style][..., None]
+def mean_frame(view: View, style: int, name: str) -> Axes:
+    axes, tint = new_axes(f"What {name} sees in {view.name}"), view.tints[style][..., None]
     # Grey, so that the only colour is the style's.
     ground = view.means[style][..., None] ** 0.7
     shown = (1 - tint) * ground + tint * np.array(to_rgb(colour_of(style)))
@@ -80,4 +83,21 @@ def mean_frame(view: View, style: int) -> Axes:
     more = " more than for the others" * (len(view.means) > 1)
     label = f"mean frame; tinted where it\nchanges{more}"
     axes.set(title=f"What it sees{camera}", xlabel=label, xticks=[], yticks=[])
+    return axes
+
+
+@drawn
+def typical_frames(data: Trajectories, episode: int, name: str) -> Axes:
+    """Frames of the first camera, evenly from the episode's start to its end."""
+    axes, shape = (
+        new_axes(f"Frames of a typical {data.unit} of {name}"),
+        data.observation_space.pictures[0].frame,
+    )
+    steps = np.linspace(0, data.lengths[episode] - 1, prod(STRIP)).round().astype(int)
+    camera = _Camera(data, slice(prod(shape)), shape)
+    frames = np.concatenate(list(camera.frames(data.starts[episode] + steps))) / 255
+    frames = np.pad(frames, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=0.5)
+    sheet = np.vstack([np.hstack(list(row)) for row in np.split(frames, STRIP[0])])
+    axes.imshow(np.broadcast_to(sheet, (*sheet.shape[:2], 3)).clip(0, 1), interpolation="none")
+    axes.set(xlabel=f"from step 0 to step {steps[-1]:,}", xticks=[], yticks=[])
     return axes

@@ -7,7 +7,8 @@ from typing import Any
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.evaluation.scores import Evaluation
-from unbraid.report.page import MOST_DRAWN, report_html
+from unbraid.report.cards import MOST_CARDS
+from unbraid.report.page import report_html
 from unbraid.run import Run
 from unbraid.storage.folder import require_new, write_files, write_new_file
 from unbraid.storage.records import loss_curves, read_loss_curves
@@ -64,7 +65,7 @@ def page_of(
             from unbraid.evaluation.filming import animations
 
             try:
-                films = animations(run.policies[:MOST_DRAWN], env)
+                films = animations(run.policies[:MOST_CARDS], env)
             except InputError as error:
                 monitor.note(f"The report has no animations. {error}")
         page = report_html(run, data, evaluations, films, curves, agreement or {})
