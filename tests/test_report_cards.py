@@ -77,6 +77,13 @@ def test_a_card_opens_with_a_difference_and_says_where_the_style_spends_its_time
         assert not any(re.search(r"wind|\d \d", each) for each in sentences)
 
 
+def test_a_card_opens_with_what_no_other_style_does():
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [40, 10, 10])
+    actions = rng.normal(size=(60, 30, 2)) + np.array([[0, 0], [2, 0], [2, 1.1]])[labels, None]
+    data = synthetic.as_data(rng.normal(size=(60, 30, 1)), actions)
+    assert cards(data, labels)[2][0].startswith("action 1 is higher")
+
+
 def test_styles_that_do_not_differ_are_not_said_to(game):
     for headline, *_ in cards(game, np.arange(60) // 30):
         assert headline == NO_DIFFERENCE
@@ -132,6 +139,8 @@ def test_routes_are_drawn_in_the_players_position_and_never_in_one_coordinate_tw
     steered = axes_of(synthetic.as_data(seen, moves), LABELS)
     unsteered = axes_of(synthetic.as_data(seen, lag[..., None]), LABELS)
     assert (steered[2], unsteered[2]) == (True, False)
+    joints = np.diff(seen, axis=1, append=seen[:, -1:])[..., [0, 1, 2, 3, 0, 1]]
+    assert not axes_of(synthetic.as_data(seen, joints), LABELS)[2]
     for across, up, _ in (steered, unsteered):
         assert (int(across[-1]) - int(up[-1])) % 2
 

@@ -12,6 +12,8 @@ ERROR_RATE = 0.01  # Of telling any chance difference among one set of columns.
 LEAST_EFFECT = 0.4
 # Of a step's standard deviation. Without it, any gap between repeatable episodes would be vast.
 LEAST_SPREAD = 0.25
+# A difference counts for less if some other style goes this share of the way too.
+SHARED, SHARED_WEIGHT = 0.8, 0.6
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Difference:
     column: int
     ours: float
     theirs: float
-    effect: float  # Cohen's d between the episodes' means, without its sign.
+    effect: float  # Cohen's d between the episodes' means, unsigned; less if it is shared.
 
 
 class EpisodeMeans:
@@ -31,12 +33,13 @@ class EpisodeMeans:
         shares = columns.weights / self._weights[places]
         self._means = csr_array((shares, (places, np.arange(len(places))))) @ columns.values
         self._floor = LEAST_SPREAD * columns.values.std(0)
-        self._residuals = self._means.copy()
-        for style in np.unique(self._styles):
-            self._residuals[self._styles == style] -= self.of(style)
+        self._residuals, self._centres = self._means.copy(), {}
+        for style in np.unique(self._styles).tolist():
+            self._centres[style] = self._moments(self._styles == style)[0]
+            self._residuals[self._styles == style] -= self._centres[style]
 
     def of(self, style: int) -> np.ndarray:
-        return self._moments(self._styles == style)[0]
+        return self._centres[style]
 
     def differences(self, style: int, rival: int | None = None, tests: int = 0) -> list[Difference]:
         """From the `rival` style, or from all the others; the largest first.
@@ -58,6 +61,9 @@ class EpisodeMeans:
             variances = within * both.sum() / freedom * (1 / our_count + 1 / their_count)
             p_values = 2 * stdtr(freedom, -gaps / np.maximum(np.sqrt(variances), 1e-150))
             clear &= p_values * max(tests, len(gaps)) <= ERROR_RATE
+        rest = np.array([self._centres[each] for each in np.unique(self._styles[others])])
+        shared = ((rest - theirs) * np.sign(ours - theirs) >= SHARED * gaps).any(0)
+        effects *= np.where(shared, SHARED_WEIGHT, 1)
         return [
             Difference(at, float(ours[at]), float(theirs[at]), float(effects[at]))
             for at in np.argsort(-effects, kind="stable").tolist()

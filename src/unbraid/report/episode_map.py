@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from sklearn.utils.extmath import randomized_svd
 
 from unbraid.clustering.visits import embed, random_frequencies
@@ -10,6 +11,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.run import Run
 
 UNITS = 1000  # Across the map.
+NEIGHBOURS = 20
 
 
 def coordinates(run: Run, data: Trajectories, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,9 +39,12 @@ def episode_map(run: Run, data: Trajectories, shown: np.ndarray) -> dict[str, An
     low, size = points.min(0), np.ptp(points, 0)
     places = np.where(size > 0, (points - low) / np.where(size > 0, size, 1), 0.5)
     x, y = (UNITS * places).round().astype(int).T.tolist()
-    labels, middles = run.styles.labels[episodes], []
-    for style in np.unique(labels):
-        own = np.flatnonzero(labels == style)
-        distances = np.linalg.norm(places[own] - np.median(places[own], 0), axis=1)
-        middles.append(int(own[distances.argmin()]))
+    middles = _middles(places, run.styles.labels[episodes])
     return {"row": np.searchsorted(shown, episodes).tolist(), "x": x, "y": y, "middles": middles}
+
+
+def _middles(places: np.ndarray, labels: np.ndarray) -> list[int]:
+    """A point to label for each style: among its own kind, and then where they are densest."""
+    distances, nearest = KDTree(places).query(places, np.arange(min(NEIGHBOURS, len(places))) + 1)
+    order = np.lexsort((distances[:, -1], (labels[nearest] != labels[:, None]).sum(1)))
+    return order[np.unique(labels[order], return_index=True)[1]].tolist()

@@ -111,7 +111,7 @@ def _routes(
     if (plane := readings.plane) is None:
         return None
     if not plane.is_position:
-        return route_figures.all_states(readings, plane), 0
+        return (route_figures.all_states(readings, plane), 0) if labels.any() else None
     routes = route_figures.routes_of(data, labels, plane)
     return route_figures.all_routes(routes, plane), len(routes)
 

@@ -18,6 +18,7 @@ NO_PLACE = re.compile(
     r"[vd]|vel\w*|speed|acc\w*|dir\w*|rot\w*|ang\w*|quat\w*|force|torque|gyro|delta|rel\w*|to"
     r"|offset|look|aim|forward|facing|normal|scale|size|joints?|input|stick|move\w*"
 )
+MOST_ACTIONS = 4  # Three axes and a gripper. More are likely to be joints.
 LEAST_STEERING = 0.7  # The correlation of an action with the coordinate that it moves.
 MOST_STRIDE = 0.5  # Of a position in one step, in its standard deviations.
 MOST_CORRELATION = 0.9  # Beyond it, two columns are one quantity measured twice.
@@ -55,7 +56,9 @@ def steered_position(amounts: Named, strides: Named, actions: Sequence[np.ndarra
             for name, action in zip(pair, actions, strict=False)
         )
 
-    best = max(pairwise(amounts), key=steering, default=None) if len(actions) > 1 else None
+    if not 2 <= len(actions) <= MOST_ACTIONS:
+        return None
+    best = max(pairwise(amounts), key=steering, default=None)
     return best if best and steering(best) >= LEAST_STEERING else None
 
 

@@ -32,7 +32,7 @@ def framed(axes: Axes, plane: Plane, title: str) -> Axes:
     (left, bottom), (right, top) = low - margins, high + margins
     if plane.landmarks:
         x, y = np.transpose(plane.landmarks)
-        axes.scatter(x, y, 150, "gold", marker="*", edgecolors="black", linewidths=0.5)
+        axes.scatter(x, y, 150, "gold", marker="*", edgecolors="black", linewidths=0.5, zorder=2.5)
     across, up = (shortened(unquoted(name), 30) for name in plane.names)
     axes.set(title=title, xlabel=across, ylabel=up, xlim=(left, right), ylim=(bottom, top))
     for axis in (axes.xaxis, axes.yaxis):
@@ -49,7 +49,7 @@ def routes_of(data: Trajectories, labels: np.ndarray, plane: Plane) -> list[tupl
         turns[own] = np.arange(len(own))
     episodes = np.argsort(turns, kind="stable")[:MOST_ROUTES]
     rows = [opening_rows(data, each) for each in episodes]
-    rows = [np.append(own[: -1 : 1 + len(own) // POINTS_PER_ROUTE], own[-1]) for own in rows]
+    rows = [np.append(own[: -1 : 1 + (len(own) - 1) // POINTS_PER_ROUTE], own[-1]) for own in rows]
     routes = np.split(plane.at(np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
     size = np.maximum(np.ptp(plane.points, 0), 1e-12)
     ink = np.cumsum([np.linalg.norm(np.diff(each / size, axis=0), axis=1).sum() for each in routes])
@@ -83,10 +83,8 @@ def all_states(readings: Readings, plane: Plane) -> Axes:
 
 @drawn
 def typical_route(data: Trajectories, episode: int, plane: Plane, style: int, name: str) -> Axes:
-    axes, rows = (
-        new_axes(f"The route of a typical {data.unit} of {name}"),
-        opening_rows(data, episode),
-    )
+    axes = new_axes(f"The route of a typical {data.unit} of {name}")
+    rows = opening_rows(data, episode)
     points, colour = plane.at(rows), colour_of(style)
     axes.plot(points[:, 0], points[:, 1], color=colour, linewidth=1.6)
     marks = {"start": ("o", points[:1], INK), "end": ("s", points[-1:], INK)}
@@ -97,7 +95,7 @@ def typical_route(data: Trajectories, episode: int, plane: Plane, style: int, na
     for label, (marker, places, face) in marks.items():
         if len(places):
             look = {"color": face, "markeredgecolor": INK, "markeredgewidth": 0.5, "markersize": 6}
-            axes.plot(places[:, 0], places[:, 1], marker, label=label, **look)  # type: ignore[arg-type]
+            axes.plot(places[:, 0], places[:, 1], marker, label=label, zorder=3, **look)  # type: ignore[arg-type]
     spacing = {"columnspacing": 0.5, "handletextpad": 0.2, "handlelength": 1, "borderpad": 0}
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, **spacing)
     return framed(axes, plane, "")
@@ -108,10 +106,8 @@ def typical_traces(
     data: Trajectories, episode: int, plane: Plane | None, style: int, name: str
 ) -> Axes:
     """The plane's observations and the first actions, each scaled to a lane of its own."""
-    axes, rows = (
-        new_axes(f"The steps of a typical {data.unit} of {name}"),
-        opening_rows(data, episode),
-    )
+    axes = new_axes(f"The steps of a typical {data.unit} of {name}")
+    rows = opening_rows(data, episode)
     traces = dict(zip(plane.names, plane.at(rows).T, strict=True)) if plane else {}
     done = np.where(data.acted[rows, None], data.encoded_actions(rows), np.nan)
     for at, column in enumerate(data.action_space.columns[: 4 - len(traces)]):

@@ -69,7 +69,7 @@ def profile(columns: Columns, title: str, style: int, name: str) -> Axes:
             axes.hlines(places[~flags] + shift, first, last, color=colour, linewidth=3)
             axes.scatter(middle, places[~flags] + shift, 30, colour)
     labels = (shortened(unquoted(columns.names[at]).removeprefix("chooses "), 30) for at in shown)
-    axes.set_yticks(places, [textwrap.fill(each, 16) for each in labels], linespacing=1.1)
+    axes.set_yticks(places, [textwrap.fill(each, 18) for each in labels], linespacing=1.1)
     meanings = ["share of steps"] * bool(flags.any())
     meanings += ["10th to 90th percentile,\nwithin its range"] * (not flags.all())
     axes.xaxis.set(major_locator=MaxNLocator(3), major_formatter=PercentFormatter(1, 0))

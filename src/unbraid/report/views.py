@@ -89,10 +89,8 @@ def mean_frame(view: View, style: int, name: str) -> Axes:
 @drawn
 def typical_frames(data: Trajectories, episode: int, name: str) -> Axes:
     """Frames of the first camera, evenly from the episode's start to its end."""
-    axes, shape = (
-        new_axes(f"Frames of a typical {data.unit} of {name}"),
-        data.observation_space.pictures[0].frame,
-    )
+    axes = new_axes(f"Frames of a typical {data.unit} of {name}")
+    shape = data.observation_space.pictures[0].frame
     steps = np.linspace(0, data.lengths[episode] - 1, prod(STRIP)).round().astype(int)
     camera = _Camera(data, slice(prod(shape)), shape)
     frames = np.concatenate(list(camera.frames(data.starts[episode] + steps))) / 255

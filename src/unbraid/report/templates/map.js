@@ -14,10 +14,17 @@ const r = Math.min(5, Math.max(1.5, 110 / Math.sqrt(points.row.length)));
 for (const at of points.row.keys()) {
   draw("circle", { cx: `${across(at)}%`, cy: `${down(at)}%`, r, fill: colours[rowOf(at)[STYLE]] });
 }
+const labelled = [];
 for (const at of points.middles) {
   const anchor = across(at) < 15 ? "start" : across(at) > 85 ? "end" : "middle";
   const place = { x: `${across(at)}%`, y: `${down(at)}%`, dy: -7, "text-anchor": anchor };
-  draw("text", place).textContent = textOf(rowOf(at), STYLE);
+  const label = draw("text", place);
+  label.textContent = textOf(rowOf(at), STYLE);
+  const box = label.getBoundingClientRect();
+  const covers = (other) =>
+    box.left < other.right && other.left < box.right && box.top < other.bottom && other.top < box.bottom;
+  if (labelled.some(covers)) label.remove();
+  else labelled.push(box);
 }
 const ring = draw("circle", { class: "ring", r: 0 });
 
