@@ -8,8 +8,10 @@ from importlib.metadata import version
 import numpy as np
 from msgspec import convert, structs, to_builtins
 
+from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.tree import Split
+from unbraid.data.given_labels import GivenLabels
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.scratch import Scratch
 from unbraid.data.trajectories import Trajectories
@@ -20,6 +22,7 @@ from unbraid.learners.learner import Learned
 from unbraid.plan import Plan
 from unbraid.policy.chooser import Chooser
 from unbraid.resuming import Output, holding, job_of
+from unbraid.reusing import cloned_again, is_read_alike, labelled_styles
 from unbraid.run import Run, load
 from unbraid.storage import manifest as manifests
 from unbraid.storage import records, weights
@@ -152,19 +155,28 @@ def _trained(
         for record in entry.facts["records"]:
             monitor.record(**record)
         data = seen(run.styles.clones[0].normaliser)
-    elif isinstance(plan.styles, Styles):
+    elif isinstance(plan.styles, Styles) and is_read_alike(plan.styles, data):
         data = seen(plan.styles.clones[0].normaliser)
         run = reached(plan.styles, Learned())
     else:
         if plan.encoder:
             data = seen(plan.encoder.trained(data, seeing_rng, monitor))
-        run = reached(plan.method.find(data, plan.styles, clustering_rng, monitor), Learned())
+        run = reached(_styles(plan, data, clustering_rng, monitor), Learned())
     if plan.learner and not run.manifest.styles[0].policy:
         pieces = run.styles.segmented(data)
         learned = plan.learner.learn(*pieces, learning_rng, monitor)
         chooser = fit_chooser(*pieces, choosing_rng, monitor) if data.has_rewards else None
         run = reached(run.styles, learned, chooser)
     return run, data
+
+
+def _styles(plan: Plan, data: Trajectories, rng: np.random.Generator, monitor: Monitor) -> Styles:
+    if isinstance(plan.styles, Styles):
+        return cloned_again(plan.styles, data, rng, monitor)
+    if isinstance(plan.styles, GivenLabels):
+        assert isinstance(plan.method, EM)
+        return labelled_styles(plan.styles, data, plan.method, rng, monitor)
+    return plan.method.find(data, plan.styles, rng, monitor)
 
 
 def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) -> Manifest:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.styles import Styles
 from unbraid.data.options import ReadOptions
@@ -21,6 +23,7 @@ def cluster(
     data: Trajectories | PathLike,
     *,
     styles: int | None = None,
+    styles_by: PathLike | ArrayLike | None = None,
     group: str | None = None,
     method: str | Clusterer | None = None,
     seed: int | None = None,
@@ -33,9 +36,16 @@ def cluster(
     log: str | Sequence[str] | None = None,
 ) -> Styles:
     """Finds the styles in `data`. The arguments are those of `fit`."""
-    data = _opened(data, kept_as_metadata(styles, group), styles)
+    data = _opened(data, kept_as_metadata(styles, group, styles_by), styles)
     plan = Plan.of(
-        data, settings, learns=False, group=group, styles=styles, method=method, seed=seed
+        data,
+        settings,
+        learns=False,
+        group=group,
+        styles_by=styles_by,
+        styles=styles,
+        method=method,
+        seed=seed,
     )
     return carry_out(
         plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
@@ -47,6 +57,7 @@ def fit(
     *,
     out: PathLike | None = None,
     styles: int | Styles | None = None,
+    styles_by: PathLike | ArrayLike | None = None,
     group: str | None = None,
     method: str | Clusterer | None = None,
     learner: str | Learner | None = None,
@@ -64,7 +75,11 @@ def fit(
 
     Args:
         out: the folder to write the run to. Without it nothing is written.
-        styles: their number, or what `cluster` found in the same data. By default it is found.
+        styles: their number, or what `cluster` found in the same episodes. By default the
+            number is found.
+        styles_by: your own labels as the styles: a column of the metadata, a CSV file such as an
+            edited `episodes.csv`, or a label for each episode. Words become the styles' names.
+            Episodes without a label are placed.
         group: a column of the metadata that names each episode's player or operator. A group's
             episodes share a style, and their evidence is pooled.
         method: the clusterer, "em" (the default), "vq", "hard-em", "infogail", "kmeans" or, for
@@ -83,9 +98,11 @@ def fit(
             and, in training, `step` and `loss`. A resumed job tells the earlier ones again.
         log: "tensorboard", "wandb", or a list of both, to follow those records there.
     """
-    data = _opened(data, kept_as_metadata(styles, group), styles)
+    data = _opened(data, kept_as_metadata(styles, group, styles_by), styles)
     given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
-    plan = Plan.of(data, settings, learns=True, group=group, seed=seed, env=env, **given)
+    plan = Plan.of(
+        data, settings, learns=True, group=group, styles_by=styles_by, seed=seed, env=env, **given
+    )
     return carry_out(
         plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
     )

@@ -8,11 +8,12 @@ import numpy as np
 from msgspec import Meta
 
 from unbraid.algorithms import LEARNERS, METHODS
-from unbraid.clustering.clusterer import Clusterer
+from unbraid.clustering.clusterer import MOST_STYLES, Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.encoder import Encoder
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.method import Switching
+from unbraid.data.given_labels import GivenLabels, is_table, labels_by
 from unbraid.data.grouping import groups_by
 from unbraid.data.groups import Groups
 from unbraid.data.options import checked
@@ -21,12 +22,13 @@ from unbraid.errors import InputError
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.bc import BC
 from unbraid.learners.learner import Learner
+from unbraid.reusing import is_read_alike, require_actions, require_same_episodes, rereading_note
 from unbraid.settings import build, flattened, keys_of, require_known
 
 
 @dataclass(frozen=True)
 class Plan:
-    styles: int | Styles | None
+    styles: int | Styles | GivenLabels | None
     method: Clusterer
     learner: Learner | None
     encoder: Encoder | None  # Where there are images, and no styles whose encoder is used.
@@ -42,6 +44,7 @@ class Plan:
         settings: Mapping[str, Any] | None,
         learns: bool,
         group: str | None = None,
+        styles_by: Any = None,
         **given: Any,
     ) -> "Plan":
         """`given` are the arguments that may also stand in `settings`; None is not given."""
@@ -67,18 +70,22 @@ class Plan:
             learner_kind, {**(learner_kind.on_images if sees else {}), **of_learner, **values}
         )
 
-        notes = []
+        notes: list[str] = []
         styles = values.get("styles")
+        if isinstance(styles, Styles):
+            require_same_episodes(styles, data)
         groups = _groups(data, group, styles, method)
         data = data.altered(groups=groups)
-        if isinstance(styles, Styles):
-            same_spaces = styles.clones[0].action_space == data.action_space
-            if styles.fingerprint != data.fingerprint or not same_spaces:
-                raise InputError(
-                    "Those styles were found in other data. Give the same files in the same "
-                    "order, read with the same options, or find this data's own styles."
-                )
-            if unused := [key for key in values if key.startswith((prefix, "encoder."))]:
+        keeps_clones = isinstance(styles, Styles) and is_read_alike(styles, data)
+        if styles_by is not None:
+            styles = _labels(data, styles_by, styles, method)
+            notes += styles.notes
+        elif isinstance(styles, Styles):
+            if not keeps_clones:
+                require_actions(styles, data)
+                notes.append(rereading_note(styles, data))
+            idle = (prefix, "encoder.") if keeps_clones else (prefix,)
+            if unused := [key for key in values if key.startswith(idle)]:
                 notes.append(f"The styles are given, so these do nothing: {', '.join(unused)}.")
         else:
             styles = checked("The number of styles", styles, Annotated[int, Meta(ge=1)] | None)
@@ -111,7 +118,7 @@ class Plan:
             styles=styles,
             method=method,
             learner=learner.sized_for(data) if learns else None,
-            encoder=encoder.sized_for(data) if sees and not isinstance(styles, Styles) else None,
+            encoder=encoder.sized_for(data) if sees and not keeps_clones else None,
             seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
             env=checked("The environment", values.get("env"), str | None) if learns else None,
             notes=tuple(notes),
@@ -122,7 +129,20 @@ class Plan:
 def kept_as_metadata(styles: Any, *columns: Any) -> tuple[str, ...]:
     """The columns that a job names, and those that the job which found its `styles` named."""
     earlier = styles.options.metadata if isinstance(styles, Styles) and styles.options else ()
-    return tuple(dict.fromkeys([*earlier, *(each for each in columns if isinstance(each, str))]))
+    named = (each for each in columns if isinstance(each, str) and not is_table(each))
+    return tuple(dict.fromkeys([*earlier, *named]))
+
+
+def _labels(data: Trajectories, styles_by: Any, styles: Any, method: Clusterer) -> GivenLabels:
+    if styles is not None:
+        other = "--styles-from" if isinstance(styles, Styles) else "--styles"
+        raise InputError(f"Give {other} or --styles-by, not both.")
+    if not isinstance(method, EM):
+        raise InputError(
+            f"--styles-by gives the styles, so the method {method.name} has none to find. "
+            "Leave --method out."
+        )
+    return labels_by(data, styles_by, MOST_STYLES)
 
 
 def _groups(data: Trajectories, group: str | None, styles: Any, method: Clusterer) -> Groups | None:

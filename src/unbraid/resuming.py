@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from unbraid.clustering.styles import Styles
+from unbraid.data.given_labels import GivenLabels
 from unbraid.data.scratch import Scratch
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
@@ -23,7 +24,8 @@ from unbraid.training import journal, stopping
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
 
-GROUP = "--group"  # In a job's settings, where a learner may have one named group.
+# Keys of a job's settings, which no learner's own can have.
+GROUP, STYLES_BY = "--group", "--styles-by"
 GO_ON = "The last checkpoint is kept: run the same command with --resume."
 
 
@@ -79,7 +81,10 @@ def job_of(plan: Plan, data: Trajectories) -> Job:
         settings["styles"] = f"given ({_digest(posterior.tobytes())})"
     else:
         settings |= {"method": plan.method.name} | _fields(plan.method, f"{plan.method.name}.")
-        settings |= _fields(plan.encoder, "encoder.")
+    settings |= _fields(plan.encoder, "encoder.")
+    if isinstance(plan.styles, GivenLabels):
+        labels = msgspec.json.encode([plan.styles.names, plan.styles.labels.tolist()])
+        settings |= {"styles": None, STYLES_BY: f"labels ({_digest(labels)})"}
     if groups := plan.groups:
         members = msgspec.json.encode([groups.names, groups.of_episodes.tolist()])
         settings[GROUP] = f"{groups.column} ({_digest(members)})"
@@ -168,7 +173,7 @@ def _older_job(manifest: Manifest, wanted: Job) -> Job:
     method, learner = manifest.method, manifest.learner
     kept = {f"{method.name}.{key}": value for key, value in method.settings.items()}
     kept |= {"method": method.name, "seed": manifest.seed, "learner": learner and learner.name}
-    kept |= (learner.settings if learner else {}) | {GROUP: None}
+    kept |= (learner.settings if learner else {}) | {GROUP: None, STYLES_BY: None}
     if isinstance(wanted.settings["styles"], int):
         kept["styles"] = len(manifest.styles)
     asked = {k: kept[k] for k, v in wanted.settings.items() if k in kept and v is not None}

@@ -4,12 +4,16 @@ The methods that do more import it when they are called.
 """
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from unbraid.clustering.styles import Styles
+from unbraid.data.style_names import by_number, number_of, renamed
 from unbraid.errors import InputError, naming
 from unbraid.evaluation.novelty import Norms
 from unbraid.policy.actor import Actor
@@ -31,8 +35,9 @@ class Run:
     """The styles of a log and their policies.
 
     Public: `policy`, `blend`, `tracker`, `in_support`, `evaluate`, `report`, `label`, `select`,
-    `export`, `styles`, `best` and `path`. Where a method takes `data`, it is the run's own logs:
-    give it if they have moved, or were never in files.
+    `export`, `name`, `styles`, `best` and `path`. A style is given by its number or its name. Where
+    a method takes `data`, it is the run's own logs: give it if they have moved, or were never in
+    files.
     """
 
     def __init__(
@@ -65,7 +70,7 @@ class Run:
         return self.manifest.best
 
     def policy(self, style: int | str) -> Policy:
-        """Style k's improved policy (its clone, if no learner ran), `"best"` or `"switch"`.
+        """A style's improved policy (its clone, if no learner ran), `"best"` or `"switch"`.
 
         The last follows the credible style with the highest value. Its `player` holds a choice for
         a while, and its `act` chooses afresh each time.
@@ -79,12 +84,28 @@ class Run:
                     "its number, or fit again with a score for each episode: --scores FILE.csv."
                 )
             return self.actor or self.policies[self.best]
-        if not isinstance(style, Integral) or not 0 <= int(style) < len(self.policies):
-            raise InputError(
-                f"There is no style {style!r}. Choose a number from 0 to "
-                f"{len(self.policies) - 1}, 'best' or 'switch'."
-            )
-        return self.policies[int(style)]
+        return self.policies[self._number(style)]
+
+    def _number(self, style: int | str) -> int:
+        return number_of(style, self.styles.count, self.styles.names, ", 'best' or 'switch'")
+
+    def name(self, names: Mapping[Any, str]) -> None:
+        """Names styles, as in `{0: "hunter"}`, here and in the run's folder. "" removes a name.
+
+        `styles.names` then has them. `report` puts them in `report.html`.
+        """
+        from unbraid.storage.names import write_names
+
+        left: list[str] = []
+        if self.path:
+            new, left = write_names(self.path, self.manifest.weights_sha256, names)
+        else:
+            new = renamed(self.styles.names, self.styles.count, names)
+        self.styles = replace(self.styles, names=new)
+        self.manifest = structs.replace(self.manifest, names=new)
+        for table in left:
+            note = f"{table} is no longer laid out as the run wrote it, so it is left as it is."
+            print(note, file=sys.stderr)
 
     def _switch(self) -> Policy:
         if self.best is None:
@@ -101,12 +122,14 @@ class Run:
         spaces = seen.observation_space, seen.normaliser, best.core, seen.action_space
         return Switch(*spaces, self.policies, self.chooser)
 
-    def blend(self, weights: Mapping[int, float]) -> Policy:
+    def blend(self, weights: Mapping[Any, float]) -> Policy:
         """A mixture of the styles' policies, such as `{0: 0.7, 1: 0.3}`. Only the ratios count.
 
         It takes the mixture's likeliest choice and its mean amount. With `sample=True`, each step
         is drawn from a style that is drawn by its weight.
         """
+        if isinstance(weights, Mapping):
+            weights = by_number(weights, self.styles.count, self.styles.names)
         return Blend.of(self.policies, weights)
 
     def tracker(self) -> "Tracker":
@@ -228,12 +251,12 @@ class Run:
         if style == "switch":
             raise InputError("switch is a bot, and has no episodes. Name a style, or 'best'.")
         self.policy(style)
-        number = int(self.best or 0 if style == "best" else style)
+        number = self.best or 0 if style == "best" else self._number(style)
         return select(self, number, _path(out), format, data, Monitor.of(progress))
 
     def export(
         self,
-        style: int | str | Mapping[int, float] | Policy,
+        style: int | str | Mapping[Any, float] | Policy,
         out: PathLike,
         *,
         target: str = "onnx",

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from unbraid.cli.fitting import cluster, demo, fit, generate, inspect
-from unbraid.cli.using import compare, evaluate, export, label, report, select
+from unbraid.cli.using import compare, evaluate, export, label, name, report, select
 from unbraid.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 FROM_LOGS = (demo, generate, inspect, cluster, fit)
-FROM_RUNS = (evaluate, compare, report, label, select, export)
+FROM_RUNS = (evaluate, compare, report, name, label, select, export)
 for command in (*FROM_LOGS, *FROM_RUNS):
     app.command()(command)
 

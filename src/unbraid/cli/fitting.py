@@ -23,6 +23,7 @@ from unbraid.cli.options import (
     Memory,
     Method,
     MissingAction,
+    Names,
     NoAngles,
     Out,
     Overwrite,
@@ -35,6 +36,7 @@ from unbraid.cli.options import (
     Seeds,
     Set,
     StyleCount,
+    StylesBy,
 )
 from unbraid.cli.output import monitor, show_run, show_seeds
 from unbraid.errors import InputError
@@ -86,6 +88,7 @@ def inspect(
     data: Data,
     as_json: Json = False,
     columns: Columns = None,
+    names: Names = None,
     action_kind: ActionKind = None,
     episode_length: EpisodeLength = None,
     history: History = None,
@@ -101,6 +104,7 @@ def inspect(
 
     reading = (
         columns,
+        names,
         action_kind,
         episode_length,
         history,
@@ -121,6 +125,7 @@ def cluster(
     data: Data,
     out: Out,
     styles: StyleCount = None,
+    styles_by: StylesBy = None,
     group: Group = None,
     method: Method = None,
     seed: Seed = None,
@@ -131,6 +136,7 @@ def cluster(
     config: Config = None,
     assignments: Set = None,
     columns: Columns = None,
+    names: Names = None,
     action_kind: ActionKind = None,
     episode_length: EpisodeLength = None,
     history: History = None,
@@ -146,9 +152,10 @@ def cluster(
 ) -> None:
     """Find the styles, and clone each."""
     given: dict[str, Any] = {"styles": styles, "method": method, "seed": seed, "learns": False}
-    given |= {"group": group}
+    given |= {"group": group, "styles_by": styles_by}
     reading = (
         columns,
+        names,
         action_kind,
         episode_length,
         history,
@@ -167,6 +174,7 @@ def fit(
     data: Data,
     out: Out,
     styles: StyleCount = None,
+    styles_by: StylesBy = None,
     group: Group = None,
     method: Method = None,
     learner: Annotated[
@@ -177,7 +185,7 @@ def fit(
         ),
     ] = None,
     styles_from: Annotated[
-        Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same data.")
+        Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same episodes.")
     ] = None,
     env: Env = None,
     steps: Annotated[int | None, Option(help="Gradient steps for the policies.")] = None,
@@ -189,6 +197,7 @@ def fit(
     config: Config = None,
     assignments: Set = None,
     columns: Columns = None,
+    names: Names = None,
     action_kind: ActionKind = None,
     episode_length: EpisodeLength = None,
     history: History = None,
@@ -207,6 +216,8 @@ def fit(
 
     if styles_from and styles is not None:
         raise InputError("Give --styles or --styles-from, not both.")
+    if styles_from and styles_by is not None:
+        raise InputError("Give --styles-from or --styles-by, not both.")
     earlier = load(styles_from) if styles_from else None
     given: dict[str, Any] = {
         "method": method,
@@ -217,6 +228,7 @@ def fit(
     }
     reading = (
         columns,
+        names,
         action_kind,
         episode_length,
         history,
@@ -227,7 +239,7 @@ def fit(
         not no_angles and (earlier is None or earlier.manifest.data.options.angles),
     )
     given |= {"styles": earlier.styles if earlier else styles, "learns": True}
-    given |= {"group": group}
+    given |= {"group": group, "styles_by": styles_by}
     if earlier:
         given["images"] = earlier.manifest.data.options.images
     launch = coordinator, processes, process_id
@@ -238,6 +250,7 @@ def fit(
 def _read(
     sources: list[Path],
     columns: list[str] | None,
+    names: list[str] | None,
     *others: Any,
     memory: str | int | None,
     images: bool = True,
@@ -254,6 +267,14 @@ def _read(
         if not equals:
             raise InputError(f"--column needs NAME=ROLE, such as key=action, not {assignment!r}.")
         roles[name] = role.strip().lower()
+    labels = {}
+    for assignment in names or ():
+        array, equals, listed = assignment.partition("=")
+        if not equals:
+            raise InputError(
+                f"--names needs ARRAY=A,B, as in observations=x,y, not {assignment!r}."
+            )
+        labels[array.strip()] = [each.strip() for each in listed.split(",")]
     keys = (
         "action_kind",
         "episode_length",
@@ -264,7 +285,7 @@ def _read(
         "pairing",
         "angles",
     )
-    options = ReadOptions.of(columns=roles, **dict(zip(keys, others, strict=True)))
+    options = ReadOptions.of(columns=roles, names=labels, **dict(zip(keys, others, strict=True)))
     options = structs.replace(options, images=images, metadata=metadata)
     return read_with_log(sources, options, memory=memory)[0]
 
@@ -293,7 +314,7 @@ def _job(
     if seeds is not None and (given["seed"] is not None or "seed" in settings):
         raise InputError("Give --seed or --seeds, not both.")
     numbers, count = [given["seed"]] if seeds is None else _seeds(seeds), process_count(*launch)
-    metadata = kept_as_metadata(given["styles"], given["group"])
+    metadata = kept_as_metadata(given["styles"], given["group"], given["styles_by"])
     with joined(launch[0], count, launch[2]) as writes:
         outputs, runs = [output] if seeds is None else output.of_seeds(numbers), []
         # Of several processes, each passes the logs through its disk, and keeps only its share.

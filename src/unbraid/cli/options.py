@@ -8,6 +8,10 @@ from typer import Argument, Option
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in order.")]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
 StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
+StylesBy = Annotated[
+    str | None,
+    Option(metavar="COLUMN|F.csv", help="Your own labels as the styles; the rest are placed."),
+]
 Group = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Names the player or operator, whose episodes share a style."),
@@ -30,6 +34,13 @@ Columns = Annotated[
         help="A column's role; * matches any text; may be repeated. Roles: episode, step, "
         "observation, category, image, action, discrete-action, continuous-action, mask, reward, "
         "terminal, timeout, done, metadata, ignore.",
+    ),
+]
+Names = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ARRAY=A,B,...",
+        help="Names an array's columns, as in observations=x,y or actions=steer; may be repeated.",
     ),
 ]
 ActionKind = Annotated[
@@ -71,7 +82,7 @@ OwnData = Annotated[
 Labels = Annotated[
     str | None, Option(metavar="COLUMN", help="Metadata to compare the styles with: ARI and NMI.")
 ]
-Style = Annotated[str, Option(metavar="K|best", help="A style's number, or best.")]
+Style = Annotated[str, Option(metavar="K|best", help="A style's number or name, or best.")]
 Episodes = Annotated[int, Option(min=1, max=1_000_000, help="For each policy.")]
 Sample = Annotated[bool, Option("--sample", help="Draw actions; greedy by default.")]
 Parallel = Annotated[

@@ -16,6 +16,11 @@ def monitor() -> "Monitor":
     return Monitor.of(progress=True)
 
 
+def style_title(run: "Run", style: int) -> str:
+    name = run.styles.names[style] if run.styles.names else ""
+    return f"style {style} ({name})" if name else f"style {style}"
+
+
 def show_run(run: "Run") -> None:
     from unbraid.report.tables import return_tables
 

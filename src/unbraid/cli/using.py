@@ -1,6 +1,8 @@
 """The commands that start from a run."""
 
 import json
+import re
+import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +24,8 @@ from unbraid.cli.options import (
     Scores,
     Style,
 )
-from unbraid.cli.output import monitor, show_findings
+from unbraid.cli.output import monitor, show_findings, style_title
+from unbraid.data.style_names import RESERVED, name_key
 from unbraid.errors import InputError
 
 
@@ -97,6 +100,28 @@ def report(
     print(f"Wrote {path}")
 
 
+def name(
+    run: RunFolder,
+    names: Annotated[
+        list[str], Argument(metavar="K=NAME...", help="Such as 0=hunter. 0= removes the name.")
+    ],
+) -> None:
+    """Name styles. A name then works wherever the style's number does."""
+    changes: dict[int | str, str] = {}
+    for assignment in names:
+        style, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"name needs K=NAME, such as 0=hunter, not {assignment!r}.")
+        if _style(style) in changes:
+            raise InputError(f"Style {style} is given twice. Give it once.")
+        changes[_style(style)] = text
+    loaded = unbraid.load(run)
+    loaded.name(changes)
+    for number in range(loaded.styles.count):
+        print(style_title(loaded, number))
+    print(f"To put the names in report.html: unbraid report {run}", file=sys.stderr)
+
+
 def label(
     run: RunFolder,
     new: Data,
@@ -117,7 +142,7 @@ def label(
     if found.segments is not None and found.novel_segments is not None:
         labels, novel, units = found.segments.style, found.novel_segments, "segments"
     for style in range(found.posterior.shape[1]):
-        print(f"style {style}: {((labels == style) & ~novel).sum():,}")
+        print(f"{style_title(loaded, style)}: {((labels == style) & ~novel).sum():,}")
     print(f"novel: {novel.sum():,}\nWrote {len(novel):,} {units} to {out}")
     if found.groups:
         count = len(found.groups["group"])
@@ -154,7 +179,10 @@ def export(
     out: Annotated[Path, Option(metavar="F.onnx", help="The file to write.")],
     style: Annotated[
         str,
-        Option(metavar="K", help="A style's number, best, switch, or a blend such as 0=0.7,1=0.3."),
+        Option(
+            metavar="K",
+            help="A style's number or name, best, switch, or a blend such as 0=0.7,1=0.3.",
+        ),
     ] = "best",
     target: Annotated[str, Option(help="onnx, unity or godot.")] = "onnx",
     actions: Annotated[
@@ -163,8 +191,10 @@ def export(
     ] = None,
 ) -> None:
     """Write a policy as ONNX, plain or for a game engine."""
-    chosen = _blend(style) if "=" in style else _style(style)
-    needs = unbraid.load(run).export(chosen, out, target=target, actions=actions)
+    loaded = unbraid.load(run)
+    blends = "=" in style and name_key(style) not in map(name_key, loaded.styles.names)
+    chosen = _blend(style) if blends else _style(style)
+    needs = loaded.export(chosen, out, target=target, actions=actions)
     print(f"Wrote {out}")
     for name, value in needs.items():
         print(f"The agent's {name} must be: {value}")
@@ -176,17 +206,20 @@ def _within(memory: str | None) -> AbstractContextManager[None]:
     return within(memory)
 
 
-def _blend(text: str) -> dict[int, float]:
+def _blend(text: str) -> dict[int | str, float]:
+    # A name may hold a comma or an equals sign, and a weight neither.
+    pairs = re.findall(r"(.+?)=([^,=]*)(?:,|$)", text)
     try:
-        pairs = [part.split("=") for part in text.split(",")]
-        weights = {int(style): float(weight) for style, weight in pairs}
+        weights = {_style(style): float(weight) for style, weight in pairs}
     except ValueError:
         weights = {}
-    if len(weights) != len(pairs):
+    if len(weights) != len(pairs) or ",".join(map("=".join, pairs)) != text:
         raise InputError(f"A blend names each style once, as in 0=0.7,1=0.3. This is {text!r}.")
     return weights
 
 
 def _style(text: str) -> int | str:
-    text = text.strip().lower()
-    return int(text) if text.isdecimal() and len(text) < 10 else text
+    text = text.strip()
+    if text.isdecimal() and len(text) < 10:
+        return int(text)
+    return text.lower() if text.lower() in RESERVED else text

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unbraid.data.log import Log
+from unbraid.data.options import MOST_HISTORY
 from unbraid.data.scratch import Scratch, blocks_of
 from unbraid.data.shares import Peers, Share
 from unbraid.data.sight import Sight
@@ -53,13 +54,19 @@ class Columns(NamedTuple):
         held = replace(frames, own=states) if isinstance(frames, Share) else states
         return self._replace(states=Windows(held, self.frames.starts))
 
-    def fingerprint(self, log: Log, rewards: np.ndarray | None) -> str:
-        """Runs keep it, so the same logs must give the same in every release."""
+    def fingerprints(self, log: Log, rewards: np.ndarray | None) -> tuple[str, ...]:
+        """One for each history, from 1.
+
+        Runs keep it, so the same logs must give the same in every release.
+        """
         digest = hashlib.sha256()
         for values in self._hashed(log, rewards):
             if values is not None and values.size:
                 digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest()
+        longer = [digest.copy() for _ in range(1, MOST_HISTORY)]
+        for history, own in enumerate(longer, 2):
+            own.update(np.int64(history).tobytes())
+        return tuple(each.hexdigest() for each in (digest, *longer))
 
     def _hashed(self, log: Log, rewards: np.ndarray | None) -> Iterator[np.ndarray | None]:
         numbers, frames, actions, legal, _ = (each.rows[:] for each in self)
@@ -69,5 +76,3 @@ class Columns(NamedTuple):
                 [each.table[block] for each in log.actions], dtype="f", casting="unsafe"
             )
         yield from (rewards, log.acted, legal)
-        if self.numbers.history > 1:
-            yield np.array([self.numbers.history], np.int64)

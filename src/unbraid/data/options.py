@@ -1,6 +1,6 @@
 """What the user may say about how a log is read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from unbraid.data.tables.roles import key_of, role_by_name
 from unbraid.errors import InputError, abridged
 
+MOST_HISTORY = 256
 ACTION_ROLES = {"action": None, "discrete-action": True, "continuous-action": False}
 ROLES = (
     "episode",
@@ -35,13 +36,14 @@ class ReadOptions(Struct, frozen=True):
     action_kind: str | None = None
     columns: dict[str, str] = {}
     episode_length: Annotated[int, Meta(ge=1, le=2**62)] | None = None
-    history: Annotated[int, Meta(ge=1, le=256)] = 1
+    history: Annotated[int, Meta(ge=1, le=MOST_HISTORY)] = 1
     scores: str | None = None
     missing_action: str | None = None
     decimal: Literal[".", ","] | None = None
     pairing: Literal["next", "same", "mlagents"] | None = None
     images: bool = False  # True but in runs before format version 4, whose logs are read as then.
     angles: bool = False  # Likewise before version 5, and where the user wants none detected.
+    names: dict[str, tuple[str, ...]] = {}  # Of each array's columns.
     # What --group and --styles-by name. A policy that observed those would be told its style.
     metadata: tuple[str, ...] = ()
 
@@ -53,6 +55,8 @@ class ReadOptions(Struct, frozen=True):
             if (value := given.get(field.name)) is not None:
                 if field.name in ("scores", "missing_action"):
                     value = str(value)
+                elif field.name == "names" and isinstance(value, Mapping):
+                    value = {key: np.asarray(each, object).tolist() for key, each in value.items()}
                 values[field.name] = checked(f"--{field.name.replace('_', '-')}", value, field.type)
         options = cls(**values)
         if options.action_kind not in (None, "continuous", "discrete", "multi-discrete", "hybrid"):

@@ -47,6 +47,10 @@ def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
             else f"mean {returns.mean():.6g}, from {returns.min():.6g} to {returns.max():.6g}",
         ),
         *((f"as {role}", abridged(names, most=60)) for role, names in by_role.items()),
+        *(
+            ("names", f"{array}: {abridged(own, most=60)}")
+            for array, own in data.options.names.items()
+        ),
         ("metadata", abridged(list(data.metadata)) or "none"),
         *(("note", note) for note in (*data.notes, *group_suggestions(data))),
     ]

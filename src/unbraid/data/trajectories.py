@@ -15,6 +15,7 @@ from unbraid.data.actions import ActionKind, ActionSpace
 from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
+from unbraid.data.column_names import with_column_names
 from unbraid.data.columns import Columns
 from unbraid.data.groups import Groups
 from unbraid.data.log import Log
@@ -91,7 +92,8 @@ class Trajectories:
         finals = [field.final for field in log.observations if field.final is not None]
         complete = len(finals) == len(log.observations) and not space.pictures
         self._final_observations = space.rows(log.observations, finals) if complete else None
-        self.fingerprint = self._columns.fingerprint(log, self._rewards)
+        self.fingerprints = self._columns.fingerprints(log, self._rewards)
+        self.fingerprint = self.fingerprints[space.history - 1]
 
     @classmethod
     def from_arrays(
@@ -106,6 +108,7 @@ class Trajectories:
         next_observations: ArrayLike | Mapping[str, Any] | None = None,
         action_mask: ArrayLike | None = None,
         metadata: Mapping[str, ArrayLike] | None = None,
+        names: Mapping[str, Sequence[str]] | None = None,
         action_kind: str | None = None,
         episode_length: int | None = None,
         history: int | None = None,
@@ -115,7 +118,7 @@ class Trajectories:
     ) -> "Trajectories":
         """Episodes from arrays with a row per step. The arrays are copied, never changed.
 
-        Observations and actions may be dicts of arrays, and arrays may hold words. The last six
+        Observations and actions may be dicts of arrays, and arrays may hold words. The last seven
         arguments are those of `unbraid.read`.
 
         Args:
@@ -127,6 +130,7 @@ class Trajectories:
             metadata: columns with one value per episode, carried into `episodes.csv`.
         """
         options = ReadOptions.of(
+            names=names,
             action_kind=action_kind,
             episode_length=episode_length,
             history=history,
@@ -144,7 +148,8 @@ class Trajectories:
                 next_observations=next_observations,
                 action_mask=action_mask,
             )
-            return cls(with_metadata(prepared(log, options), metadata or {}), options)
+            log = with_column_names(prepared(log, options), options.names)
+            return cls(with_metadata(log, metadata or {}), options)
 
     def __repr__(self) -> str:
         return f"Trajectories({self.episodes} episodes, {self.steps} steps, {self.action_kind})"

@@ -2,19 +2,18 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from unbraid.data.style_names import NUMBER
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, reading
 
 NAME = "episodes.csv"
 STYLE_NAME = "style_name"
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def episodes_csv(

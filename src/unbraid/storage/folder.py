@@ -18,7 +18,7 @@ DASHBOARDS = ("tensorboard", "wandb")  # Folders that a job which failed may hav
 
 
 @contextmanager
-def claim(folder: Path, overwrite: bool) -> Iterator[None]:
+def claim(folder: Path, overwrite: bool, remedy: str = "Choose another --out.") -> Iterator[None]:
     """Keeps other runs out meanwhile. A folder that was made here goes again if it stays empty."""
     with ExitStack() as undo:
         try:
@@ -32,12 +32,10 @@ def claim(folder: Path, overwrite: bool) -> Iterator[None]:
             require_free(folder, overwrite)
         except Timeout:
             raise InputError(
-                f"{folder} is in use: another run is writing there. Choose another --out."
+                f"{folder} is in use: another run is writing there. {remedy}"
             ) from None
         except OSError as error:
-            raise InputError(
-                f"{folder} cannot be written ({error}). Choose another --out."
-            ) from None
+            raise InputError(f"{folder} cannot be written ({error}). {remedy}") from None
         yield
 
 

@@ -142,5 +142,5 @@ def read_manifest(folder: Path) -> Manifest:
     )
 
 
-def encode_manifest(manifest: Manifest) -> bytes:
+def encode_manifest(manifest: Manifest | dict[str, Any]) -> bytes:
     return msgspec.json.format(msgspec.json.encode(manifest), indent=2) + b"\n"

@@ -57,7 +57,12 @@ class Measured:
         actor = None
         if run.actor:
             score = to_builtins(played.actor) if played else UNPLAYED
-            actor = {"style": None, **score, "estimate": estimates and estimates.actor}
+            actor = {
+                "style": None,
+                "name": None,
+                **score,
+                "estimate": estimates and estimates.actor,
+            }
         held = [each.held_out.overall for each in found.styles if each.held_out] if found else []
         shown = {
             **{
@@ -93,6 +98,7 @@ class Measured:
         own, estimates = found and found.styles[style], found and found.estimates
         return {
             "style": style,
+            "name": (names[style] or None) if (names := self.run.styles.names) else None,
             **(to_builtins(self.played.styles[style]) if self.played else UNPLAYED),
             "recorded": {
                 "episodes": record.episodes,

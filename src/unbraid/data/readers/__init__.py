@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
+from unbraid.data.column_names import with_column_names
 from unbraid.data.joining import join
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
@@ -42,6 +43,7 @@ def read(
     source: Any,
     *more: Any,
     columns: Mapping[str, str] | None = None,
+    names: Mapping[str, Sequence[str]] | None = None,
     action_kind: str | None = None,
     episode_length: int | None = None,
     history: int | None = None,
@@ -57,6 +59,7 @@ def read(
     Args:
         source: a file, a folder, a Minari id, a pandas or Arrow table, or a list of those.
         columns: roles by column name, such as `{"stick_*": "action"}`. See docs/data.md.
+        names: of arrays' columns, such as `{"observations": ["arm_x", "arm_y"]}`.
         action_kind: "continuous", "discrete", "multi-discrete" or "hybrid", in place of what is
             declared or guessed.
         episode_length: cut recordings into episodes of at most this many steps.
@@ -72,6 +75,7 @@ def read(
     """
     options = ReadOptions.of(
         columns=None if columns is None else dict(columns),
+        names=names,
         action_kind=action_kind,
         episode_length=episode_length,
         history=history,
@@ -107,6 +111,7 @@ def _read_all(
     if options.scores:
         options = structs.replace(options, scores=str(Path(options.scores).expanduser().resolve()))
     with naming(names[0] if len(names) == 1 else f"{names[0]} and the {len(names) - 1} after it"):
+        log = with_column_names(log, options.names, inherited)
         actions = [name for field in log.actions for name in field.column_names("action")]
         if not inherited:
             kept = [name for name in log.metadata if options.role_of(name) == "metadata"]

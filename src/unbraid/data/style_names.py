@@ -1,0 +1,71 @@
+"""The user's names for styles: which texts may be one, and which style a name stands for."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from unbraid.errors import InputError, abridged
+
+RESERVED = ("best", "switch")
+MOST_LETTERS = 100
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def name_key(name: str) -> str:
+    """Letter case and stray spaces do not tell names apart."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def fault_of(name: str) -> str | None:
+    """Why the text cannot be a name."""
+    if NUMBER.fullmatch(name_key(name)):
+        return "it is a number"
+    if name_key(name) in RESERVED:
+        return "that word already names a policy"
+    if len(name) > MOST_LETTERS:
+        return f"it has more than {MOST_LETTERS} letters"
+    if any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
+        return "it holds a control character"
+    return None
+
+
+def number_of(style: Any, count: int, names: Sequence[str], others: str = "") -> int:
+    """`style` is a number or a name. `others` are further choices, for the message."""
+    if isinstance(style, Integral) and 0 <= int(style) < count:
+        return int(style)
+    numbers = {name_key(name): at for at, name in enumerate(names) if name}
+    if isinstance(style, str) and name_key(style) in numbers:
+        return numbers[name_key(style)]
+    named = f" or a name ({abridged([name for name in names if name])})" if numbers else ""
+    raise InputError(
+        f"There is no style {style!r}. Choose a number from 0 to {count - 1}{named}{others}."
+    )
+
+
+def by_number(given: Mapping[Any, Any], count: int, names: Sequence[str]) -> dict[int, Any]:
+    numbered: dict[int, Any] = {}
+    for style, value in given.items():
+        if (number := number_of(style, count, names)) in numbered:
+            raise InputError(f"Style {number} is given twice, once as {style!r}. Give it once.")
+        numbered[number] = value
+    return numbered
+
+
+def renamed(names: Sequence[str], count: int, changes: Any) -> tuple[str, ...]:
+    """An empty name removes one."""
+    if not isinstance(changes, Mapping):
+        raise InputError('Give a name for each style to be named, such as {0: "hunter"}.')
+    new = list(names or [""] * count)
+    for style, name in by_number(changes, count, names).items():
+        if fault := fault_of(name.strip()) if isinstance(name, str) else "it is not a string":
+            raise InputError(f"Style {style} cannot be named {name!r}: {fault}. Choose another.")
+        new[style] = name.strip()
+    firsts: dict[str, int] = {}
+    for style, name in enumerate(new):
+        if name and (first := firsts.setdefault(name_key(name), style)) != style:
+            raise InputError(
+                f"Styles {first} and {style} would both be named {name!r}. Give each its own name."
+            )
+    return tuple(new) if any(new) else ()
