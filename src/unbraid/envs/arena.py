@@ -10,11 +10,11 @@ KEYS = ("none", "left", "right", "down", "up", "strike")
 NONE, STRIKE = 0, 5
 DIRECTIONS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])
 SPEED = 0.025
-MONSTER_SPEED = 0.008
-TOUCH = 0.08
+MONSTER_SPEED = 0.005
+TOUCH = 0.1
 REACH = 0.15
 COIN_REWARD, STRIKE_REWARD, BITE_REWARD = 1.0, 2.0, -1.0
-STEP_LIMIT = 300
+STEP_LIMIT = 400
 PIXELS = 240
 
 

@@ -10,7 +10,7 @@ MATCHES = 4  # Of a player, on average.
 POSTS = np.array([(0.15, 0.15), (0.85, 0.15), (0.85, 0.85), (0.15, 0.85)])
 CAMP = (0.5, 0.5)
 ARRIVED = 0.06
-ERRAND_CHANCE = 0.008  # In a tick.
+ERRAND_CHANCE = 0.004  # In a tick.
 PAUSE_CHANCE = 0.004
 
 
@@ -24,7 +24,7 @@ def record_people(episodes: int, seed: int) -> dict[str, np.ndarray]:
     # Everybody has two matches, and some have many more.
     players = np.append(np.tile(np.arange(count), 2), rng.integers(count, size=episodes))
     players = rng.permutation(players[:episodes])
-    people = People(styles[players], skills[players], rng.uniform(2, 8, count)[players], rng)
+    people = People(styles[players], skills[players], rng.uniform(2, 5, count)[players], rng)
 
     places, rows = [rng.random((episodes, 3, 2))], []
     for _ in range(STEP_LIMIT):
@@ -54,7 +54,7 @@ class People:
     ) -> None:
         self._styles, self._holds, self._rng, count = styles, holds, rng, len(styles)
         self._delays = np.round(1 + 5 * (1 - skills)).astype(int)
-        self._mistakes = 0.3 * (1 - skills)
+        self._mistakes = 0.25 * (1 - skills)
         self._keys = np.full(count, NONE)
         self._held = rng.integers(0, 30, count)  # Ticks until they next decide. They start idle.
         self._posts = rng.integers(len(POSTS), size=count)
