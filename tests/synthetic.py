@@ -43,18 +43,30 @@ def linear_styles(sizes, length=60, spread=0.5, seed=0):
     return as_data(states, actions, rewards), labels
 
 
-def fork(episodes=120, length=60, noise=0.2, turn=1.0, seed=0):
-    """Everyone walks east along a road; from halfway, half bear north and half south."""
+def fork(episodes=120, length=60, noise=0.2, turn=1.0, parting=0.5, seed=0):
+    """Everyone walks east along a road; from `parting` on, half bear north and half south."""
     rng = np.random.default_rng(seed)
     labels = np.arange(episodes) % 2
 
     def act(state):
-        sideways = np.where(state[:, 0] > 0.5, turn * (2 * labels - 1), -5 * state[:, 1])
+        sideways = np.where(state[:, 0] > parting, turn * (2 * labels - 1), -5 * state[:, 1])
         return np.stack([np.ones(episodes), sideways], 1) + rng.normal(0, noise, state.shape)
 
     start = rng.normal(0, 0.01, (episodes, 2))
     states, actions = rolled_out(start, act, lambda state, action: state + action / length, length)
     return as_data(states, actions), labels
+
+
+def with_idle_openings(data, seed=0):
+    """Each episode stands still at first, for up to twice its length."""
+    waits = np.random.default_rng(seed).integers(0, 2 * data.lengths)
+    repeats = np.ones(data.steps, int)
+    repeats[data.starts] += waits
+    rows = np.repeat(np.arange(data.steps), repeats)
+    moving = np.diff(rows, append=data.steps) > 0
+    actions = data.action_space.decode(data.encoded_actions())[rows] * moving[:, None]
+    episodes = data.per_step(np.arange(data.episodes))[rows]
+    return Trajectories.from_arrays(data.step_observations()[rows], actions, episode_id=episodes)
 
 
 def discrete_fork(episodes=200, length=30, careless=0.1, seed=0):

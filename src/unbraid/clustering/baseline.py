@@ -5,13 +5,11 @@ from typing import ClassVar
 import numpy as np
 
 from unbraid.clustering.clusterer import Clusterer
-from unbraid.clustering.search import filled, search
+from unbraid.clustering.geometry import means_of
+from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.survey import Survey
 from unbraid.data.trajectories import Trajectories
 from unbraid.training.monitor import Monitor
-
-STARTS = 3
 
 
 class Baseline(Clusterer, frozen=True, forbid_unknown_fields=True):
@@ -20,27 +18,34 @@ class Baseline(Clusterer, frozen=True, forbid_unknown_fields=True):
     fills: ClassVar[bool] = True  # Whether it has as many styles as were asked for, come what may.
 
     def labels(
-        self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
+        self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        """For each episode of the survey. Some may stay unused."""
+        """For each episode of the mixture. Some may stay unused."""
         raise NotImplementedError
 
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
     ) -> Styles:
-        survey = Survey(data, rng)
-        if count is None:
-            count = (
-                int(search(survey.sample, survey.starts(), STARTS, None, rng, monitor).max()) + 1
-            )
-        labels = np.zeros(survey.data.episodes, int)
+        mixture = Mixture(data, rng, monitor)
+        count = count or int(mixture.cut(None).max()) + 1
+        labels = np.zeros(mixture.data.episodes, int)
         if count > 1:
-            labels = self.labels(survey, count, rng, monitor)
-        used, labels = np.unique(labels, return_inverse=True)
+            labels = self.labels(mixture, count, rng, monitor)
+        votes = means_of(np.eye(count)[labels], mixture.players, mixture.data.lengths)
+        used, labels = np.unique(votes.argmax(1), return_inverse=True)
         if len(used) < count:
             remedy = "; the largest is halved" * self.fills
             monitor.note(f"{self.name} used {len(used)} of {count} styles{remedy}.")
             count = count if self.fills else len(used)
-        labels = filled(labels, count)
-        survey.retemper(labels[survey.sample.episodes])
-        return survey.styles(survey.fitted(np.eye(count)[labels], monitor, relabel=False), self)
+        labels, mixture.tree = filled(labels, count)[mixture.players], None
+        mixture.calibrate(labels)
+        return mixture.styles(mixture.fitted(np.eye(count)[labels], free=False), self)
+
+
+def filled(labels: np.ndarray, count: int) -> np.ndarray:
+    """Gives each unused label the later half of the largest cluster."""
+    labels = labels.copy()
+    for label in np.setdiff1d(np.arange(count), labels):
+        largest = np.flatnonzero(labels == np.bincount(labels).argmax())
+        labels[largest[len(largest) // 2 :]] = label
+    return labels

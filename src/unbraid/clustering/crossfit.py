@@ -1,14 +1,15 @@
 """Two networks, each fitted to half of the sampled episodes and asked only about the others."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
+from unbraid.clustering.geometry import means_of
 from unbraid.clustering.likelihoods import log_likelihoods_of
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
 from unbraid.clustering.weighing import bounded
-from unbraid.nn.adapters import with_styles
 from unbraid.policy.networks import Layers
 from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
 from unbraid.training.draws import draw_table
@@ -24,6 +25,7 @@ BATCH_SIZE = 256
 LEARNING_RATE = 5e-3
 EPOCHS = 2
 LEAST_STEPS = 300
+LEAST_TEMPERING = 1e-3
 FEW_ADAPTERS = 4
 MANY_ADAPTERS = 12
 
@@ -34,7 +36,7 @@ def room_for(styles: int) -> int:
 
 
 class CrossFit:
-    """Each of `slots` has an adapter. Unused ones stay while that saves compiling again."""
+    """Each of `slots` has an adapter."""
 
     def __init__(
         self, sample: Sample, labels: np.ndarray, slots: int, rng: np.random.Generator
@@ -45,21 +47,11 @@ class CrossFit:
         self.rows, self.counts = spread_rows(data, sample.episodes, most, OPENING_STEPS)
         self.folds = deal_folds(labels, 2, rng)
         self._networks = [new_network(data, HIDDEN, room_for(slots), RANK, rng) for _ in range(2)]
-        self._adapters = np.arange(room_for(slots))  # The slot of each.
-
-    def keep_only(self, slots: np.ndarray) -> None:
-        """The others will not be used again. Few adapters train twice as fast as many."""
-        if len(slots) <= FEW_ADAPTERS < len(self._adapters):
-            kept = np.argsort(~np.isin(self._adapters, slots), kind="stable")[:FEW_ADAPTERS]
-            self._adapters = self._adapters[kept]
-            self._networks = [with_styles(each, kept) for each in self._networks]
 
     def fit(self, fold: int, members: np.ndarray, effort: int) -> None:
         """Goes on training the network that judges `fold`. `members` is [episode, slot]."""
         data = self.sample.data
-        members = np.pad(members, ((0, 0), (0, room_for(self.slots) - self.slots)))[
-            :, self._adapters
-        ]
+        members = np.pad(members, ((0, 0), (0, room_for(self.slots) - self.slots)))
         # Halfway to equal shares, so that a small cluster is not judged by an untrained adapter.
         shares = members / np.sqrt(self.counts @ members + 1)
         weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
@@ -87,41 +79,65 @@ class CrossFit:
 
     def layers(self, fold: int, slot: int) -> Layers:
         """The slot's policy that has not seen `fold`."""
-        return self._networks[fold].model.folded(self._adapters.tolist().index(slot))
+        return self._networks[fold].model.folded(slot)
 
-    def log_likelihoods(
-        self, slots: np.ndarray, rows: np.ndarray, row_folds: np.ndarray
-    ) -> np.ndarray:
-        """[row, slot], each row by the network that did not see its episode."""
-        data = self.sample.data
-        result = np.empty((len(rows), len(slots)), np.float32)
-        for fold in np.unique(row_folds):
-            held = row_folds == fold
-            networks = [self.layers(fold, slot) for slot in slots]
-            result[held] = log_likelihoods_of(data, networks, rows[held])
-        return result
-
-    def per_step(self, fold: int, slots: np.ndarray) -> np.ndarray:
+    def per_step(self, fold: int) -> np.ndarray:
         """[episode of the fold, slot]: the mean log-likelihood of its steps."""
         held = self.folds == fold
         rows = self.rows[np.repeat(held, self.counts)]
-        likelihoods = bounded(self.log_likelihoods(slots, rows, np.full(len(rows), fold)))
+        networks = [self.layers(fold, slot) for slot in range(self.slots)]
+        likelihoods = bounded(log_likelihoods_of(self.sample.data, networks, rows))
         return sums(likelihoods.astype(float), self.counts[held]) / self.counts[held, None]
 
+    def per_step_of_all(self) -> np.ndarray:
+        per_step = np.empty((len(self.folds), self.slots))
+        for fold in np.unique(self.folds):
+            per_step[self.folds == fold] = self.per_step(fold)
+        return per_step
 
-def held_out_gain(sample: Sample, labels: np.ndarray, rng: np.random.Generator) -> float:
-    """Nats per step by which the mixture of styles beats one policy, on unseen episodes."""
-    used = np.unique(labels)
-    if len(used) == 1:
-        return 0.0
-    slots = labels.max() + 2  # The last is for all of them pooled.
-    members = labels[:, None] == np.arange(slots)
-    members[:, -1] = True
-    networks = CrossFit(sample, labels, slots, rng)
-    per_step = np.empty((len(labels), len(used) + 1))
-    networks.fit_both(members, effort=2)
-    for fold in (0, 1):
-        per_step[networks.folds == fold] = networks.per_step(fold, np.append(used, slots - 1))
-    ratios = (per_step[:, :-1] - per_step[:, -1:]) * sample.lengths[:, None]
-    priors = sample.weights @ members[:, used] / sample.weights.sum()
-    return float(sample.weights @ logsumexp(ratios, 1, priors) / sample.steps.sum())
+
+class HeldOutFits(NamedTuple):
+    """[episode, style]: nats per step by which a style's clone beats one policy for everything."""
+
+    sample: Sample
+    labels: np.ndarray
+    per_step: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample, labels: np.ndarray, rng: np.random.Generator) -> "HeldOutFits":
+        members = labels[:, None] == np.arange(labels.max() + 2)
+        members[:, -1] = True  # All of them pooled.
+        networks = CrossFit(sample, labels, members.shape[1], rng)
+        networks.fit_both(members, effort=2)
+        per_step = networks.per_step_of_all()
+        return cls(sample, labels, per_step[:, :-1] - per_step[:, -1:])
+
+    @property
+    def gain(self) -> float:
+        """That of the mixture of the styles."""
+        sample, priors = self.sample, np.bincount(self.labels, self.sample.weights)
+        gains = logsumexp(self.per_step * sample.lengths[:, None], 1, priors / priors.sum())
+        return float(sample.weights @ gains / sample.steps.sum())
+
+    def accuracy(self, players: np.ndarray) -> float:
+        """The share of the steps whose player's likeliest style is their label."""
+        likeliest = means_of(self.per_step, players, self.sample.lengths).argmax(1)[players]
+        return float(np.average(likeliest == self.labels, weights=self.sample.steps))
+
+    def tempering(self, players: np.ndarray) -> float:
+        """That which makes the lead of the hardest style over its rival an honest log-odds.
+
+        Gaussian log-odds have a variance of twice their mean.
+        """
+        lengths = self.sample.lengths
+        fits, steps = means_of(self.per_step, players, lengths), np.bincount(players, lengths)
+        labels = self.labels[np.unique(players, return_index=True)[1]]
+        found: list[tuple[float, float]] = []
+        for style in np.unique(labels):
+            own = labels == style
+            leads = np.delete(fits[own, style, None] - fits[own], style, 1)
+            # Medians, since the labels that clones would mend must not count against them.
+            mean = np.median(leads, 0)
+            variance = np.median(steps[own, None] * (leads - mean) ** 2, 0) / 0.455 + 1e-9
+            found += zip(mean / np.sqrt(variance), 2 * mean / variance, strict=True)
+        return max(float(min(found)[1]), LEAST_TEMPERING)

@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Meta, structs
 
 from unbraid.clustering.clusterer import Clusterer
-from unbraid.clustering.search import search
+from unbraid.clustering.mixture import HIDDEN, RANK, ROUNDS, VISITS, Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.survey import HIDDEN, RANK, ROUNDS, VISITS, Survey
+from unbraid.clustering.weighing import Weighing
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
@@ -41,17 +41,42 @@ class EM(Clusterer, frozen=True, forbid_unknown_fields=True):
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
     ) -> Styles:
-        survey = Survey(data, rng, self.posterior, self.tempering, self.visits)
-        episodes = survey.data.episodes
-        if count is not None and self.start == "random":
-            firsts = [rng.dirichlet(np.ones(count), episodes) for _ in range(self.starts)]
-        else:
-            labels = search(survey.sample, survey.starts(), self.starts, count, rng, monitor)
-            firsts = [np.zeros((episodes, labels.max() + 1))]
-            firsts[0][survey.sample.episodes, labels] = 1
-            if self.tempering is None:
-                survey.retemper(labels)
-        sizes = (self.rounds, self.hidden, self.rank)
-        fits = [survey.fitted(first, monitor, True, *sizes) for first in firsts]
-        resolved = structs.replace(self, tempering=survey.weighing.tempering)
-        return survey.styles(max(fits, key=lambda each: each.score), resolved)
+        mixture = self.mixture(data, rng, monitor)
+        if count is None or self.start == "search":
+            return self.refined(mixture, mixture.cut(count))
+        if self.tempering is None:
+            mixture.calibrate(np.zeros(mixture.data.episodes, int))
+        players = mixture.players.max() + 1
+        firsts = [
+            rng.dirichlet(np.ones(count), players)[mixture.players] for _ in range(self.starts)
+        ]
+        return self._best(mixture, firsts)
+
+    def mixture(self, data: Trajectories, rng: np.random.Generator, monitor: Monitor) -> Mixture:
+        return Mixture(
+            data, rng, monitor, Weighing(self.posterior, self.tempering or 1, self.visits)
+        )
+
+    def refined(
+        self,
+        mixture: Mixture,
+        labels: np.ndarray,
+        free: np.ndarray | bool = True,
+        by_size: bool = True,
+    ) -> Styles:
+        """By EM from `labels`, where -1 is unknown. Only the `free` episodes may change style."""
+        if self.tempering is None:
+            mixture.calibrate(labels)
+        first = 1.0 * (labels[:, None] == np.arange(labels.max() + 1))
+        return self._best(mixture, [first], free, by_size)
+
+    def _best(
+        self,
+        mixture: Mixture,
+        firsts: list[np.ndarray],
+        free: np.ndarray | bool = True,
+        by_size: bool = True,
+    ) -> Styles:
+        fits = [mixture.fitted(each, free, self.rounds, self.hidden, self.rank) for each in firsts]
+        resolved = structs.replace(self, tempering=mixture.weighing.tempering)
+        return mixture.styles(max(fits, key=lambda each: each.score), resolved, by_size)

@@ -4,7 +4,6 @@ import numpy as np
 
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.survey import Survey
 from unbraid.data.trajectories import Trajectories
 from unbraid.training.monitor import Monitor
 
@@ -16,6 +15,8 @@ def styles_from_labels(
 
     Every style has an episode with an action. The styles keep their numbers.
     """
-    survey = Survey(data, rng)
-    known = labels[survey.judged, None] == np.arange(labels.max() + 1)
-    return survey.styles(survey.fitted(known.astype(float), monitor, relabel=True), method)
+    mixture, known = method.mixture(data, rng, monitor), labels >= 0
+    own = labels[mixture.judged]
+    styles = method.refined(mixture, own, free=own < 0, by_size=False)
+    styles.posterior[known] = np.eye(styles.count)[labels[known]]
+    return styles

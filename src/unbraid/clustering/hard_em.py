@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from unbraid.clustering.baseline import Baseline
-from unbraid.clustering.survey import Survey
+from unbraid.clustering.mixture import Mixture
 from unbraid.training.monitor import Monitor
 from unbraid.training.options import Count
 
@@ -20,12 +20,15 @@ class HardEM(Baseline, frozen=True, forbid_unknown_fields=True):
     rounds: Count = 6
 
     def labels(
-        self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
+        self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        survey.weighing = structs.replace(survey.weighing, visits=0.0)
-        splits = (rng.permutation(survey.data.episodes) % count for _ in range(self.starts))
+        mixture.calibrate(np.zeros(mixture.data.episodes, int))
+        kept = mixture.weighing
+        mixture.weighing = structs.replace(kept, visits=0.0)
+        players = mixture.players
+        splits = (rng.permutation(players.max() + 1)[players] % count for _ in range(self.starts))
         fits = [
-            survey.fitted(np.eye(count)[split], monitor, True, self.rounds, hard=True)
-            for split in splits
+            mixture.fitted(np.eye(count)[each], True, self.rounds, hard=True) for each in splits
         ]
+        mixture.weighing = kept
         return max(fits, key=lambda each: each.score).posterior.argmax(1)

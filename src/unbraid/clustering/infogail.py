@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.cloner import BATCH_SIZE, LEARNING_RATE
-from unbraid.clustering.survey import HIDDEN, Survey
+from unbraid.clustering.mixture import HIDDEN, Mixture
 from unbraid.data.actions import ActionSpace
 from unbraid.data.parts import for_episodes
 from unbraid.data.trajectories import Trajectories
@@ -41,9 +41,9 @@ class InfoGAIL(Baseline, frozen=True, forbid_unknown_fields=True):
     information: NonNegative = 1.0
 
     def labels(
-        self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
+        self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        data, space = survey.data, survey.data.action_space
+        data, space = mixture.data, mixture.data.action_space
         rows, inputs = data.column(partial(decisions, data)), data.state_size
         policy = new_layers((inputs + count, *HIDDEN, sum(space.output_sizes)), rng)
         guesser = new_layers((inputs + sum(space.output_sizes[1:]), *HIDDEN, count), rng)

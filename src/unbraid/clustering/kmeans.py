@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 
 from unbraid.clustering.baseline import Baseline
-from unbraid.clustering.starts import k_means
-from unbraid.clustering.survey import Survey
+from unbraid.clustering.linear import k_means
+from unbraid.clustering.mixture import Mixture
 from unbraid.data.parts import for_episodes
 from unbraid.data.trajectories import Trajectories
 from unbraid.training.monitor import Monitor
@@ -16,9 +16,9 @@ class KMeans(Baseline, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str] = "kmeans"
 
     def labels(
-        self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
+        self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        data = survey.data
+        data = mixture.data
         means = for_episodes(data, _sums) / data.lengths[:, None]
         return k_means(means, count, np.ones(data.episodes), rng)
 

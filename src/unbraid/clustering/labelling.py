@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unbraid.clustering.discriminant import Discriminant
+from unbraid.clustering.geometry import means_of
 from unbraid.clustering.likelihoods import log_likelihoods_of
-from unbraid.clustering.sample import rows_within, spread_rows
+from unbraid.clustering.sample import players_of, rows_within, spread_rows
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.chain import smoothed
 from unbraid.clustering.timeline import Timeline
@@ -28,19 +30,35 @@ def evidence_of(
 ) -> np.ndarray:
     """[episode, style]: the log posterior, up to a constant. Every step must have an action.
 
+    A player's episodes get the evidence of them all, and `near` is the player's already.
     With `most_rows`, long episodes are judged by some of their steps.
     """
     networks, most = list(map(layers_of, clones)), 0
     if most_rows and data.steps > most_rows:
         most = rows_within(data.lengths, most_rows, LEAST_ROWS)
 
-    def evidence(part: Trajectories, episodes: slice) -> np.ndarray:
+    def evidence(part: Trajectories, _: slice) -> np.ndarray:
         rows, counts = np.arange(part.steps), part.lengths
         if most:
             rows, counts = spread_rows(part, np.arange(part.episodes), most, LEAST_ROWS // 2)
-        return weighing.evidence(log_likelihoods_of(part, networks, rows), counts, near[episodes])
+        return weighing.evidence(log_likelihoods_of(part, networks, rows), counts, np.zeros(1))
 
-    return for_episodes(data, evidence)
+    found, players = for_episodes(data, evidence), players_of(data)
+    if data.groups:
+        found = (np.bincount(players)[:, None] * means_of(found, players, np.ones(len(found))))[
+            players
+        ]
+    return found if weighing.posterior == "paper" else found + weighing.visits * near
+
+
+def pooled_closeness(
+    discriminant: Discriminant, features: np.ndarray, data: Trajectories
+) -> np.ndarray:
+    """[episode, style], from all the episodes of its player."""
+    players = players_of(data)
+    return discriminant.closeness(means_of(discriminant.points(features), players, data.lengths))[
+        players
+    ]
 
 
 def timeline_of(styles: Styles, data: Trajectories) -> Timeline:
@@ -51,10 +69,15 @@ def timeline_of(styles: Styles, data: Trajectories) -> Timeline:
 
 
 def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:
-    """`data` is in the styles' own spaces. An episode without an action could be anyone's."""
+    """`data` is in the styles' spaces. An episode without actions is its player's, or anyone's."""
     posterior = np.full((data.episodes, styles.count), 1 / styles.count)
+    players = players_of(data)
     if data.acted.any():
         acted, judged = data.acted_part()
-        near = closeness(embed_all(acted, styles.frequencies), styles.centres)
-        posterior[judged] = posterior_from(evidence_of(acted, styles.clones, styles.weighing, near))
-    return posterior
+        if found := styles.discriminant:
+            near = pooled_closeness(found, found.views.of(acted), acted)
+        else:  # Before format version 5.
+            near = closeness(embed_all(acted, styles.frequencies), styles.centres)
+        evidence = evidence_of(acted, styles.clones, styles.weighing, near)
+        posterior[players[judged]] = posterior_from(evidence)
+    return posterior[players]

@@ -1,9 +1,13 @@
 """Linear-Gaussian policies in closed form. One pass over the steps feeds any number of fits."""
 
+import warnings
+
 import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
-from unbraid.clustering.sample import Sample, rows_within, spread_rows
+from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows
 
 MOST_ROWS = 500_000
 PROBED_ROWS = 20_000
@@ -11,6 +15,9 @@ MOST_OBSERVATION_COLUMNS = 64
 MOST_ACTION_COLUMNS = 32
 LEAST_VARIANCE = 1e-3
 RIDGE = 1e-4
+STARTS = 2  # From how the episodes act, and as many from where they go.
+FOLDS = 5
+MOST_ROUNDS = 15
 
 
 class LinearPolicies:
@@ -43,7 +50,22 @@ class LinearPolicies:
         self._probe = probe[~np.isin(probe, data.starts)]
         self._probe_owners = np.searchsorted(data.starts[sample.episodes], self._probe, "right") - 1
 
-    def held_out_log_likelihoods(self, members: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    def clusters(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Labels by held-out EM, from the best of a few starts. Some may be unused."""
+        spreads, found = np.diagonal(self._moments, 0, 1, 2) ** 0.5, []
+        for view in STARTS * (self._departures(), np.hstack([self._moments[:, 0], spreads])):
+            labels = k_means(view, count, self._steps, rng)
+            folds = deal_folds(labels, FOLDS, rng)
+            for _ in range(MOST_ROUNDS):
+                members = labels[:, None] == np.arange(count)
+                fits = np.where(members.any(0), self._held_out(members, folds), -np.inf)
+                labels, before = fits.argmax(1), labels
+                if (labels == before).all():
+                    break
+            found.append((self._steps / self._lengths @ fits.max(1), labels))
+        return max(found, key=lambda each: each[0])[1]
+
+    def _held_out(self, members: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """[episode, style], each under policies fitted to the other folds' `members`."""
         flat = self._moments.reshape(len(folds), -1)
         weights = members * self._steps[:, None]
@@ -62,7 +84,7 @@ class LinearPolicies:
             result[held] = -(squares + np.log(variance).sum(1)) / 2
         return result * self._lengths[:, None]
 
-    def departures(self) -> np.ndarray:
+    def _departures(self) -> np.ndarray:
         """How each episode would pull the pooled policy: its whitened Fisher score per step."""
         inputs = self._inputs
         spreads, axes = np.linalg.eigh(self._pooled[:inputs, :inputs])
@@ -110,6 +132,18 @@ class LinearPolicies:
     def _table(self, rows: np.ndarray) -> np.ndarray:
         narrowed = (part @ axes for part, axes in zip(self._parts(rows), self._axes, strict=True))
         return np.hstack([np.ones((len(rows), 1)), *narrowed])
+
+
+def k_means(
+    view: np.ndarray, count: int, steps: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    # Many small clusters have many local optima, and few episodes make a restart cheap.
+    restarts = int(np.clip(3000 // len(view), 3, 30))
+    search = KMeans(count, n_init=restarts, random_state=int(rng.integers(2**31)))
+    with warnings.catch_warnings():
+        # Identical episodes give fewer clusters than were asked for, which callers allow for.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return search.fit_predict(view, sample_weight=steps)
 
 
 def _main_axes(rows: np.ndarray, most: int) -> np.ndarray:

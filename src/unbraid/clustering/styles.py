@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unbraid.clustering.discriminant import Discriminant
 from unbraid.clustering.timeline import Segments, Timeline
 from unbraid.clustering.tree import Tree
 from unbraid.clustering.weighing import Weighing
@@ -32,6 +33,7 @@ class Styles:
     weighing: Weighing
     frequencies: np.ndarray
     centres: np.ndarray
+    discriminant: Discriminant | None = None  # In place of `centres`, from format version 5.
     timeline: Timeline | None = None
     transitions: np.ndarray | None = None  # [style, style of the next step]
     tree: Tree | None = None  # None before format version 5.

@@ -30,6 +30,19 @@ class Tree:
     ancestors: np.ndarray  # [leaf, level]: the style that the leaf is part of.
     splits: tuple[Split, ...]
 
+    @classmethod
+    def of_levels(cls, levels: np.ndarray, splits: tuple[Split, ...]) -> "Tree":
+        """From [episode, level], down to the last level in which every style has an episode."""
+        full = [len(np.unique(level)) == at + 1 for at, level in enumerate(levels.T)]
+        depth = [*full, False].index(False)
+        firsts = np.unique(levels[:, depth - 1], return_index=True)[1]
+        return cls(levels[:, depth - 1], levels[firsts, :depth], splits[: depth - 1])
+
+    @property
+    def supported(self) -> int:
+        """The number of styles in the finest level that the evidence supports."""
+        return 1 + sum(split.supported for split in self.splits)
+
     @property
     def levels(self) -> np.ndarray:
         """[episode, level]"""

@@ -40,13 +40,6 @@ def embed_all(data: Trajectories, frequencies: np.ndarray) -> np.ndarray:
     return for_episodes(data, lambda part, _: embed(part, np.arange(part.episodes), frequencies))
 
 
-def centres_of(embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`weights` is [episode, style]. A style without episodes sits at the overall mean."""
-    totals = sum(weights[at].T @ embeddings[at] for at in blocks_of(embeddings))
-    totals += 1e-6 * embeddings.mean(0)
-    return (totals / (weights.sum(0)[:, None] + 1e-6)).astype(np.float32)
-
-
 def closeness(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """`-log` of the squared distance to each centre.
 
@@ -57,14 +50,3 @@ def closeness(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     squares = np.vstack([(each**2).sum(1)[:, None] - 2 * each @ centres.T for each in blocks])
     squares += (centres**2).sum(1)
     return -np.log(np.maximum(squares, 0) + 1e-3)
-
-
-def held_out_closeness(
-    embeddings: np.ndarray, weights: np.ndarray, folds: np.ndarray
-) -> np.ndarray:
-    """Closeness to centres that the episode's own fold had no part in."""
-    result = np.empty(weights.shape)
-    for fold in np.unique(folds):
-        held = folds == fold
-        result[held] = closeness(embeddings[held], centres_of(embeddings, weights * ~held[:, None]))
-    return result

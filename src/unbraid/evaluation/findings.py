@@ -4,10 +4,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-LEAST_AGREEMENT = 0.5  # Of restarts.
-# Styles that part only at a fork gain nothing, give or take the noise of training.
-LEAST_GAIN = -0.1
-
 
 class Consistency(Struct, frozen=True):
     """How well a policy foresees recorded actions."""
@@ -42,7 +38,7 @@ class Doubt(Struct, frozen=True):
     """Styles that do not stand the tests of docs/methods.md."""
 
     styles: tuple[int, ...]
-    cause: Literal["too few", "no gap", "act alike"]
+    cause: Literal["too few", "no gap", "narrow gap", "act alike"]
 
 
 class Tracked(Struct, frozen=True):
@@ -58,6 +54,7 @@ class Verdict(Struct, frozen=True):
     doubts: tuple[Doubt, ...] = ()
     tracked: tuple[Tracked, ...] = ()
     candidates: tuple[int, ...] = ()  # Where it is unsure: the numbers of styles that may be right.
+    separation: float | None = None  # Of the two nearest styles, in standard deviations.
 
     @property
     def status(self) -> Literal["real", "unsure", "not real"] | None:

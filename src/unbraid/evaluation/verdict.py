@@ -1,28 +1,34 @@
-"""Whether the styles are real."""
+"""Whether the styles are real.
+
+The search asked whether there is a gap anywhere. The verdict asks whether these styles are farther
+apart than slices of one cloud would be. It measures that with clones and views of its own, and
+judges each episode by what was fitted to the others.
+"""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from sklearn.tree import DecisionTreeClassifier
 
-from unbraid.clustering.contrast import contrast
-from unbraid.clustering.crossfit import MOST_ROWS, CrossFit
-from unbraid.clustering.merging import LEAST_EPISODES, Merger, neighbours
+from unbraid.clustering.geometry import LEAST_UNITS, SLICES, means_of, separation, whitened
+from unbraid.clustering.search import ERROR_RATE, search
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.units import Units
+from unbraid.clustering.view_fitting import fit_views
+from unbraid.clustering.views import RESOLUTION
 from unbraid.data.parts import for_episodes
 from unbraid.data.tables.roles import key_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.evaluation.findings import LEAST_AGREEMENT, LEAST_GAIN, Doubt, Tracked, Verdict
+from unbraid.evaluation.findings import Doubt, Tracked, Verdict
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.training.monitor import Monitor
-from unbraid.training.threads import together
 
-RESTARTS = 2
-STARTS = 3
+CLEAR = 4.5  # A separation that slices of one cloud do not reach by chance.
+NEIGHBOURS = 3
 TRACKING_ACCURACY = 0.9
 CIRCUMSTANCE = re.compile(
     r"(.+_)?(source|file|filename|path|session|task|level|map|scene|env|environment)s?(_.+)?"
@@ -32,52 +38,89 @@ CIRCUMSTANCE = re.compile(
 def verdict_on(
     styles: Styles, data: Trajectories, held_out: HeldOut, rng: np.random.Generator
 ) -> Verdict:
-    if styles.count == 1:
-        return Verdict(None)
-    own, *others = rng.spawn(1 + RESTARTS)
-    restarts = [
-        partial(_restart, held_out, held_out.starts.best(styles.count, STARTS), each)
-        for each in others
+    sample, count = held_out.sample, styles.count
+    views = fit_views(sample, rng, Monitor())
+    units = Units.of(sample, views, views.of_some(sample.data, sample.episodes))
+    labels = means_of(np.eye(count)[held_out.labels], units.owners, sample.lengths).argmax(1)
+    second = search(units, count, rng, Monitor())
+    if count == 1:
+        splits = [tree.splits[0] for tree in (styles.tree, second) if tree and tree.splits]
+        hinted = any(split.p_value <= 4 * ERROR_RATE for split in splits)
+        most = max(second.supported, styles.tree.supported if styles.tree else 2, 2)
+        return Verdict(None, candidates=(1, most) if hinted else ())
+
+    again = second.levels[:, second.supported - 1]
+    usual = [np.bincount(again[labels == style], minlength=1).argmax() for style in range(count)]
+    sizes = np.bincount(labels, minlength=count)
+    doubts = [Doubt((style,), "too few") for style in np.flatnonzero(sizes < LEAST_UNITS).tolist()]
+    fits = means_of(held_out.networks.per_step_of_all(), units.owners, sample.lengths)
+    least = np.inf
+    for pair in _neighbours(units, labels):
+        apart = _separation(units, labels, fits, pair)
+        least = min(least, apart)
+        if units.differ_by_accident(*(np.flatnonzero(labels == style) for style in pair)):
+            doubts.append(Doubt(pair, "act alike"))
+        elif apart < CLEAR and usual[pair[0]] == usual[pair[1]]:
+            doubts.append(Doubt(pair, "no gap" if apart < SLICES else "narrow gap"))
+
+    level = second.levels[units.owners, min(count - 1, len(second.splits))]
+    # Too few episodes or a narrow gap is want of evidence. It is no evidence against.
+    against = any(doubt.cause in ("no gap", "act alike") for doubt in doubts)
+    searched = bool(styles.tree and styles.tree.supported >= count)
+    unsure = doubts and (searched or not against)
+    return Verdict(
+        real=not doubts,
+        restart_agreement=adjusted_rand_index(held_out.labels, level, sample.steps),
+        doubts=tuple(doubts),
+        tracked=tuple(tracked(styles.labels, data)),
+        candidates=(_undoubted(doubts, count), count) if unsure else (),
+        separation=float(least) if np.isfinite(least) else None,
+    )
+
+
+def _neighbours(units: Units, labels: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of styles, large enough to test, of which one is among the other's nearest."""
+    styles = np.flatnonzero(np.bincount(labels) >= LEAST_UNITS).tolist()
+    centres = means_of(units.joint, labels, np.ones(len(labels)))
+    pairs = sorted(
+        combinations(styles, 2), key=lambda at: np.linalg.norm(np.subtract(*centres[[*at]]))
+    )
+    return sorted({pair for at in styles for pair in [p for p in pairs if at in p][:NEIGHBOURS]})
+
+
+def _separation(units: Units, labels: np.ndarray, fits: np.ndarray, pair: tuple[int, int]) -> float:
+    """The widest of any view in which they differ enough to matter, or of their clones' fits."""
+    members = np.flatnonzero(np.isin(labels, pair))
+    sides, steps = labels[members] == pair[1], units.steps[members]
+    views = [
+        points
+        for points in units.points(members).values()
+        if np.linalg.norm(points[sides].mean(0) - points[~sides].mean(0)) >= RESOLUTION
     ]
-    jobs: list[Callable[[], Any]] = [lambda: tuple(_doubts(held_out, own)), *restarts]
-    # Each holds as many states as the budget allows one piece of work.
-    roomy = data.rows_at_once >= min(data.steps, MOST_ROWS)
-    doubts, *agreements = together(*jobs) if roomy else [job() for job in jobs]
-    agreement = float(np.mean(agreements))
-    real = not doubts and agreement >= LEAST_AGREEMENT and styles.held_out_gain >= LEAST_GAIN
-    return Verdict(real, agreement, doubts, tuple(tracked(styles.labels, data)))
+    ratios = np.diff(fits[members][:, pair])
+    if ratios[sides].mean() - ratios[~sides].mean() >= RESOLUTION**2:
+        views.append(ratios)
+    if len(views) > 1:
+        views.append(np.hstack([whitened(points, 6) * points.std() for points in views]))
+    # A short episode's measures are mostly noise.
+    long = steps >= np.where(sides, np.median(steps[sides]), np.median(steps[~sides])) * 0.75
+    return max((separation(points[long], sides[long]) for points in views), default=0.0)
 
 
-def _doubts(held_out: HeldOut, rng: np.random.Generator) -> list[Doubt]:
-    """The tests that decide the number of styles. The costly one waits for the others to pass."""
-    sizes = np.bincount(held_out.labels, minlength=held_out.count)
-    if small := np.flatnonzero(sizes < LEAST_EPISODES).tolist():
-        return [Doubt(tuple(small), "too few")]
-    state = held_out.round()
-    pairs = state.pairs()
-    return [Doubt(pair, "no gap") for pair in pairs if state.touching(pair)] or [
-        Doubt(pair, "act alike")
-        for pair in neighbours(pairs)
-        if not state.differ(pair, contrast(held_out.networks, state.labels, pair, rng))
-    ]
-
-
-def _restart(held_out: HeldOut, labels: np.ndarray, rng: np.random.Generator) -> float:
-    """How well EM from the starting `labels` agrees with the run."""
-    sample, count = held_out.sample, held_out.count
-    # As in the search, networks judge only where they have a few episodes of each cluster.
-    if len(sample) >= 8 * count:
-        networks = CrossFit(sample, labels, held_out.networks.slots, rng)
-        merger = Merger(networks, held_out.starts, rng, Monitor())
-        labels = merger.run(labels, count, lambda _: None)
-    return adjusted_rand_index(held_out.labels, labels, sample.steps)
+def _undoubted(doubts: list[Doubt], count: int) -> int:
+    """How many styles are left when every doubtful one is joined to another."""
+    joined = np.zeros((count, count))
+    for doubt in doubts:
+        joined[doubt.styles[0], doubt.styles[-1]] = 1
+    small = sum(doubt.cause == "too few" for doubt in doubts)
+    return max(int(connected_components(joined)[0]) - small, 1)
 
 
 def tracked(labels: np.ndarray, data: Trajectories) -> Iterator[Tracked]:
     """What gives the styles away by itself. Every style counts the same."""
     shares = 1 / np.bincount(labels)[labels]
     tree = DecisionTreeClassifier(
-        max_leaf_nodes=labels.max() + 1, min_samples_leaf=LEAST_EPISODES, random_state=0
+        max_leaf_nodes=labels.max() + 1, min_samples_leaf=LEAST_UNITS, random_state=0
     )
     lengths = data.lengths[:, None]
     groupings: dict[str | None, np.ndarray] = {
@@ -89,7 +132,7 @@ def tracked(labels: np.ndarray, data: Trajectories) -> Iterator[Tracked]:
         table = np.zeros((len(distinct), labels.max() + 1))
         np.add.at(table, (groups, labels), shares)
         accuracy = float(table.max(1).sum() / table.sum())
-        if accuracy >= TRACKING_ACCURACY and len(distinct) * LEAST_EPISODES <= len(labels):
+        if accuracy >= TRACKING_ACCURACY and len(distinct) * LEAST_UNITS <= len(labels):
             yield Tracked(column, accuracy)
 
 

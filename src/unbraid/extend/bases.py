@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unbraid.clustering.baseline import Baseline
+from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.survey import Survey
 from unbraid.clustering.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -76,9 +76,9 @@ class Clusterer(Baseline, frozen=True):
         raise InputError(f"The method {self.name} must define assign(self, work).")
 
     def labels(
-        self, survey: Survey, count: int, rng: np.random.Generator, monitor: Monitor
+        self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
-        data = survey.whole
+        data = mixture.whole
         one_style = Timeline.of_episodes(data.lengths, np.ones((data.episodes, 1)))
         labels = np.asarray(self.assign(Workbench(data, count, one_style, rng, monitor)))
         if labels.shape != (data.episodes,) or not np.isin(labels, range(count)).all():
@@ -86,4 +86,4 @@ class Clusterer(Baseline, frozen=True):
                 f"The method {self.name} must give each of the {data.episodes} episodes a whole "
                 f"number from 0 to {count - 1}."
             )
-        return labels[survey.judged].astype(int)
+        return labels[mixture.judged].astype(int)

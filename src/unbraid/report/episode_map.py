@@ -17,10 +17,13 @@ NEIGHBOURS = 20
 def coordinates(run: Run, data: Trajectories, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Episodes of `data`, and their points [episode, 2]. `wanted` are those in the page's table.
 
-    The axes are the principal components of the episodes' states and actions.
+    The axes are those that best tell the styles apart or, for a run that has none, the principal
+    components of the episodes' states and actions.
     """
     acted, judged = data.acted_part()
     kept = np.flatnonzero(np.isin(judged, wanted))
+    if found := run.styles.discriminant:
+        return judged[kept], found.points(found.views.of_some(acted, kept))[:, :2]
     width = acted.state_size + sum(acted.action_space.output_sizes[1:])
     frequencies = random_frequencies(width, np.random.default_rng(0))
     embeddings = embed(acted, kept, frequencies, with_actions=True)

@@ -1,43 +1,51 @@
 """The verdict on the styles, in words."""
 
-from unbraid.errors import abridged
-from unbraid.evaluation.findings import LEAST_AGREEMENT, LEAST_GAIN, Verdict
+from unbraid.evaluation.findings import Verdict
 from unbraid.storage.manifest import Manifest
 
+MOST_DOUBTS = 3  # Of each cause.
 CAUSES = {
-    "too few": "Too few episodes to be tested are in style {}.",
-    "no gap": "No gap parts styles {}: they are slices of one cloud of episodes.",
-    "act alike": "In states that both visit, no difference was shown between styles {}: they may "
-    "be one player in different situations.",
+    "too few": "Style {} has too few episodes or players to be tested.",
+    "no gap": "Styles {} overlap: they look like slices of one cloud of episodes.",
+    "narrow gap": "Styles {} differ, but the gap between them is too narrow to be sure of.",
+    "act alike": "Styles {} begin alike: they may be one player in different situations.",
 }
 
 
 def verdict_lines(manifest: Manifest, verdict: Verdict) -> list[str]:
     """A headline, and then the reasons."""
     count, gain, agreement = len(manifest.styles), manifest.held_out_gain, verdict.restart_agreement
+    counts = " or ".join(map(str, verdict.candidates))
     if verdict.real is None or agreement is None:
-        return ["There is only one style.", "So there is no split to judge."]
-    lines = [f"The {count} styles are {'real' if verdict.real else 'not real'}."]
+        if verdict.candidates:
+            return [
+                f"One style is shown, but that is unsure: there may be {counts}.",
+                f"More episodes would settle it. --styles {verdict.candidates[-1]} shows the split.",
+            ]
+        return ["There is only one style.", "No split of these episodes is clearer than chance."]
+    lines = [f"The {count} styles are {verdict.status}{f': there may be {counts}' * bool(counts)}."]
+    names = [name or str(at) for at, name in enumerate(manifest.names or [""] * count)]
     for cause, wording in CAUSES.items():
-        joint = ", " if cause == "too few" else " and "
-        groups = [
-            joint.join(map(str, each.styles)) for each in verdict.doubts if each.cause == cause
-        ]
-        lines += [wording.format(abridged(groups, "; ", 6))] if groups else []
+        doubted = [each.styles for each in verdict.doubts if each.cause == cause]
+        sentences = [wording.format(" and ".join(names[at] for at in each)) for each in doubted]
+        lines += sentences[:MOST_DOUBTS]
+        if len(sentences) > MOST_DOUBTS:
+            lines.append(f"The same holds in {len(sentences) - MOST_DOUBTS} more cases.")
     if not verdict.doubts:
-        lines.append("Each lies apart from its neighbours, and acts in a way of its own.")
-    lines.append(
-        f"On unseen episodes they foresee the actions {abs(gain):.3f} nats a step "
-        f"{'better' if gain >= 0 else 'worse'} than one policy does"
-        f"{', which speaks against them' if gain < LEAST_GAIN else ''}."
-    )
-    lines.append(
-        f"Restarts agree with them {'only ' if agreement < LEAST_AGREEMENT else ''}at ARI "
-        f"{agreement:.2f}, where 1 is the same split and 0 is chance."
-    )
+        lines.append("Each lies apart from its neighbours.")
+    if verdict.real and verdict.separation:
+        lines.append(f"The two nearest are {verdict.separation:.1f} standard deviations apart.")
     if not verdict.real:
-        lines.append("At least as far as these logs show: try fewer styles, or more episodes.")
-    return lines
+        given = manifest.job and manifest.job.settings.get("--styles-by")
+        remedy = "more episodes" if given else "fewer styles, or more episodes"
+        lines.append(f"That is as far as these logs show: try {remedy}.")
+    return [
+        *lines,
+        f"On unseen episodes the styles predict the actions {abs(gain):.3f} nats a step "
+        f"{'better' if gain >= 0 else 'worse'} than one policy does.",
+        f"A second search agrees with them at ARI {agreement:.2f}, where 1 is the same split and 0 "
+        "is chance.",
+    ]
 
 
 def warning_lines(verdict: Verdict) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from unbraid.clustering.discriminant import Discriminant
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.tree import Tree
@@ -45,6 +46,8 @@ def encode_weights(
     if styles.timeline and styles.transitions is not None:
         tensors |= {f"timeline/{name}": getattr(styles.timeline, name) for name in TIMELINE}
         tensors["styles/transitions"] = styles.transitions
+    if styles.discriminant:
+        tensors |= {f"views/{name}": each for name, each in styles.discriminant.tensors().items()}
     if styles.tree:
         tensors["tree/leaves"] = styles.tree.leaves.astype(np.int32)
         tensors["tree/ancestors"] = styles.tree.ancestors.astype(np.int32)
@@ -92,6 +95,9 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
             weighing=manifest.weighing,
             frequencies=tensors["styles/frequencies"],
             centres=tensors["styles/centres"],
+            discriminant=Discriminant.restore(under("views/"))
+            if "views/gains" in tensors
+            else None,
             timeline=Timeline(*timeline) if manifest.switching else None,
             transitions=tensors["styles/transitions"] if manifest.switching else None,
             tree=_tree(tensors, manifest),

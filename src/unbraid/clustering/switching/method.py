@@ -8,15 +8,16 @@ import numpy as np
 from msgspec import Meta, structs, to_builtins
 
 from unbraid.clustering.clusterer import MOST_STYLES, Clusterer
-from unbraid.clustering.crossfit import held_out_gain
+from unbraid.clustering.crossfit import HeldOutFits
 from unbraid.clustering.em import EM
 from unbraid.clustering.sample import Sample
-from unbraid.clustering.search import EPISODES_PER_CLUSTER, MOST_CLUSTERS
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.chain import smoothed
-from unbraid.clustering.switching.judging import Judge
+from unbraid.clustering.switching.colouring import coloured, tree_of_styles
+from unbraid.clustering.switching.judging import PLAIN_LOSS, SUBTLE_LOSS, Judge
 from unbraid.clustering.switching.rounds import Model, Rounds, even_cuts, first_timeline
 from unbraid.clustering.timeline import Timeline
+from unbraid.clustering.tree import Tree
 from unbraid.clustering.visits import FREQUENCIES, random_frequencies
 from unbraid.clustering.weighing import Weighing
 from unbraid.data.cutting import cut_at
@@ -26,6 +27,8 @@ from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
 from unbraid.training.options import Count
 
+MOST_CLUSTERS = 48
+EPISODES_PER_CLUSTER = 4
 WINDOW_RANGE = (16, 64)
 STATE_RANGE = (4, 12)
 STEPS_PER_STATE = 12_000
@@ -34,7 +37,7 @@ LONGEST_PIECE = 2000
 LEAST_PIECES = 32
 UNSEEN_ONE_IN = 4
 FIRST_ROUNDS = 3
-LEAST_CHANGED = 0.02  # Of the episodes, where no switch is abrupt.
+LEAST_CHANGED = 0.02  # Of the episodes, where the switches are not plain.
 NO_SWITCHES = "No switches were found, so each episode has one style, as with em."
 
 
@@ -76,33 +79,39 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             timeline, tempering = first_timeline(sample, window, many, rng)
             rounds = Rounds(sample, window, self.tempering or tempering, rng, monitor)
             unseen = _unseen(sample, timeline, rng)
-            model = rounds.run(timeline, FIRST_ROUNDS, sample.per_step(unseen))
-            judge = Judge(rounds, model, unseen)
-            groups = judge.groups(count)
-            spare = 3 * len(groups) <= 2 * many or sum(map(len, groups)) < many
+            judge = Judge(
+                rounds, rounds.run(timeline, FIRST_ROUNDS, sample.per_step(unseen)), unseen
+            )
+            labels = coloured(apart := judge.apart(PLAIN_LOSS), count, rng)
+            if not (plain := judge.is_plain(labels)):
+                labels = coloured(apart := judge.apart(SUBTLE_LOSS), count, rng)
+            spare = 3 * (labels.max() + 1) <= 2 * many or len(labels) < many
             if count or spare or many >= most:
                 break
             many = min(2 * many, most)
 
         steady = None
         # More styles than episodes cannot but switch.
-        if (count or 0) <= data.has_actions.sum() and not judge.is_plain(groups):
+        if (count or 0) <= data.has_actions.sum() and not plain:
             steady = em.find(data, count, for_em, monitor)
             own = steady.posterior[origins]
-            stands = len(groups) > 1 and judge.beats(groups, own)
+            stands = judge.beats(labels, own)
             if not stands and steady.count > 1:
                 # Where a window says little and switches are few, whole episodes start better.
                 start = Timeline.of_episodes(sample.lengths, own + 1e-9)
                 model = rounds.run(start, FIRST_ROUNDS, sample.per_step(unseen))
-                judge, groups = Judge(rounds, model, unseen), [(k,) for k in range(steady.count)]
-                stands = judge.beats(groups, own)
+                judge = Judge(rounds, model, unseen)
+                apart, labels = judge.apart(SUBTLE_LOSS), np.arange(len(judge.states))
+                stands = judge.beats(labels, own)
             if not stands:
                 monitor.note(NO_SWITCHES)
                 return self._unswitched(steady, data)
-        model = rounds.run(judge.timeline(groups), self.rounds)
-        styles = self._styles(data, model, rounds)
+        members = np.eye(labels.max() + 1, dtype=np.float32)[labels]
+        start = Timeline.of_steps(sample.lengths, judge.posterior @ members + 1e-9)
+        model = rounds.run(start, self.rounds)
+        styles = self._styles(data, model, rounds, members.T @ apart @ members)
         changed = np.bincount(styles.timeline_in(data).segments.episode) > 1
-        if steady and not judge.abrupt and changed.mean() < LEAST_CHANGED:
+        if steady and changed.mean() < LEAST_CHANGED:
             monitor.note(NO_SWITCHES)
             return self._unswitched(steady, data)
         if count and styles.count < count:
@@ -136,7 +145,9 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             transitions=np.eye(styles.count),
         )
 
-    def _styles(self, data: Trajectories, model: Model, rounds: Rounds) -> Styles:
+    def _styles(
+        self, data: Trajectories, model: Model, rounds: Rounds, apart: np.ndarray
+    ) -> Styles:
         kept = np.arange(len(model.clones))
         while True:
             clones, moves = [model.clones[at] for at in kept], model.transitions[np.ix_(kept, kept)]
@@ -149,10 +160,14 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
         order = np.argsort(-np.bincount(labels, pieces.lengths), kind="stable")
         timeline, (acted, judged) = timeline.reordered(order), pieces.acted_part()
         sample = Sample.of(acted, rounds.rng)
+        own = np.argsort(order)[labels[judged[sample.episodes]]]
+        fits, kept = HeldOutFits.of(sample, own, rounds.rng), kept[order]
+        per_step = np.pad(fits.per_step, ((0, 0), (0, len(kept) - 1 - own.max())))
+        ancestors, splits = tree_of_styles(apart[np.ix_(kept, kept)], per_step, own)
         resolved = structs.replace(self, window=rounds.window, tempering=rounds.tempering)
         return Styles(
             posterior=timeline.episode_posterior,
-            held_out_gain=held_out_gain(sample, labels[judged[sample.episodes]], rounds.rng),
+            held_out_gain=fits.gain,
             fingerprint=data.fingerprint,
             method=self.name,
             settings=to_builtins(resolved),
@@ -163,6 +178,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             centres=np.zeros((len(kept), 2 * FREQUENCIES), np.float32),
             timeline=timeline,
             transitions=moves[np.ix_(order, order)],
+            tree=Tree(timeline.episode_posterior.argmax(1), ancestors, splits),
         )
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import structs
 
 from unbraid.clustering.cloner import LEARNING_RATE, STAGE, Cloner
-from unbraid.clustering.sample import positions
-from unbraid.clustering.survey import HIDDEN, RANK, Survey
+from unbraid.clustering.linear import LinearPolicies
+from unbraid.clustering.mixture import HIDDEN, RANK
+from unbraid.clustering.sample import Sample, positions
 from unbraid.clustering.switching.chain import MOST_NATS, emissions_of, forward_backward
 from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.transitions import estimated, sticky
@@ -16,8 +16,6 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
 
-STARTS = 3
-LEAST_FIRST_TEMPERING = 0.3
 FIRST_STAY = 4  # Windows.
 LEAST_ROUNDS = 3
 RATE_OF_CHOICES = 1.5e-2  # One choice says little, so the policies must be sharper than EM's.
@@ -47,16 +45,20 @@ def first_timeline(
 ) -> tuple[Timeline, float]:
     """Up to `count` clusters of some windows, with zeros for the others; and the tempering."""
     windows = cut_at(data, even_cuts(data, window))
-    survey = Survey(windows, rng)
-    # A window with a switch in it has steady residuals, which pass for smooth control.
-    floor = max(survey.weighing.tempering, LEAST_FIRST_TEMPERING)
-    survey.weighing = structs.replace(survey.weighing, tempering=floor)
-    labels = survey.starts().best(min(count, len(survey.sample)), STARTS)
-    labels = np.unique(labels, return_inverse=True)[1]
-    survey.retemper(labels)
+    acted, judged = windows.acted_part()
+    sample = Sample.of(acted, rng)
+    linear = LinearPolicies(sample)
+    labels = np.unique(linear.clusters(min(count, len(sample)), rng), return_inverse=True)[1]
     posterior = np.zeros((windows.episodes, labels.max() + 1))
-    posterior[survey.judged[survey.sample.episodes], labels] = 1
-    return Timeline.of_episodes(windows.lengths, posterior), survey.weighing.tempering
+    posterior[judged[sample.episodes], labels] = 1
+    return Timeline.of_episodes(windows.lengths, posterior), linear.tempering(labels)
+
+
+def _mean_stays(posterior: np.ndarray) -> np.ndarray:
+    """For how many steps on end each state is the likeliest. Infinite if it never is."""
+    labels, count = posterior.argmax(1), posterior.shape[1]
+    visits = np.bincount(labels[np.diff(labels, prepend=-1) != 0], minlength=count)
+    return np.where(visits, np.bincount(labels, minlength=count) / visits.clip(1), np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +82,21 @@ class Rounds:
         transitions = sticky(count, 1 / (FIRST_STAY * self.window))
         # States that are yet to be judged by their first steps must begin exactly.
         labels, most_nats = np.full(data.steps, -1), MOST_NATS if unseen is None else np.inf
+        dropped = np.zeros(count, bool)
         with self.monitor.progress(STAGE, rounds * cloner.steps) as advance:
             for done in range(1, rounds + 1):
                 clones = cloner.fitted(taught, timeline, advance)
                 emissions = emissions_of(data, clones)
-                tempered = np.maximum(self.tempering * emissions, -most_nats)
-                found = forward_backward(tempered, data.lengths, transitions)
+                while True:
+                    emissions[:, dropped] = -np.inf
+                    tempered = np.maximum(self.tempering * emissions, -most_nats)
+                    found = forward_backward(tempered, data.lengths, transitions)
+                    stays = _mean_stays(found.posterior)
+                    spare = unseen is not None and done > 1 and dropped.sum() < (count - 1) // 2
+                    if not spare or stays.min() >= self.least_stay / 2:
+                        break
+                    # It fits one moment of a stride, and would join all the players who have it.
+                    dropped[stays.argmin()] = True
                 transitions = estimated(found.counts, self.least_stay)
                 timeline = Timeline.of_steps(data.lengths, found.posterior)
                 labels, before = found.posterior.argmax(1), labels

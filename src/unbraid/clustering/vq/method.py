@@ -6,13 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from msgspec import Meta, structs
 
+from unbraid.clustering.baseline import filled
 from unbraid.clustering.clusterer import Clusterer
-from unbraid.clustering.crossfit import CrossFit
-from unbraid.clustering.merging import Merger
-from unbraid.clustering.search import filled
-from unbraid.clustering.starts import k_means
+from unbraid.clustering.geometry import means_of
+from unbraid.clustering.linear import k_means
+from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.survey import Survey
 from unbraid.clustering.vq.autoencoder import Autoencoder, AutoencoderStep, Tape
 from unbraid.clustering.vq.codebook import Codebook
 from unbraid.clustering.vq.encoder import episode_points
@@ -52,25 +51,25 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
     ) -> Styles:
-        resolved, survey = (
-            structs.replace(self, codes=max(self.codes, 2 * (count or 0))),
-            Survey(data, rng),
-        )
-        labels = np.zeros(len(survey.judged), int)
-        if count != 1:
-            labels = resolved._labels(data, survey, count, rng, monitor)
-        survey.retemper(labels[survey.sample.episodes])
-        posterior = np.eye(labels.max() + 1)[labels]
-        return survey.styles(survey.fitted(posterior, monitor, relabel=False), resolved)
+        resolved = structs.replace(self, codes=max(self.codes, 2 * (count or 0)))
+        mixture = Mixture(data, rng, monitor)
+        labels = mixture.cut(count) if self.merge or count == 1 else None
+        if labels is None or labels.max():
+            labels = resolved._labels(data, mixture, labels, count, rng, monitor)
+        mixture.calibrate(labels)
+        first = 1.0 * (labels[:, None] == np.arange(labels.max() + 1))
+        return mixture.styles(mixture.fitted(first, free=self.merge), resolved)
 
     def _labels(
         self,
         data: Trajectories,
-        survey: Survey,
+        mixture: Mixture,
+        cut: np.ndarray | None,
         count: int | None,
         rng: np.random.Generator,
         monitor: Monitor,
     ) -> np.ndarray:
+        """The styles are the tree's `cut` or, without one, the codes that are used enough."""
         weights = (self.transition_weight, self.reward_weight, self.commitment)
 
         taped, episodes = sample_of(data, data.rows_at_once, np.zeros(data.episodes, int), rng)
@@ -87,12 +86,12 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
             step = AutoencoderStep(data.action_space, data.state_size, *weights, first)
             stage, rows = Stage(name, steps, WINDOWS, stage_seed(rng)), np.arange(taped.steps)
             state = train(stage, step, state, rows, rows, monitor, lookup=tape)
-            points = episode_points(state.networks.model.encoder, data, rewards)[survey.judged]
+            points = episode_points(state.networks.model.encoder, data, rewards)[mixture.judged]
             return state, points, np.asarray(state.codebook.nearest(points))
 
         tape = Tape.of(taped, rewards)
         state, points, codes = phase(Autoencoder.create(data, self.codes, rng), tape, first=True)
-        groups = self._pruned(codes, survey, count, rng, monitor)
+        groups = self._pruned(codes, mixture.data, count, monitor) if cut is None else cut
         found = groups.max() + 1
         if found == 1 and count is None:
             return np.zeros(len(codes), int)
@@ -100,47 +99,36 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
             monitor.note(
                 f"Only {found} of {count} styles stand out; k-means on the codes fills in."
             )
-            groups, found = filled(k_means(points, count, survey.data.lengths, rng), count), count
+            groups, found = filled(k_means(points, count, mixture.data.lengths, rng), count), count
         taught = np.full(data.episodes, -1)
-        taught[survey.judged] = groups
-        members = (groups[:, None] == np.arange(found)) * survey.data.lengths[:, None]
+        taught[mixture.judged] = groups
+        members = (groups[:, None] == np.arange(found)) * mixture.data.lengths[:, None]
         members = members / members.sum()
         codebook = Codebook(jnp.array(members.T @ points), jnp.array(members.sum(0)))
         _, _, codes = phase(
             state._replace(codebook=codebook), tape._replace(taught=taught[episodes]), False
         )
-        used, labels = np.unique(codes, return_inverse=True)
-        return labels if len(used) >= (count or 0) else np.where(groups < 0, codes, groups)
+        votes = means_of(np.eye(found)[codes], mixture.players, mixture.data.lengths)
+        labels = votes.argmax(1)
+        if cut is None:
+            return filled(np.unique(labels, return_inverse=True)[1], count or 1)[mixture.players]
+        # The encoder reads short windows, and so can miss a late fork. EM settles the disputed.
+        labels = labels[mixture.players]
+        agreed = np.where((cut < 0) | (cut == labels), labels, -1)
+        lost = (
+            np.bincount(cut[(cut >= 0) & (agreed < 0)], minlength=found)
+            > np.bincount(cut[cut >= 0]) / 4
+        )
+        return cut if lost.any() else agreed
 
     def _pruned(
-        self,
-        codes: np.ndarray,
-        survey: Survey,
-        count: int | None,
-        rng: np.random.Generator,
-        monitor: Monitor,
+        self, codes: np.ndarray, data: Trajectories, count: int | None, monitor: Monitor
     ) -> np.ndarray:
-        """Each episode's group, from 0, or -1 where its code is dropped."""
-        sample = survey.sample
-        shares = np.bincount(codes, survey.data.lengths, self.codes) / survey.data.steps
+        """Each episode's code, from 0, or -1 where that is dropped."""
+        shares = np.bincount(codes, data.lengths, self.codes) / data.steps
         ranks = np.argsort(np.argsort(-shares))
-        kept = (shares > 0) & ((shares >= self.least_share) | (ranks < (count or 1)))
-        groups = np.arange(self.codes)
-        if self.merge:
-            own = codes[sample.episodes]
-            with monitor.progress("comparing codes", len(np.unique(own))) as advance:
-                networks = CrossFit(sample, own, own.max() + 1, rng)
-                merger = Merger(networks, survey.starts(), rng, monitor, moves=False)
-                merged = merger.run(own, count, advance)
-                advance(len(np.unique(merged)))
-            votes = np.zeros((self.codes, self.codes))
-            np.add.at(votes, (own, merged), sample.steps)
-            groups, kept = votes.argmax(1), votes.any(1) & (kept | (count is not None))
-        elif count is not None:
-            kept &= ranks < count
-        found = np.full(len(codes), -1)
-        found[kept[codes]] = np.unique(groups[codes[kept[codes]]], return_inverse=True)[1]
-        monitor.record(
-            "pruning", shares=shares.tolist(), kept=kept.tolist(), groups=groups.tolist()
+        kept = (shares > 0) & (
+            ranks < count if count else (shares >= self.least_share) | (ranks == 0)
         )
-        return found
+        monitor.record("pruning", shares=shares.tolist(), kept=kept.tolist())
+        return np.where(kept, kept.cumsum() - 1, -1)[codes]
