@@ -10,6 +10,7 @@ import integration_parts
 import judging_parts
 import lower_bound_parts
 import peer_parts
+import people_parts
 import scaling_parts
 import sorl_parts
 import sorl_tables
@@ -18,6 +19,7 @@ from harness import Bench
 
 MODULES = (
     sorl_parts,
+    people_parts,
     lower_bound_parts,
     judging_parts,
     sorl_tables,
