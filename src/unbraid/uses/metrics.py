@@ -84,7 +84,7 @@ class Measured:
             "recorded": found
             and {key: getattr(found, key) for key in ("transport", "discrimination")},
             **self.agreement,
-            "splits": run.manifest.splits or [],
+            "splits": list(run.manifest.splits or ()),
             "group": run.styles.groups and run.styles.groups.column,
             "styles": styles,
             "actor": actor,
