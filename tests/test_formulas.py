@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
-from unbraid.clustering.gaps import gap
+from unbraid.clustering.geometry import separation
 from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.evaluation.agreement import adjusted_rand_index
@@ -99,10 +99,12 @@ def test_a_folded_style_computes_what_the_adapted_network_does():
     np.testing.assert_allclose(network(rows, jnp.eye(4)), folded, rtol=1e-4, atol=1e-4)
 
 
-def test_the_gap_is_the_space_between_facing_deciles_over_that_between_medians():
-    ratios = np.concatenate([np.arange(11.0), 20 + np.arange(11.0)])
-    first = np.arange(22) < 11
-    assert gap(ratios, np.ones(22), first, ~first) == pytest.approx((21 - 9) / (25 - 5))
+def test_separation_places_each_point_by_a_line_that_is_fitted_to_the_others():
+    # The places are -1/3, 3/7, 4/7 and 4/3: means 1/21 and 20/21, and deviations of 8/21.
+    points, sides = np.array([[-3.0], [-1], [1], [3]]), np.arange(4) > 1
+    assert separation(points, sides) == pytest.approx(19 / 8, abs=0.01)
+    assert separation(100 - 7 * points, sides) == pytest.approx(19 / 8, abs=0.01)
+    assert separation(points, np.ones(4, bool)) == 0
 
 
 def test_the_interval_is_students():

@@ -143,7 +143,6 @@ def test_a_column_gives_the_styles_and_the_rest_are_placed(cli, grouped):
     assert "--styles-by was" in cli(*job, "--resume").err
 
 
-@pytest.mark.xfail(reason="styles_from_labels sorts and relabels the styles", strict=True)
 def test_labels_are_kept_against_the_evidence(grouped):
     given = 1 - STYLES
     given[:2] = 0, -1

@@ -7,8 +7,6 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.clustering.switching.handovers import styles_by_segment
-from unbraid.clustering.timeline import Timeline
 from unbraid.envs.datasets import DATASETS
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.learners.values import Valuation
@@ -64,6 +62,17 @@ def test_the_files_cover_every_step_and_name_each_episodes_main_style(fitted):
     page = (run.path / "report.html").read_text()
     assert 'id="timelines"' in page
     assert "Transitions" in page
+
+
+def test_the_levels_join_the_episodes_main_styles(fitted):
+    run, _, _ = fitted
+    levels = rows_of(run.path / "levels.csv")
+    assert list(levels[0]) == ["episode", "1", "2", "3"]
+    main = [row["style"] for row in rows_of(run.path / "episodes.csv")]
+    assert [row["3"] for row in levels] == main
+    assert len({row["2"] for row in levels}) == 2
+    assert len({(row["2"], row["3"]) for row in levels}) == 3
+    assert run.styles.tree.supported == 3
 
 
 def test_each_policy_learns_its_own_steps_alone(fitted):
@@ -150,12 +159,3 @@ def test_a_log_too_short_for_its_styles_is_refused_with_the_remedy():
     data, _ = synthetic.taking_turns(episodes=1, length=120)
     with pytest.raises(unbraid.InputError, match=r"switching\.window"):
         unbraid.cluster(data, styles=2, **QUIET)
-
-
-def test_a_shared_state_goes_to_whoever_it_runs_smoothly_into():
-    # State 2 opens each episode, and was joined to style 1. In the third it stands alone.
-    labels, sizes = [2, 0, 2, 1, 2], [5, 20, 5, 20, 5]
-    states = Timeline.of_steps(np.array([25, 25, 5]), np.eye(3)[np.repeat(labels, sizes)])
-    members, smooth = np.array([[1, 0], [0, 1], [0, 1]]), np.array([0, 1, 0, 1, 0], bool)
-    found = styles_by_segment(states, members, smooth)
-    np.testing.assert_allclose(found.posterior[:, 0], [1, 1, 0, 0, 1 / 5])
