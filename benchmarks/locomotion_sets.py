@@ -46,6 +46,8 @@ EXTREME_SETS = {
 SWITCHING_SETS = {
     "hopper-switching": ("sac", "cs285", "tqc"),
     "halfcheetah-switching": ("random", "ppo", "tqc"),
+    "halfcheetah-agents": ("sac", "ppo", "tqc"),
+    "walker2d-switching": ("sac", "trpo", "tqc"),
     "halfcheetah-endless": ("ppo", "tqc"),  # One episode.
 }
 TURN = (100, 300)

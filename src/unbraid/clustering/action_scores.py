@@ -19,10 +19,11 @@ SCORES = 6
 class ActionScores(NamedTuple):
     layers: Layers  # The first takes away what a linear policy explains.
     gains: np.ndarray  # How much of a departure along each direction persists.
+    history: bool  # Whether it reads the earlier steps of one.
 
     def of(self, steps: Steps, means: Any) -> np.ndarray:
         """[episode, score], in units of the actions. `means` averages rows into episodes."""
-        inputs = steps.inputs
+        inputs = steps.inputs(self.history)
         targets = apply_layers(self.layers[:1], np.hstack([inputs, steps.actions]))
         residuals, directions = departures(self.layers[1:], inputs, targets, np)
         pulls = means @ (residuals[:, None] @ directions)[:, 0]

@@ -17,18 +17,18 @@ class Steps(NamedTuple):
     legal: np.ndarray
     actions: np.ndarray
     counts: np.ndarray
+    earlier: np.ndarray  # The rest of a history.
 
     @classmethod
     def of(cls, data: Trajectories, episodes: np.ndarray, most: int) -> "Steps":
         rows, counts = spread_rows(data, episodes, most)
-        states = data.standard_observations(rows)[:, -current_size(data) :]
+        earlier, states = np.hsplit(data.standard_observations(rows), [-current_size(data)])
         actions = data.action_space.as_vectors(data.encoded_actions(rows))
-        return cls(states, data.legal_actions(rows).astype(np.float32), actions, counts)
+        return cls(states, data.legal_actions(rows).astype(np.float32), actions, counts, earlier)
 
-    @property
-    def inputs(self) -> np.ndarray:
+    def inputs(self, history: bool) -> np.ndarray:
         """What was legal explains actions as a state does. Left out, it would pass for a style."""
-        return np.hstack([self.states, self.legal])
+        return np.hstack([self.earlier] * history + [self.states, self.legal])
 
     def activity(self, values: np.ndarray) -> np.ndarray:
         """1 where `values` change at half their episode's mean speed, and 0 where they rest."""

@@ -55,11 +55,13 @@ class Discriminant:
         return -(DEGREES + points.shape[1]) / 10 * np.log(DEGREES + squares)
 
     def tensors(self) -> dict[str, np.ndarray]:
-        views = {"frequencies": self.views.frequencies, "gains": self.views.scores.gains}
+        layers, gains, history = self.views.scores
+        views = {"frequencies": self.views.frequencies, "gains": gains}
+        views |= {"history": np.ones(1, np.float32)} if history else {}
         own = {"projection": self.projection, "centres": self.centres}
-        return views | own | layer_tensors(self.views.scores.layers)
+        return views | own | layer_tensors(layers)
 
     @classmethod
     def restore(cls, tensors: Mapping[str, np.ndarray]) -> "Discriminant":
-        views = Views(tensors["frequencies"], ActionScores(layers_in(tensors), tensors["gains"]))
-        return cls(views, tensors["projection"], tensors["centres"])
+        scores = ActionScores(layers_in(tensors), tensors["gains"], "history" in tensors)
+        return cls(Views(tensors["frequencies"], scores), tensors["projection"], tensors["centres"])

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs, to_builtins
 
+from unbraid.clustering.activity import current_size
 from unbraid.clustering.cloner import STAGE, Cloner
 from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.crossfit import HeldOutFits
@@ -80,6 +81,13 @@ class Mixture:
         if count == 1:
             return np.zeros(self.data.episodes, int)
         self.tree = search(self.units, count, self._rng, self._monitor)
+        if self.tree.supported == 1 and current_size(self.data) < self.data.state_size:
+            # A history hides most styles, but some show in nothing else.
+            views = fit_views(self.sample, self._rng, self._monitor, history=True)
+            features = views.of(self.data)
+            units = Units.of(self.sample, views, features[self.sample.episodes])
+            if (tree := search(units, count, self._rng, self._monitor)).supported > 1:
+                self.views, self.features, self.units, self.tree = views, features, units, tree
         level = count - 1 if count else self.tree.supported - 1
         labels = np.full(self.data.episodes, -1)
         labels[self.sample.episodes] = self.tree.levels[self.units.owners, level]

@@ -14,7 +14,7 @@ class Split(Struct, frozen=True):
     """One style of a level becomes two in the next."""
 
     kind: Kind
-    p_value: float  # The chance of so clear a gap, if the two were one style.
+    p_value: float  # The chance of so clear a gap in one style, allowing for the number of tests.
     separation: float  # The distance between them, in standard deviations of their members.
     supported: bool
 

@@ -95,10 +95,9 @@ class Units:
         """
         sides = sorted(map(self.episodes_of, (first, second)), key=len)
         short, long = sorted((self.durations[each] for each in sides), key=np.median)
-        test = mannwhitneyu(long, short)
         if min(len(first), len(second)) < FEW * max(len(first), len(second)):
             opening = np.median(short) / 5
-        elif test.statistic >= 0.9 * len(short) * len(long) and test.pvalue < 0.001:
+        elif np.median(short) < np.quantile(long, 0.1) and mannwhitneyu(long, short).pvalue < 0.001:
             opening = 0.8 * np.quantile(short, 0.2)
         else:
             return False

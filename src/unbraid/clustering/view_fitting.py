@@ -30,11 +30,13 @@ LEARNING_RATE = 1e-2
 MOST_ACTION_COLUMNS = 32
 
 
-def fit_views(sample: Sample, rng: np.random.Generator, monitor: Monitor) -> Views:
+def fit_views(
+    sample: Sample, rng: np.random.Generator, monitor: Monitor, history: bool = False
+) -> Views:
     data, episodes = sample.data, sample.episodes
     most = rows_within(sample.lengths, min(TRAINING_ROWS, data.rows_at_once // 2), 2)
     players = np.unique(players_of(data)[episodes], return_inverse=True)[1]
-    scores = _fit_scores(Steps.of(data, episodes, most), players, rng, monitor)
+    scores = _fit_scores(Steps.of(data, episodes, most), players, history, rng, monitor)
     # Each frequency is on two columns, since a difference in a few is lost in a kernel on them all.
     chosen = rng.random((current_size(data), FREQUENCIES)).argsort(0) < 2
     frequencies = chosen * rng.normal(0, np.resize(SCALES, FREQUENCIES), chosen.shape)
@@ -42,9 +44,9 @@ def fit_views(sample: Sample, rng: np.random.Generator, monitor: Monitor) -> Vie
 
 
 def _fit_scores(
-    steps: Steps, units: np.ndarray, rng: np.random.Generator, monitor: Monitor
+    steps: Steps, units: np.ndarray, history: bool, rng: np.random.Generator, monitor: Monitor
 ) -> ActionScores:
-    inputs, weights = steps.inputs, steps.decisions()
+    inputs, weights = steps.inputs(history), steps.decisions()
     linear = _linear_residuals(inputs, steps.actions, weights)
     targets = apply_layers((linear,), np.hstack([inputs, steps.actions]))
     count, width = int(np.clip(len(inputs) // 12, *TRAINING_STEPS)), targets.shape[1]
@@ -61,7 +63,7 @@ def _fit_scores(
     gains, axes = np.linalg.eigh((directions.mT @ directions).mean(0) + 1e-9 * np.eye(SCORES))
     whitening = block_diag(np.eye(width), *[axes / np.sqrt(gains.clip(1e-9))] * width)
     last = tuple((each @ whitening).astype(np.float32) for each in last)
-    return ActionScores((linear, *hidden, last), gains.astype(np.float32))
+    return ActionScores((linear, *hidden, last), gains.astype(np.float32), history)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Estimates(Struct, frozen=True):
 
 
 class Doubt(Struct, frozen=True):
-    """Styles that do not stand the tests of docs/methods.md."""
+    """Styles that do not stand the tests of docs/evaluation.md."""
 
     styles: tuple[int, ...]
     cause: Literal["too few", "no gap", "narrow gap", "act alike"]

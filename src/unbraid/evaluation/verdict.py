@@ -1,8 +1,8 @@
 """Whether the styles are real.
 
 The search asked whether there is a gap anywhere. The verdict asks whether these styles are farther
-apart than slices of one cloud would be. It measures that with clones and views of its own, and
-judges each episode by what was fitted to the others.
+apart than slices of one cloud would be. It measures that on the same episodes, but with views of
+its own, a second search, and clones that have not seen the episode that they judge.
 """
 
 import re
@@ -39,7 +39,8 @@ def verdict_on(
     styles: Styles, data: Trajectories, held_out: HeldOut, rng: np.random.Generator
 ) -> Verdict:
     sample, count = held_out.sample, styles.count
-    views = fit_views(sample, rng, Monitor())
+    history = bool(styles.discriminant and styles.discriminant.views.scores.history)
+    views = fit_views(sample, rng, Monitor(), history)
     units = Units.of(sample, views, views.of_some(sample.data, sample.episodes))
     labels = means_of(np.eye(count)[held_out.labels], units.owners, sample.lengths).argmax(1)
     second = search(units, count, rng, Monitor())

@@ -104,13 +104,13 @@ class Comparison:
         def metric(key: str) -> Callable[[Entry], str]:
             return lambda each: cell(each.metrics.get(key))
 
-        kind, verdicts = self.kind, {True: "yes", False: "no", None: "-"}
+        kind, verdicts = self.kind, {"real": "yes", "not real": "no", "unsure": "unsure", None: "-"}
         columns: dict[str, Callable[[Entry], str]] = {
             "run": lambda each: str(each.run.path),
             "method": lambda each: each.run.manifest.method.name,
             "learner": lambda each: getattr(each.run.manifest.learner, "name", "-"),
             "styles": lambda each: str(each.run.styles.count),
-            "real": lambda each: verdicts[each.metrics["styles_are_real"]],
+            "real": lambda each: verdicts[each.metrics["verdict_status"]],
             "best": lambda each: each.best(kind),
             "quality": lambda each: cell(each.quality(kind)),
             "diversity": metric("diversity"),

@@ -20,7 +20,7 @@ def verdict_lines(manifest: Manifest, verdict: Verdict) -> list[str]:
         if verdict.candidates:
             return [
                 f"One style is shown, but that is unsure: there may be {counts}.",
-                f"More episodes would settle it. --styles {verdict.candidates[-1]} shows them.",
+                f"See them with --styles {verdict.candidates[-1]}.",
             ]
         return ["There is only one style.", "No split of these episodes is clearer than chance."]
     lines = [f"The {count} styles are {verdict.status}{f': there may be {counts}' * bool(counts)}."]

@@ -70,6 +70,8 @@ class Measured:
                 for key in ("env", "episodes", "sample", "seed")
             },
             "styles_are_real": found and found.verdict.real,
+            "verdict_status": found and found.verdict.status,
+            "candidate_counts": list(found.verdict.candidates) if found else [],
             "verdict": found and " ".join(verdict_lines(run.manifest, found.verdict)),
             "warnings": warning_lines(found.verdict) if found else [],
             "held_out_gain": run.styles.held_out_gain,

@@ -42,7 +42,7 @@ NO_SWITCHES = "No switches were found, so each episode has one style, as with em
 
 
 class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
-    """Too many states from windows, Baum-Welch, merging into styles, and Baum-Welch again.
+    """Too many states from windows, Baum-Welch, a style for each state, and Baum-Welch again.
 
     Where no switch proves real, the styles are those of `EM`. Fields: docs/settings.md.
     """
