@@ -77,13 +77,19 @@ def people(bench: Bench) -> None:
 
 
 def forks(bench: Bench) -> None:
+    folder = bench.paths["hopper-medium"].parent
+    logs = {
+        "late fork": [sets.late_fork],
+        "four uneven agents": [sets.uneven_agents, folder, bench.data_seed],
+        "grid": [sets.game, "grid"],
+    }
     runs = {
         f"{name}, {method}": _start(bench, *log, method=method)
-        for name, log in (("late fork", [sets.late_fork]), ("grid", [sets.game, "grid"]))
+        for name, log in logs.items()
         for method in ("em", "vq")
     }
     header = "log | styles | true ones among them | ARI | purity | real"
-    table("Styles that part late", header, (_row(*item) for item in runs.items()))
+    table("Styles that are easy to miss", header, (_row(*item) for item in runs.items()))
 
 
 def one_source(bench: Bench) -> None:

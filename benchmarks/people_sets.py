@@ -24,6 +24,7 @@ Labelled = tuple[unbraid.Trajectories, np.ndarray]
 PLAYERS = 300
 BEND = 100  # Pixels.
 AGENT_EPISODES = 150
+UNEVEN = {"sac": 200, "tqc": 50, "trpo": 20, "ppo": 8}  # Episodes.
 
 
 def avoiding(seed: int, routes: int) -> Labelled:
@@ -91,6 +92,17 @@ def one_agent(seed: int, task: str, source: str, folder: Path, data_seed: int) -
     count = _owners(arrays).max() + 1
     kept = np.random.default_rng(seed).permutation(count) < max(AGENT_EPISODES, count // 2)
     return _labelled(_only(arrays | {"episode_label": np.zeros(count, int)}, kept))
+
+
+def uneven_agents(seed: int, folder: Path, data_seed: int) -> Labelled:
+    """Four Hopper agents, of which the last has a few episodes."""
+    parts = []
+    for label, (source, episodes) in enumerate(UNEVEN.items()):
+        arrays = cached_source("hopper", source, folder, data_seed)
+        count = _owners(arrays).max() + 1
+        kept = np.random.default_rng(seed).permutation(count) < episodes
+        parts.append(_only(arrays | {"episode_label": np.full(count, label)}, kept))
+    return _labelled({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
 
 
 def _shared(name: str) -> Arrays:

@@ -30,12 +30,6 @@ def pendulum(bench: Bench) -> None:
     table("The pendulum files", "styles found | best policy | one clone", [row])
 
 
-def people(bench: Bench) -> None:
-    runs = bench.start(trials.avoiding)
-    row = [spread(runs, key) for key in ("ARI", "unweighted", "k-means")]
-    table("People's routes, with the count given", "ARI | unweighted | k-means", [row])
-
-
 def untold(bench: Bench) -> None:
     runs = {
         name: bench.start_scored(trials.locomotion, path, scored=name in SCORED_SETS)
@@ -129,4 +123,4 @@ def reading(bench: Bench) -> None:
     table("Reading a CSV of 30 columns", header, map(row, (100_000, 1_000_000)))
 
 
-PARTS = (grid, pendulum, people, untold, given, variants, speed, reading)
+PARTS = (grid, pendulum, untold, given, variants, speed, reading)

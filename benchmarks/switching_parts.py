@@ -6,7 +6,7 @@ from locomotion_sets import SETS, SWITCHING_SETS, build_set
 from trials import command_cost
 
 ENDLESS = "halfcheetah-endless"
-EPISODIC = [name for name in SWITCHING_SETS if name != ENDLESS]
+CLONED = ("hopper-switching", "halfcheetah-switching")
 
 
 def _path(bench: Bench, name: str) -> object:
@@ -14,19 +14,20 @@ def _path(bench: Bench, name: str) -> object:
 
 
 def switches(bench: Bench) -> None:
-    paths = {name: _path(bench, name) for name in EPISODIC} | {"grid-switching": None}
-    runs = {n: bench.start_few(trials.segmented, at, bench.data_seed) for n, at in paths.items()}
-    whole = runs | {ENDLESS: bench.start_few(trials.endless, _path(bench, ENDLESS))}
+    paths = {name: _path(bench, name) for name in SWITCHING_SETS} | {"grid-switching": None}
+    runs = {n: bench.start_few(trials.placed, at, bench.data_seed) for n, at in paths.items()}
+    keys = ("ARI", "oracle", "placed", "real")
     rows = (
-        [
-            name,
-            each(own, "count", 0),
-            *(each(own, k, 3) for k in ("ARI", "oracle", "placed", "real")),
-        ]
-        for name, own in whole.items()
+        [name, each(own, "count", 0), *(each(own, key, 3) for key in keys)]
+        for name, own in runs.items()
     )
     header = "set | styles found | ARI | true policies' | switches placed | placed ones real"
     table("Switches, untold", header, rows)
+
+
+def switching_policies(bench: Bench) -> None:
+    paths = {name: _path(bench, name) for name in CLONED} | {"grid-switching": None}
+    runs = {n: bench.start_few(trials.segmented, at, bench.data_seed) for n, at in paths.items()}
     rows = (
         [name, source, each(own, f"switching {at}", 2), each(own, f"em {at}", 2)]
         for name, own in runs.items()
@@ -81,4 +82,4 @@ def switching_speed(bench: Bench) -> None:
     table("Seconds of unbraid cluster", "set | em | switching | ratio", map(row, names))
 
 
-PARTS = (switches, no_switches, tracker, bots, switching_speed)
+PARTS = (switches, switching_policies, no_switches, tracker, bots, switching_speed)

@@ -56,21 +56,27 @@ def step_agreement(truth: np.ndarray, found: np.ndarray, data: unbraid.Trajector
     }
 
 
+def _arrays(path: Path | None, data_seed: int) -> dict[str, np.ndarray]:
+    """Without a path, the grid game's."""
+    grid = DATASETS["grid-switching"]
+    return dict(np.load(path)) if path else grid.record(grid.episodes, data_seed)
+
+
+def placed(seed: int, path: Path | None, data_seed: int) -> Figures:
+    data, truth = _read(_arrays(path, data_seed))
+    styles = unbraid.cluster(data, method="switching", seed=seed, progress=False)
+    figures = {"count": styles.count} | step_agreement(truth, styles.step_posterior.argmax(1), data)
+    if not path:
+        chances = np.array([step.chances for step in switching_steps(data.episodes, data_seed)])
+        figures["oracle"] = _oracle(chances, truth, data)
+    return figures
+
+
 def segmented(seed: int, path: Path | None, data_seed: int) -> Figures:
-    """Untold, on nine episodes in ten. Without a path, on the grid game."""
-    episodes = DATASETS["grid-switching"].episodes
-    arrays = dict(np.load(path)) if path else DATASETS["grid-switching"].record(episodes, data_seed)
-    if not path:
-        arrays["chances_label"] = np.array(
-            [s.chances for s in switching_steps(episodes, data_seed)]
-        )
-    fitted, held = _split(arrays)
-    (data, truth), unseen = _read(fitted), _read(held)
+    """Untold, on nine episodes in ten."""
+    fitted, held = _split(_arrays(path, data_seed))
+    (data, truth), unseen, figures = _read(fitted), _read(held), {}
     run = unbraid.fit(data, method="switching", seed=seed, **BRIEFLY)
-    figures = {"count": run.styles.count}
-    figures |= step_agreement(truth, run.styles.step_posterior.argmax(1), data)
-    if not path:
-        figures["oracle"] = _oracle(fitted["chances_label"], truth, data)
     # EM is told the count, or it would find one style and lose for that alone.
     em = unbraid.fit(data, styles=int(truth.max()) + 1, seed=seed, **BRIEFLY)
     for name, each in (("switching", run), ("em", em)):
@@ -94,12 +100,6 @@ def _closest(run: unbraid.Run, data: unbraid.Trajectories, truth: np.ndarray) ->
     data, _ = conformed(data, *spaces, first.normaliser, run.manifest.data.action_names)
     fits = log_likelihoods_of(data, list(map(layers_of, run.policies)), np.arange(data.steps))
     return [float(fits[truth == source].mean(0).max()) for source in range(truth.max() + 1)]
-
-
-def endless(seed: int, path: Path) -> Figures:
-    data, truth = _read(dict(np.load(path)))
-    styles = unbraid.cluster(data, method="switching", seed=seed, progress=False)
-    return {"count": styles.count} | step_agreement(truth, styles.step_posterior.argmax(1), data)
 
 
 def steady(seed: int, path: Path) -> Figures:

@@ -44,17 +44,7 @@ def locomotion(seed: int, path: Path, learn: bool) -> Figures:
 
 
 def count_given(seed: int, path: Path, settings: dict[str, str] | None = None) -> Figures:
-    return _count_given(seed, *labelled(path), settings)
-
-
-def avoiding(seed: int) -> Figures:
-    data = unbraid.read(Path(os.environ["UNBRAID_DATA"], "files", "avoiding-human.npz"))
-    return _count_given(seed, data, np.array(data.metadata["episode_mode"]), None)
-
-
-def _count_given(
-    seed: int, data: unbraid.Trajectories, sources: np.ndarray, settings: dict[str, str] | None
-) -> Figures:
+    data, sources = labelled(path)
     count = len(np.unique(sources))
     styles = unbraid.cluster(data, styles=count, seed=seed, settings=settings, progress=False)
     steps = np.hstack([data.standard_observations(), data.encoded_actions()])
