@@ -34,7 +34,8 @@ class Steps(NamedTuple):
         """1 where `values` change at half their episode's mean speed, and 0 where they rest."""
         speeds = self.speeds(values)
         usual = np.repeat(sums(speeds, self.counts) / self.counts, self.counts)
-        return np.minimum(2 * speeds / (usual + 1e-12), 1) ** 2 + IDLE_WEIGHT
+        lone = np.repeat(self.counts == 1, self.counts)
+        return np.minimum(2 * speeds / (usual + 1e-12) + lone, 1) ** 2 + IDLE_WEIGHT
 
     def speeds(self, values: np.ndarray) -> np.ndarray:
         """To the next row. An episode's last row repeats the speed before it."""
@@ -42,6 +43,11 @@ class Steps(NamedTuple):
         lasts = self.counts.cumsum() - 1
         speeds[lasts] = np.where(self.counts > 1, speeds[lasts - 1], 0)
         return speeds
+
+    def motion(self) -> np.ndarray:
+        """The activity of the state or, in an episode whose state never changes, of the action."""
+        moves = np.repeat(sums(self.speeds(self.states), self.counts) > 0, self.counts)
+        return np.where(moves, self.activity(self.states), self.activity(self.actions))
 
     def decisions(self) -> np.ndarray:
         """A frame is idle where neither the state nor the action changes."""

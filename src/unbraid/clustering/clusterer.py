@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct
 
+from unbraid.clustering.sample import players_of
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -22,6 +23,12 @@ class Clusterer(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(
                 f"{count} styles were asked for, but the data has only {episodes} episodes "
                 "with actions. Ask for fewer, or leave the number out to have it found."
+            )
+        players = len(np.unique(players_of(data)[data.has_actions]))
+        if count is not None and count > players:
+            raise InputError(
+                f"{count} styles were asked for, but --group gives only {players} players, "
+                "and each has one style. Ask for fewer, or leave out --group."
             )
         if count is not None and count > MOST_STYLES:
             raise InputError(f"{count} styles were asked for, and the limit is {MOST_STYLES}.")

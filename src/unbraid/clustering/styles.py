@@ -74,7 +74,9 @@ class Styles:
         if not self.timeline or len(self.timeline.segments) == len(self.posterior):
             return data, self
         pieces = segments_of(data, self.timeline.segment_firsts)
-        return pieces, replace(self, posterior=self.timeline.segments.posterior)
+        segments = self.timeline.segments
+        tree = self.tree and replace(self.tree, leaves=segments.style)
+        return pieces, replace(self, posterior=segments.posterior, tree=tree)
 
     def __repr__(self) -> str:
         return f"Styles({self.count} in {len(self.posterior)} episodes)"

@@ -44,7 +44,7 @@ class Views:
 
     def _block(self, data: Trajectories, episodes: np.ndarray, until: float) -> np.ndarray:
         steps = Steps.of(data, episodes, MOST_STEPS)
-        counts, moving = steps.counts, steps.activity(steps.states)
+        counts, moving = steps.counts, steps.motion()
         elapsed, edges = steps.elapsed(moving), np.append(0, counts.cumsum())
         durations = sums(moving, counts) * data.lengths[episodes] / counts
         early = elapsed * np.repeat(durations, counts) <= until

@@ -44,6 +44,8 @@ def verdict_on(
     units = Units.of(sample, views, views.of_some(sample.data, sample.episodes))
     labels = means_of(np.eye(count)[held_out.labels], units.owners, sample.lengths).argmax(1)
     second = search(units, count, rng, Monitor())
+    if count == 1 and (len(units) < 2 * LEAST_UNITS or not units.players.any()):
+        return Verdict(None, doubts=(Doubt((0,), "too few"),))
     if count == 1:
         splits = [tree.splits[0] for tree in (styles.tree, second) if tree and tree.splits]
         hinted = any(split.p_value <= 4 * ERROR_RATE for split in splits)

@@ -1,6 +1,6 @@
 """A sample of each style's steps, as named columns in the user's own units."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
@@ -77,7 +77,7 @@ class Plane:
     names: Pair
     is_position: bool
     points: np.ndarray  # [row of the sample, axis]
-    observed: Callable[[np.ndarray], Named]
+    grid: bool
     landmarks: tuple[tuple[int, int], ...]
 
     @cached_property
@@ -86,10 +86,10 @@ class Plane:
         whole = (self.points == self.points.round()).all()
         return bool(whole and np.ptp(self.points, 0).max() < MOST_CELLS)
 
-    def at(self, rows: np.ndarray) -> np.ndarray:
-        """[row of the log, axis]"""
-        blocks = map(self.observed, np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)))
-        return np.vstack([_points(block, self.names) for block in blocks])
+    def at(self, data: Trajectories, rows: np.ndarray) -> np.ndarray:
+        """[row, axis]. Unlike the sample's log, `data` may have steps without actions."""
+        blocks = np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS))
+        return np.vstack([_points(_observed(data, self.grid, at), self.names) for at in blocks])
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ class Readings:
 
             deeds = grid_terms.deeds(data.step_observations(rows), data.action_space.decode(done))
             cell = ("its x", "its y")
-            board = Plane(cell, True, _points(seen, cell), observed, STAR_CELLS)
+            board = Plane(cell, True, _points(seen, cell), grid, STAR_CELLS)
             return cls(
                 rows, steps(situations), steps(deeds), steps({}), endings, board, grid_terms.REWARDS
             )
@@ -147,7 +147,7 @@ class Readings:
             distances, moves = _movement(seen, _points(strides, position), position, objects)
             situations, deeds = situations | distances, deeds | moves
         pair = position or positions.telling_pair(amounts, labels[episodes])
-        plane = Plane(pair, bool(position), _points(seen, pair), observed, ()) if pair else None
+        plane = Plane(pair, bool(position), _points(seen, pair), grid, ()) if pair else None
         change = np.abs(done - data.encoded_actions(np.maximum(rows - 1, data.starts[episodes])))
         changes = {
             f"the change of {quoted(each.name)} from step to step": change[:, at] * each.scale

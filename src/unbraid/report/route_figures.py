@@ -50,7 +50,7 @@ def routes_of(data: Trajectories, labels: np.ndarray, plane: Plane) -> list[tupl
     episodes = np.argsort(turns, kind="stable")[:MOST_ROUTES]
     rows = [opening_rows(data, each) for each in episodes]
     rows = [np.append(own[: -1 : 1 + (len(own) - 1) // POINTS_PER_ROUTE], own[-1]) for own in rows]
-    routes = np.split(plane.at(np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
+    routes = np.split(plane.at(data, np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
     size = np.maximum(np.ptp(plane.points, 0), 1e-12)
     ink = np.cumsum([np.linalg.norm(np.diff(each / size, axis=0), axis=1).sum() for each in routes])
     kept = np.flatnonzero((ink <= MOST_INK) | (turns[episodes] == 0))
@@ -85,7 +85,7 @@ def all_states(readings: Readings, plane: Plane) -> Axes:
 def typical_route(data: Trajectories, episode: int, plane: Plane, style: int, name: str) -> Axes:
     axes = new_axes(f"The route of a typical {data.unit} of {name}")
     rows = opening_rows(data, episode)
-    points, colour = plane.at(rows), colour_of(style)
+    points, colour = plane.at(data, rows), colour_of(style)
     axes.plot(points[:, 0], points[:, 1], color=colour, linewidth=1.6)
     marks = {"start": ("o", points[:1], INK), "end": ("s", points[-1:], INK)}
     rewards = data.step_rewards(rows) if data.has_rewards else np.zeros(len(rows))
@@ -108,7 +108,7 @@ def typical_traces(
     """The plane's observations and the first actions, each scaled to a lane of its own."""
     axes = new_axes(f"The steps of a typical {data.unit} of {name}")
     rows = opening_rows(data, episode)
-    traces = dict(zip(plane.names, plane.at(rows).T, strict=True)) if plane else {}
+    traces = dict(zip(plane.names, plane.at(data, rows).T, strict=True)) if plane else {}
     done = np.where(data.acted[rows, None], data.encoded_actions(rows), np.nan)
     for at, column in enumerate(data.action_space.columns[: 4 - len(traces)]):
         traces[quoted(column.name)] = done[:, at]

@@ -22,6 +22,11 @@ def verdict_lines(manifest: Manifest, verdict: Verdict) -> list[str]:
                 f"One style is shown, but that is unsure: there may be {counts}.",
                 f"See them with --styles {verdict.candidates[-1]}.",
             ]
+        if verdict.doubts:
+            return [
+                "There is only one style.",
+                "There are too few episodes or players to find more.",
+            ]
         return ["There is only one style.", "No split of these episodes is clearer than chance."]
     lines = [f"The {count} styles are {verdict.status}{f': there may be {counts}' * bool(counts)}."]
     names = [name or str(at) for at, name in enumerate(manifest.names or [""] * count)]
@@ -34,7 +39,8 @@ def verdict_lines(manifest: Manifest, verdict: Verdict) -> list[str]:
     if not verdict.doubts:
         lines.append("Each lies apart from its neighbours.")
     if verdict.real and verdict.separation:
-        lines.append(f"The two nearest are {verdict.separation:.1f} standard deviations apart.")
+        apart = f"{verdict.separation:.1f}" if verdict.separation < 100 else "over 100"
+        lines.append(f"The two nearest are {apart} standard deviations apart.")
     if not verdict.real:
         given = manifest.job and manifest.job.settings.get("--styles-by")
         remedy = "more episodes" if given else "fewer styles, or more episodes"
