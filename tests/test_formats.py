@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import players
 import pytest
 
 import unbraid
@@ -54,3 +55,16 @@ def test_version_4_keeps_its_segments_and_its_switch():
     assert run.styles.transitions[0] == pytest.approx([0.98923, 0.01077], abs=1e-5)
     acted = run.policy("switch").act([-0.12853466, 1.3664634, -0.6651947])
     assert acted == pytest.approx([0.10626, 2.50989, -0.32498], abs=1e-4)
+
+
+def test_version_5_keeps_its_tree_and_its_players_and_labels_new_ones(tmp_path):
+    run = unbraid.load(RUNS / "version-5")
+    acted = [run.policy(style).act({"x": 1, "y": 0})[0] for style in (0, 1)]
+    assert acted == pytest.approx([1.24239, -1.21732], abs=1e-4)
+    assert (run.styles.groups.column, run.styles.groups.names) == ("gamer", players.PLAYERS)
+    assert (run.styles.tree.supported, run.styles.tree.splits[0].kind) == (2, "actions")
+    assert run.styles.tree.levels[:, 1].tolist() == players.STYLES.tolist()
+    assert run.evaluate(progress=False)["styles_are_real"] is True
+
+    new = players.write(tmp_path / "new.csv", players.columns(seed=1))
+    assert run.label(new, progress=False).labels.tolist() == players.STYLES.tolist()
