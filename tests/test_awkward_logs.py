@@ -144,7 +144,7 @@ def test_the_people_who_steered_past_obstacles_are_told_apart_by_route(real_file
     data = Trajectories.from_arrays(
         arrays["observations"], arrays["actions"], episode_id=arrays["episode_id"]
     )
-    styles = unbraid.cluster(data, styles=24, progress=False)
+    styles = unbraid.cluster(data, progress=False)
     assert adjusted_rand_index(arrays["episode_mode"], styles.labels, data.lengths) >= 0.95
 
 
