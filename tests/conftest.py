@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -33,6 +34,28 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full_training: the module clusters as a user's run does")
+
+
+@contextmanager
+def brief_training():
+    """Clustering's least numbers of steps are hundreds of passes over a test's tiny log."""
+    # Not at the top: JAX reads the settings above when it is imported.
+    from unbraid.clustering import cloner, crossfit
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(crossfit, "LEAST_STEPS", 50)
+        patch.setattr(cloner, "passes", lambda *_: 60)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _training(request):
+    with nullcontext() if request.node.get_closest_marker("full_training") else brief_training():
+        yield
 
 
 @dataclass
@@ -82,7 +105,8 @@ def arrays():
 def grouped_original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("players")
     log = players.write(folder / "log.csv", players.columns())
-    unbraid.cluster(log, styles=2, group="gamer", out=folder / "run", progress=False)
+    with brief_training():
+        unbraid.cluster(log, styles=2, group="gamer", out=folder / "run", progress=False)
     return folder
 
 

@@ -5,6 +5,8 @@ import synthetic
 import unbraid
 from unbraid.evaluation.agreement import adjusted_rand_index
 
+pytestmark = pytest.mark.full_training
+
 
 def found(data, **options):
     return unbraid.cluster(data, progress=False, **options)

@@ -16,6 +16,9 @@ from unbraid.cli.launching import process_count
 from unbraid.data.shares import holders_of
 from unbraid.storage.manifest import CHECKPOINT
 
+# Other processes train in full, and are compared with this one.
+pytestmark = pytest.mark.full_training
+
 
 def test_shares_are_consecutive_episodes_with_about_as_many_steps():
     assert holders_of(np.array([50, 10, 10, 10, 10, 10]), 2).tolist() == [0, 1, 1, 1, 1, 1]

@@ -16,6 +16,9 @@ from unbraid.storage.manifest import CHECKPOINT
 from unbraid.training import progress
 from unbraid.training.monitor import Monitor
 
+# One run is begun by another process, which trains in full.
+pytestmark = pytest.mark.full_training
+
 QUICK = {"styles": 1, "learner": "bc", "steps": 600, "settings": {"hidden": (32, 32)}}
 FLAGS = ["--styles", "1", "--learner", "bc", "--steps", "600", "--set", "hidden=32,32"]
 
@@ -72,7 +75,8 @@ def test_a_signal_saves_the_step_that_was_reached(logs, stopped, unbroken, monke
 
     monkeypatch.setattr(progress.Progress, "add", counted)
     fit(logs, stopped, resume=True)
-    assert [each for each in taken if each[0] != "finding styles"] == [
+    of_the_verdict = ("finding styles", "comparing episodes")
+    assert [each for each in taken if each[0] not in of_the_verdict] == [
         ("training policies", 250),
         ("training policies", 100),
     ]

@@ -12,6 +12,8 @@ from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.learners.values import Valuation
 from unbraid.training.monitor import Monitor
 
+pytestmark = pytest.mark.full_training
+
 QUIET = {"method": "switching", "progress": False}
 
 

@@ -133,7 +133,9 @@ def test_compare_has_a_row_for_each_run_and_replaces_only_its_own_page(cli, fold
     command = ("compare", folder, other, "--out", page, "--labels", "player")
     _, header, first, second, *_ = map(str.split, cli(*command).out.splitlines())
     assert (header[-1], first[-1], second[-1]) == ("ARI", "1.00", "0.00")
-    assert (first[1:5], second[1:5]) == (["em", "advantage", "2", "yes"], ["em", "bc", "1", "-"])
+    assert first[1:5] == ["em", "advantage", "2", "yes"]
+    # It was told of one style, in logs that have two.
+    assert second[1:5] == ["em", "bc", "1", "unsure"]
     text = page.read_text("utf-8")
     assert ("quality (estimated)" in text, "&lt;b&gt;one" in text, "<b>one" in text) == (1, 1, 0)
     shown = json.loads(cli(*command, "--json").out)
