@@ -39,10 +39,14 @@ class AngleDetector:
         else:
             firsts = np.arange(BLOCKS) * (log.steps - BLOCK_ROWS) // (BLOCKS - 1)
             self._blocks = [slice(first, first + BLOCK_ROWS) for first in firsts.tolist()]
-        rows = np.concatenate([np.arange(block.start, block.stop) for block in self._blocks])
-        episodes = np.searchsorted(log.lengths.cumsum(), rows, "right")
-        self._consecutive = (np.diff(rows) == 1) & (np.diff(episodes) == 0)
-        acted = np.ones(len(rows), bool) if log.acted is None else log.acted[rows]
+        ends, consecutive = log.lengths.cumsum(), []
+        for block in self._blocks:
+            episodes = np.searchsorted(ends, np.arange(block.start, block.stop), "right")
+            consecutive += [np.diff(episodes) == 0, np.zeros(1, bool)]
+        self._consecutive = np.concatenate(consecutive[:-1])
+        acted = np.ones(len(self._consecutive) + 1, bool)
+        if log.acted is not None:
+            acted = np.concatenate([log.acted[block] for block in self._blocks])
         self._both_acted = acted[1:] & acted[:-1]
 
     def in_observations(self, rows: np.ndarray, names: Sequence[str]) -> tuple[Angle, ...]:
