@@ -48,7 +48,7 @@ def divisions(units: Units, members: np.ndarray, rng: np.random.Generator) -> It
         centres = means_of(points[found.kind], found.labels, np.ones(len(members)))
         sizes = np.bincount(found.labels, steps) / np.bincount(found.labels)
         for first, second in combinations(range(len(centres)), 2):
-            square = ((centres[first] - centres[second]) ** 2).sum()
+            square = units.views.distance(found.kind, centres[first] - centres[second]) ** 2
             lucky = found.kind == "actions" and square * (sizes[first] + sizes[second]) / 2 < LUCK
             if lucky or square < RESOLUTION**2:
                 return found._replace(p_value=1.0)

@@ -17,6 +17,7 @@ BLOCK_ROWS = 2**12
 ENDING = 0.05  # Of an episode.
 # The smallest difference that is a style, where two unrelated states or actions are about 1 apart.
 RESOLUTION = 0.1
+LEAST_GAIN = 0.1
 
 # The columns of `Views.of`.
 WIDTHS = {"actions": SCORES, "states": 2 * FREQUENCIES, "endings": 2 * FREQUENCIES}
@@ -29,6 +30,11 @@ SLOWING, DURATION = _EDGES[-1], _EDGES[-1] + 1
 class Views:
     frequencies: np.ndarray
     scores: ActionScores
+
+    def distance(self, view: str, difference: np.ndarray) -> float:
+        """Between two groups' means. Scores are shrunk for their noise, which such means lack."""
+        gains = self.scores.gains + LEAST_GAIN if view == "actions" else 1
+        return float(np.linalg.norm(difference / gains))
 
     def of(self, data: Trajectories) -> np.ndarray:
         """[episode, column]. Every step must have an action."""

@@ -97,8 +97,8 @@ def _separation(units: Units, labels: np.ndarray, fits: np.ndarray, pair: tuple[
     sides, steps = labels[members] == pair[1], units.steps[members]
     views = [
         points
-        for points in units.points(members).values()
-        if np.linalg.norm(points[sides].mean(0) - points[~sides].mean(0)) >= RESOLUTION
+        for kind, points in units.points(members).items()
+        if units.views.distance(kind, points[sides].mean(0) - points[~sides].mean(0)) >= RESOLUTION
     ]
     ratios = np.diff(fits[members][:, pair])
     if ratios[sides].mean() - ratios[~sides].mean() >= RESOLUTION**2:
