@@ -49,7 +49,9 @@ def divisions(units: Units, members: np.ndarray, rng: np.random.Generator) -> It
         sizes = np.bincount(found.labels, steps) / np.bincount(found.labels)
         for first, second in combinations(range(len(centres)), 2):
             square = units.views.distance(found.kind, centres[first] - centres[second]) ** 2
-            lucky = found.kind == "actions" and square * (sizes[first] + sizes[second]) / 2 < LUCK
+            # One step shows no habit, however unusual it is.
+            nats = min(square, 1) * (sizes[first] + sizes[second]) / 2
+            lucky = found.kind == "actions" and nats < LUCK
             if lucky or square < RESOLUTION**2:
                 return found._replace(p_value=1.0)
         return found
