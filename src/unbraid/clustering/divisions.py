@@ -100,7 +100,7 @@ def _by_policies(units: Units, members: np.ndarray, rng: np.random.Generator) ->
     # valley between any two clusters.
     steps = units.steps[members]
     long = steps >= np.where(sides, np.median(steps[sides]), np.median(steps[~sides]))
-    if np.median(np.abs(scores) * steps) >= LUCK:
+    if np.median(np.abs(scores).clip(max=1) * steps) >= LUCK:
         found = valley_evidence(scores[long], sides[long], depth=0.5)
         yield Division(1 * sides, "actions", valley_p_value(found, valley_evidence, long.sum(), 1))
 
