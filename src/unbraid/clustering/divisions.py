@@ -8,7 +8,7 @@ import numpy as np
 
 from unbraid.clustering.clumps import clumps_p_value, tightest_clumps
 from unbraid.clustering.crossfit import CrossFit
-from unbraid.clustering.geometry import LEAST_UNITS, means_of, whitened
+from unbraid.clustering.geometry import LEAST_UNITS, means_of, separation, whitened
 from unbraid.clustering.linear import LinearPolicies
 from unbraid.clustering.tree import Kind
 from unbraid.clustering.units import Units
@@ -68,13 +68,14 @@ def divisions(units: Units, members: np.ndarray, rng: np.random.Generator) -> It
             clumps = tightest_clumps(points[kind])
             if (labels := _without_strays(points[kind], clumps.labels)).any():
                 yield sized(Division(labels, kind, clumps_p_value(clumps)))
-    yield from valley("actions", valley_evidence)
-    yield from valley("actions", saddle_evidence)
+    valleys = [*valley("actions", valley_evidence), *valley("actions", saddle_evidence)]
+    gaps = [*valley("states", gap_evidence)]
+    # The widest first: a cut through a shallow valley can slice a third style.
+    yield from sorted(valleys + gaps, key=lambda at: -separation(points[at.kind], at.labels == 1))
     brief = len(members) >= LEAST_UNITS_FOR_POLICIES and np.median(steps) < FEW_STEPS
     varied = points["actions"].std(0).max() > RESOLUTION / 4
     if brief and varied and units.sample.data.action_space.choices:
         yield from _by_policies(units, members, rng)
-    yield from valley("states", gap_evidence)
     yield from valley("endings", deep_valley_evidence)
 
 

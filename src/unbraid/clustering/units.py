@@ -115,4 +115,7 @@ def _shows_early(opening: np.ndarray, whole: np.ndarray, fewer: np.ndarray) -> b
     """Whether the openings lie apart, or a typical one has a good part of the whole difference."""
     apart = whole[fewer].mean(0) - whole[~fewer].mean(0)
     shown = np.median((opening[fewer] - opening[~fewer].mean(0)) @ apart)
-    return bool(shown > (apart @ apart + RESOLUTION**2) / 4 or separation(opening, fewer) > SLICES)
+    # The luck that later fells an agent leaves a faint trace at once, so faint traces need more.
+    faint = np.linalg.norm(opening[fewer].mean(0) - opening[~fewer].mean(0)) < RESOLUTION
+    least = 3 * SLICES if faint else SLICES
+    return bool(shown > (apart @ apart + RESOLUTION**2) / 4 or separation(opening, fewer) > least)
