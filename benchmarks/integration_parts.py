@@ -15,7 +15,7 @@ from harness import Bench, table
 
 import unbraid
 from unbraid.data.options import ReadOptions
-from unbraid.data.readers import read_with_log
+from unbraid.io.readers import read_with_log
 
 RECORDINGS = ("3dball", "pyramids", "breakout")
 

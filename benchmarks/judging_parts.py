@@ -6,7 +6,7 @@ import judging_trials as trials
 from harness import SCORED_SETS, Bench, each, table, values
 from locomotion_sets import SETS, build_set
 
-from unbraid.algorithms import LEARNERS
+from unbraid.api.algorithms import LEARNERS
 
 MIXED_SETS = [name for name in SCORED_SETS if name.endswith("-mixed")]
 MEDIUM_SETS = [name for name in SCORED_SETS if name.endswith("-medium")]

@@ -7,15 +7,15 @@ import numpy as np
 from trials import GRID_EPISODES, Figures, labelled, played
 
 import unbraid
-from unbraid.clustering.likelihoods import log_likelihoods_of
-from unbraid.clustering.switching.chain import forward_backward
-from unbraid.clustering.transitions import estimated
+from unbraid.clustering.switching.forward_backward import forward_backward
+from unbraid.clustering.switching.transition_matrix import estimated
 from unbraid.data.conforming import conformed
 from unbraid.envs import GRID_SHOOTING, NAVIGATION
 from unbraid.envs.datasets import DATASETS
 from unbraid.envs.grid_players import switching_steps
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.training.cloning import layers_of
+from unbraid.training.likelihoods import log_likelihoods_of
 
 NEAR = 10  # Steps between a switch and where it is placed.
 TRACKED_STEPS = 20

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import unbraid
-from unbraid.job import carry_out
-from unbraid.plan import Plan
-from unbraid.resuming import Output
+from unbraid.api.job import carry_out
+from unbraid.api.plan import Plan
+from unbraid.api.resuming import Output
 from unbraid.training.monitor import Monitor
 
 SIZES = {"hidden": (256, 256), "batch_size": 256}

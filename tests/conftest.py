@@ -44,11 +44,11 @@ def pytest_configure(config):
 def brief_training():
     """Clustering's least numbers of steps are hundreds of passes over a test's tiny log."""
     # Not at the top: JAX reads the settings above when it is imported.
-    from unbraid.clustering import cloner, crossfit
+    from unbraid.clustering import crossfit, m_step
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crossfit, "LEAST_STEPS", 50)
-        patch.setattr(cloner, "passes", lambda *_: 60)
+        patch.setattr(m_step, "passes", lambda *_: 60)
         yield
 
 

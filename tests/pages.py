@@ -9,8 +9,8 @@ from kinds import untrained
 from msgspec import structs
 
 import unbraid
+from unbraid.clustering.occupancy import random_frequencies
 from unbraid.clustering.tree import Split, Tree
-from unbraid.clustering.visits import random_frequencies
 from unbraid.data.groups import Groups
 from unbraid.report.page import report_html
 

@@ -3,8 +3,8 @@
 import numpy as np
 from kinds import layers
 
+from unbraid.data.image_encoder import GEOMETRIES, Sight
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.sight import GEOMETRIES, Sight
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 

@@ -12,11 +12,11 @@ import unbraid
 from unbraid.data import angle_detection
 from unbraid.data.conforming import conformed
 from unbraid.data.given_actions import encoded_action
-from unbraid.export.controls import controls_of
+from unbraid.export.engine_actions import controls_of
 from unbraid.export.godot import godot_model
 from unbraid.export.onnx_model import onnx_model
 from unbraid.export.unity import unity_model
-from unbraid.policy.bots import Blend
+from unbraid.policy.ensembles import Blend
 
 EPISODES, LENGTH = 24, 50
 SHAPE = EPISODES, LENGTH

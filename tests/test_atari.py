@@ -9,7 +9,7 @@ from sighted import sighted
 
 import unbraid
 from unbraid.envs import invaders
-from unbraid.evaluation import filming
+from unbraid.evaluation import video
 from unbraid.evaluation.environments import environments, make
 from unbraid.evaluation.rollouts import play
 
@@ -74,10 +74,10 @@ def test_logs_of_the_games_own_actions_are_never_played_as_ales():
 
 
 def test_the_film_is_of_the_same_game(monkeypatch):
-    monkeypatch.setattr(filming, "STARTS", range(1))
+    monkeypatch.setattr(video, "STARTS", range(1))
     # These ids would be refused or out of range in a game that was made otherwise.
     policy = sighted(logs(ids=range(12, 18)), np.random.default_rng(0))
-    (film,) = filming.animations([policy], f"{invaders.GAME},max_episode_steps=20")
+    (film,) = video.animations([policy], f"{invaders.GAME},max_episode_steps=20")
     assert Image.open(io.BytesIO(film)).size == (160, 210)
 
 

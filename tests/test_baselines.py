@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.special import log_ndtr, softmax
 
 import unbraid
-from unbraid.learners.cql import KEPT, resampled, squashed_draws
-from unbraid.learners.iql import expectile_loss
-from unbraid.nn.distributions import log_tail
+from unbraid.learners.baselines.cql import KEPT, resampled, squashed_draws
+from unbraid.learners.baselines.iql import expectile_loss
+from unbraid.models.distributions import log_tail
 
 FAST = {"hidden": (32, 32), "learning_rate": 0.003, "batch_size": 64, "steps": 1500}
 

@@ -9,13 +9,13 @@ from kinds import layers, untrained
 from test_export import outputs
 
 import unbraid
-from unbraid.clustering.transitions import sticky
+from unbraid.clustering.switching.transition_matrix import sticky
 from unbraid.data.given_actions import encoded_action
 from unbraid.export.onnx_model import onnx_model
-from unbraid.nn.distributions import log_likelihood
-from unbraid.policy.bots import Blend, Switch
-from unbraid.policy.chooser import Chooser, Patience
+from unbraid.models.distributions import log_likelihood
+from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.mlp import MLP
+from unbraid.policy.style_selector import Chooser, Patience
 from unbraid.policy.tracker import Tracker, log_likelihoods
 
 PLAIN = ["continuous", "discrete", "buttons", "one-hot", "history", "hybrid"]

@@ -6,12 +6,12 @@ from scipy.stats import chi2
 
 from unbraid import Trajectories
 from unbraid.data.actions import ActionSpace, Range
+from unbraid.learners.baselines.svr import importance_ratios
 from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
 from unbraid.learners.style_values import trace_returns
-from unbraid.learners.svr import importance_ratios
-from unbraid.policy.actor import residual_moves
+from unbraid.policy.residual_actor import residual_moves
 from unbraid.policy.support import credible_styles, departures
-from unbraid.training.transitions import Transitions, return_range
+from unbraid.training.returns import Transitions, return_range
 
 MEAN, DEVIATION = np.array([0.3, -1.2, 0.9]), np.array([0.5, 0.4, 2.0])
 

@@ -104,7 +104,7 @@ def test_blocks_of_rows_give_what_the_whole_does(monkeypatch):
     old = unbraid.read(table.filter(np.array(table["action"]) != "brake"))
     new = unbraid.read(table.select(table.column_names[::-1]))
     whole, strange = like(old, new)
-    monkeypatch.setattr("unbraid.data.scratch.BLOCK_BYTES", 256)
+    monkeypatch.setattr("unbraid.data.stores.array_store.BLOCK_BYTES", 256)
     blocked, again = like(old, new)
     assert (blocked.notes, again.tolist()) == (whole.notes, strange.tolist())
     assert strange.any()

@@ -7,7 +7,7 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.algorithms import LEARNERS, METHODS
+from unbraid.api.algorithms import LEARNERS, METHODS
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.extend import contract
 

@@ -9,7 +9,7 @@ import writers
 from test_bots import constant
 
 import unbraid
-from unbraid.evaluation.craft import craft_of, ranks_of
+from unbraid.evaluation.motion_quality import craft_of, ranks_of
 from unbraid.export.robomimic import masks_of
 
 

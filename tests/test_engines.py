@@ -12,10 +12,10 @@ from recordings import camera, demo, record, vector
 from sighted import sighted
 
 import unbraid
-from unbraid.policy.bots import Blend, Switch
-from unbraid.policy.chooser import Chooser, Patience
+from unbraid.api.export import export
+from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.style_selector import Chooser, Patience
 from unbraid.storage.manifest import DataRecord
-from unbraid.uses.exporting import export
 
 
 @pytest.fixture

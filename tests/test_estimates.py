@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import unbraid
-from unbraid.evaluation.estimates.returns import estimate_returns
+from unbraid.evaluation.off_policy.returns import estimate_returns
 from unbraid.policy.mlp import MLP
 from unbraid.training.monitor import Monitor
 

@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unbraid
-from unbraid.clustering.timeline import Timeline
+from unbraid.data.timeline import Timeline
 from unbraid.evaluation.matching import matched_styles
 from unbraid.extend.contract import two_pushes
 from unbraid.report.seeds import over_seeds, seed_groups

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import unbraid
-from unbraid.clustering.timeline import Timeline
+from unbraid.api.plan import Plan
+from unbraid.data.timeline import Timeline
 from unbraid.extend import Clusterer, Learner, Workbench, check_clusterer, check_learner
 from unbraid.extend.contract import two_pushes
-from unbraid.plan import Plan
 from unbraid.training.monitor import Monitor
 
 EXAMPLE = Path(__file__).parents[1] / "examples/top_share"

@@ -10,18 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
+from unbraid.clustering.e_step import Weighing, posterior_from
 from unbraid.clustering.geometry import separation
-from unbraid.clustering.weighing import Weighing, posterior_from
 from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.intervals import interval
 from unbraid.learners.advantage import advantage_weights
-from unbraid.learners.values import advantages_from
-from unbraid.nn.adapters import StyledMLP
-from unbraid.nn.distributions import censored_gaussian, log_likelihood
-from unbraid.policy.networks import apply_layers
-from unbraid.training.draws import draw_table
-from unbraid.training.transitions import discounted_sums
+from unbraid.learners.advantage_estimation import advantages_from
+from unbraid.models.adapters import StyledMLP
+from unbraid.models.distributions import censored_gaussian, log_likelihood
+from unbraid.policy.layers import apply_layers
+from unbraid.training.returns import discounted_sums
+from unbraid.training.samplers import draw_table
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
 NO_VISITS = np.zeros((1, 2))

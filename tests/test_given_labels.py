@@ -8,8 +8,8 @@ import pytest
 from players import OWNERS, STYLES
 
 import unbraid
-from unbraid.data.given_labels import labels_by
 from unbraid.data.grouping import groups_by
+from unbraid.io.given_labels import labels_by
 
 OWN_TABLE = "episode,episode_id,style,confidence,length,style_name\n"
 

@@ -10,8 +10,8 @@ from players import LENGTH, OWNERS, PLAYERS, STYLES
 import unbraid
 from unbraid.clustering.em import EM
 from unbraid.clustering.tree import Split, Tree
-from unbraid.data.cutting import cut_at
 from unbraid.data.grouping import groups_by
+from unbraid.data.segmenting import cut_at
 from unbraid.storage.levels import levels_csv
 
 

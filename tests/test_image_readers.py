@@ -17,7 +17,7 @@ from writers import ACTIONS, ARRAYS, ENDED, EPISODE, LENGTHS, OBSERVATIONS, STEP
 
 import unbraid
 from unbraid.data.options import ReadOptions
-from unbraid.data.readers import read_with_log
+from unbraid.io.readers import read_with_log
 
 SHAPE = (32, 48, 3)
 CAMERA = "observation.images.top"
@@ -245,7 +245,7 @@ def test_a_large_video_is_shrunk_as_a_policy_would_shrink_it(tmp_path):
 def test_a_camera_is_left_out_without_its_videos_or_pyav(tmp_path, monkeypatch):
     lerobot(tmp_path, "v3")
     with monkeypatch.context() as patch:
-        patch.setattr("unbraid.data.readers.cameras.find_spec", lambda _: None)
+        patch.setattr("unbraid.io.readers.cameras.find_spec", lambda _: None)
         assert "unbraid[video]" in " ".join(unbraid.read(tmp_path).notes)
     (tmp_path / f"videos/{CAMERA}/chunk-000/file-001.mp4").unlink()
     data = unbraid.read(tmp_path)

@@ -10,9 +10,9 @@ import pytest
 from sighted import sighted
 
 import unbraid
-from unbraid.data.sight import GEOMETRIES, convolved, patches
-from unbraid.nn.adapters import StyledMLP
-from unbraid.nn.encoder import Scales, SeeingMLP, _peaks
+from unbraid.data.image_encoder import GEOMETRIES, convolved, patches
+from unbraid.models.adapters import StyledMLP
+from unbraid.models.pixel_mlp import Scales, SeeingMLP, _peaks
 
 SMALL = {"hidden": (16,), "batch_size": 32}
 ENCODER = {"encoder": {"steps": 100, "channels": (4, 8, 8), "features": 3, "kind": "layout"}}

@@ -5,8 +5,8 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.learners.best import best_style
-from unbraid.learners.values import Valuation
+from unbraid.learners.advantage_estimation import Valuation
+from unbraid.learners.best_style import best_style
 from unbraid.training.monitor import Monitor
 
 SMALL = {"hidden": (32, 32)}

@@ -13,8 +13,8 @@ from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.evaluation import diversity
 from unbraid.evaluation.agreement import normalised_mutual_information
 from unbraid.evaluation.consistency import consistency
-from unbraid.evaluation.estimates.fitted_q import TRACE, traces_of, within_horizon
 from unbraid.evaluation.intervals import interval, jackknife_interval
+from unbraid.evaluation.off_policy.fitted_q import TRACE, traces_of, within_horizon
 from unbraid.evaluation.rollouts import play
 from unbraid.evaluation.verdict import tracked
 

@@ -12,8 +12,8 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.cli.launching import process_count
-from unbraid.data.shares import holders_of
+from unbraid.cli.distributed import process_count
+from unbraid.data.stores.shards import holders_of
 from unbraid.storage.manifest import CHECKPOINT
 
 # Other processes train in full, and are compared with this one.

@@ -9,8 +9,8 @@ import writers
 from writers import ARRAYS, FORMATS, TABLE_FORMS
 
 import unbraid
-from unbraid.data.mapped import is_mapped
-from unbraid.data.scratch import Scratch
+from unbraid.data.stores.array_store import Scratch
+from unbraid.data.stores.memmap import is_mapped
 
 BLOCKED = ("scratch", "observations", "readers.loading", "tables.columnar", "tables.spilling")
 
@@ -18,8 +18,8 @@ BLOCKED = ("scratch", "observations", "readers.loading", "tables.columnar", "tab
 def shrink_blocks(monkeypatch, size):
     for module in BLOCKED:
         monkeypatch.setattr(f"unbraid.data.{module}.BLOCK_BYTES", size)
-    monkeypatch.setattr("unbraid.data.tables.pieces.PIECE_BYTES", size)
-    monkeypatch.setattr("unbraid.data.readers.episodes.JOINED_AT_ONCE", 5)
+    monkeypatch.setattr("unbraid.io.tables.text_chunks.PIECE_BYTES", size)
+    monkeypatch.setattr("unbraid.io.readers.episodes.JOINED_AT_ONCE", 5)
 
 
 @pytest.fixture(autouse=True)

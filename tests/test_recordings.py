@@ -11,7 +11,7 @@ from recordings import camera, demo, record, vector
 
 import unbraid
 from unbraid.data.options import ReadOptions
-from unbraid.data.readers import read_with_log
+from unbraid.io.readers import read_with_log
 
 
 def log_of(path, **options):

@@ -16,8 +16,8 @@ from unbraid.report.episodes import Episodes
 from unbraid.report.metadata import metadata_tables
 from unbraid.report.players import Players
 from unbraid.report.quoting import unquoted
-from unbraid.report.readings import Readings
 from unbraid.report.sentences import NO_DIFFERENCE, summaries_of
+from unbraid.report.step_features import Readings
 from unbraid.report.tree import levels_of
 
 NAMES = ["left", "right", "gunner"]

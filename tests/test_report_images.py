@@ -2,9 +2,9 @@ import numpy as np
 
 from unbraid import Trajectories
 from unbraid.report import sentences
+from unbraid.report.cameras import mean_frame, typical_frames, views_of
 from unbraid.report.quoting import unquoted
-from unbraid.report.readings import Readings
-from unbraid.report.views import mean_frame, typical_frames, views_of
+from unbraid.report.step_features import Readings
 
 LABELS = np.arange(8) % 2
 

@@ -7,7 +7,7 @@ import players
 import pytest
 
 import unbraid
-from unbraid.plan import Plan
+from unbraid.api.plan import Plan
 
 
 def test_the_episodes_keep_their_styles_and_are_cloned_again(grouped, capsys):

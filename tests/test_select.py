@@ -7,8 +7,8 @@ from writers import hdf5
 
 import unbraid
 from unbraid.data.options import ReadOptions
-from unbraid.data.readers import read_with_log
 from unbraid.export.minari import write_minari
+from unbraid.io.readers import read_with_log
 
 CHOSEN = np.array([1, 4])
 ROWS = np.isin(kinds.EPISODE, CHOSEN)

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from unbraid.clustering.clumps import clumps_p_value, tightest_clumps
 from unbraid.clustering.geometry import SLICES, separation, whitened
-from unbraid.clustering.switching.colouring import coloured, tree_of_styles
-from unbraid.clustering.valleys import (
+from unbraid.clustering.search.bimodality_tests import (
     deep_valley_evidence,
     deepest_valley,
     gap_evidence,
@@ -15,6 +13,8 @@ from unbraid.clustering.valleys import (
     valley_evidence,
     valley_p_value,
 )
+from unbraid.clustering.search.isolation_test import clumps_p_value, tightest_clumps
+from unbraid.clustering.switching.state_merging import coloured, tree_of_styles
 
 VALLEYS = [valley_evidence, saddle_evidence, deep_valley_evidence, gap_evidence]
 # A true rate of 5% gives more than 11 of 100 less than once in 200 tries.

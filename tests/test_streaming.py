@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.data.mapped import gathered, is_mapped
-from unbraid.data.parts import for_episodes, for_steps, sample_of
-from unbraid.data.scratch import Scratch, size_in_bytes
+from unbraid.data.chunks import for_episodes, for_steps, sample_of
+from unbraid.data.stores.array_store import Scratch, size_in_bytes
+from unbraid.data.stores.memmap import gathered, is_mapped
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.learners.per_style import Steps
-from unbraid.training.draws import Runs
-from unbraid.training.transitions import first_returns
+from unbraid.learners.baselines.per_style import Steps
+from unbraid.training.returns import first_returns
+from unbraid.training.samplers import Runs
 
 
 def counting(lengths, **more):

@@ -9,7 +9,7 @@ import synthetic
 import unbraid
 from unbraid.envs.datasets import DATASETS
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.learners.values import Valuation
+from unbraid.learners.advantage_estimation import Valuation
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.full_training

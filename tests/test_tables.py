@@ -6,7 +6,7 @@ import pytest
 from writers import text
 
 import unbraid
-from unbraid.data.tables.roles import role_by_name
+from unbraid.data.roles import role_by_name
 
 
 @pytest.fixture

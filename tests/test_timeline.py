@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.clustering.switching.chain import BLOCK_STEPS, evidence_of, forward_backward
-from unbraid.clustering.timeline import LEVELS, Timeline
-from unbraid.clustering.transitions import estimated, sticky
-from unbraid.data.cutting import cut_at, segments_of
-from unbraid.learners.best import best_style, episode_returns
-from unbraid.learners.per_style import Steps
-from unbraid.training.transitions import Transitions
+from unbraid.clustering.switching.forward_backward import BLOCK_STEPS, evidence_of, forward_backward
+from unbraid.clustering.switching.transition_matrix import estimated, sticky
+from unbraid.data.segmenting import cut_at, segments_of
+from unbraid.data.timeline import LEVELS, Timeline
+from unbraid.learners.baselines.per_style import Steps
+from unbraid.learners.best_style import best_style, episode_returns
+from unbraid.training.returns import Transitions
 
 LENGTHS = st.lists(st.integers(1, 4), min_size=1, max_size=3)
 

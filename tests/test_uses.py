@@ -15,9 +15,9 @@ from playwright.sync_api import sync_playwright
 import unbraid
 from unbraid.envs.grid_players import record_grid
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.evaluation.filming import animations
-from unbraid.report.readings import Readings
+from unbraid.evaluation.video import animations
 from unbraid.report.sentences import summaries_of
+from unbraid.report.step_features import Readings
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
 QUICK = {"steps": 200, "settings": {"hidden": (32, 32)}, "progress": False}

@@ -9,7 +9,7 @@ from unbraid.clustering.vq.autoencoder import Tape
 from unbraid.clustering.vq.codebook import Codebook
 from unbraid.clustering.vq.encoder import encoder_inputs
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.nn.s5 import S5
+from unbraid.models.s5 import S5
 
 QUICK = {"vq.steps": 400}
 

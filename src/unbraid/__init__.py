@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from unbraid.api.fit import cluster, fit
+    from unbraid.api.label import Labels
+    from unbraid.api.run import Run, load
     from unbraid.clustering.styles import Styles
-    from unbraid.clustering.timeline import Segments
-    from unbraid.data.readers import read
+    from unbraid.data.timeline import Segments
     from unbraid.data.trajectories import Trajectories
     from unbraid.errors import InputError, TrainingError
-    from unbraid.pipeline import cluster, fit
+    from unbraid.io.readers import read
     from unbraid.policy.policy import Player, Policy
     from unbraid.policy.tracker import Tracker
-    from unbraid.run import Run, load
-    from unbraid.uses.labels import Labels
 
 __all__ = [
     "InputError",
@@ -35,19 +35,19 @@ __all__ = [
 # Imported on first use, so that `--help` and a deployed policy never wait for JAX.
 _HOMES = {
     "InputError": "errors",
-    "Labels": "uses.labels",
+    "Labels": "api.label",
     "Player": "policy.policy",
     "Policy": "policy.policy",
-    "Run": "run",
-    "Segments": "clustering.timeline",
+    "Run": "api.run",
+    "Segments": "data.timeline",
     "Styles": "clustering.styles",
     "Tracker": "policy.tracker",
     "TrainingError": "errors",
     "Trajectories": "data.trajectories",
-    "cluster": "pipeline",
-    "fit": "pipeline",
-    "load": "run",
-    "read": "data.readers",
+    "cluster": "api.fit",
+    "fit": "api.fit",
+    "load": "api.run",
+    "read": "io.readers",
 }
 
 

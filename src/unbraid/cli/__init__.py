@@ -7,8 +7,8 @@ import sys
 
 import typer
 
-from unbraid.cli.fitting import cluster, demo, fit, generate, inspect
-from unbraid.cli.using import compare, evaluate, export, label, name, report, select
+from unbraid.cli.log_commands import cluster, demo, fit, generate, inspect
+from unbraid.cli.run_commands import compare, evaluate, export, label, name, report, select
 from unbraid.errors import InputError, TrainingError
 
 app = typer.Typer(

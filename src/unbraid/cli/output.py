@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from unbraid.api.run import Run
     from unbraid.report.tables import Table
-    from unbraid.run import Run
     from unbraid.training.monitor import Monitor
 
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from unbraid.clustering.clusterer import Clusterer
+from unbraid.clustering.base import Clusterer
 from unbraid.clustering.geometry import means_of
 from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from unbraid.clustering.e_step import bounded
 from unbraid.clustering.geometry import means_of
-from unbraid.clustering.likelihoods import log_likelihoods_of
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
-from unbraid.clustering.weighing import bounded
-from unbraid.policy.networks import Layers
+from unbraid.policy.layers import Layers
 from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
-from unbraid.training.draws import draw_table
+from unbraid.training.likelihoods import log_likelihoods_of
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
+from unbraid.training.samplers import draw_table
 from unbraid.training.threads import together
 
 MOST_ROWS = 100_000

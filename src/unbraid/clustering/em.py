@@ -5,14 +5,14 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from msgspec import Meta, structs
 
-from unbraid.clustering.clusterer import Clusterer
+from unbraid.clustering.base import Clusterer
+from unbraid.clustering.e_step import Weighing
 from unbraid.clustering.mixture import HIDDEN, RANK, ROUNDS, VISITS, Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.weighing import Weighing
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
-from unbraid.training.options import Count, Hidden, Rank
+from unbraid.training.setting_types import Count, Hidden, Rank
 
 
 class EM(Clusterer, frozen=True, forbid_unknown_fields=True):

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unbraid.clustering.discriminant import Discriminant
+from unbraid.clustering.e_step import Weighing, posterior_from
+from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.geometry import means_of
-from unbraid.clustering.likelihoods import log_likelihoods_of
+from unbraid.clustering.occupancy import closeness, embed_all
 from unbraid.clustering.sample import players_of, rows_within, spread_rows
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.switching.chain import smoothed
-from unbraid.clustering.timeline import Timeline
-from unbraid.clustering.visits import closeness, embed_all
-from unbraid.clustering.weighing import Weighing, posterior_from
-from unbraid.data.parts import for_episodes
+from unbraid.clustering.switching.forward_backward import smoothed
+from unbraid.data.chunks import for_episodes
+from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of
+from unbraid.training.likelihoods import log_likelihoods_of
 
 LEAST_ROWS = 40
 

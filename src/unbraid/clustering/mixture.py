@@ -6,24 +6,24 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs, to_builtins
 
-from unbraid.clustering.activity import current_size
-from unbraid.clustering.cloner import STAGE, Cloner
-from unbraid.clustering.clusterer import Clusterer
+from unbraid.clustering.base import Clusterer
 from unbraid.clustering.crossfit import HeldOutFits
-from unbraid.clustering.discriminant import Discriminant
+from unbraid.clustering.e_step import Weighing, posterior_from
+from unbraid.clustering.embedding.activity import current_size
+from unbraid.clustering.embedding.discriminant import Discriminant
+from unbraid.clustering.embedding.embedder import Views
+from unbraid.clustering.embedding.fitting import fit_views
 from unbraid.clustering.geometry import means_of
 from unbraid.clustering.labelling import evidence_of, pooled_closeness
-from unbraid.clustering.linear import LinearPolicies
+from unbraid.clustering.linear_policies import LinearPolicies
+from unbraid.clustering.m_step import STAGE, Cloner
+from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample, players_of
-from unbraid.clustering.search import search
+from unbraid.clustering.search.tree_search import search
+from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.tree import Tree
-from unbraid.clustering.units import Units
-from unbraid.clustering.view_fitting import fit_views
-from unbraid.clustering.views import Views
-from unbraid.clustering.visits import FREQUENCIES, random_frequencies
-from unbraid.clustering.weighing import Weighing, posterior_from
+from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.clustering.discriminant import Discriminant
-from unbraid.clustering.timeline import Segments, Timeline
+from unbraid.clustering.e_step import Weighing
+from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.tree import Tree
-from unbraid.clustering.weighing import Weighing
-from unbraid.data.cutting import segments_of
 from unbraid.data.groups import Groups
 from unbraid.data.options import ReadOptions
+from unbraid.data.segmenting import segments_of
+from unbraid.data.timeline import Segments, Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 

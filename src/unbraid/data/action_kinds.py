@@ -10,7 +10,7 @@ from unbraid.data.angles import Angle, continuous_values
 from unbraid.data.fields import distinct, is_whole, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
-from unbraid.data.scratch import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, scratch
 from unbraid.errors import InputError, abridged
 
 # Whole numbers that take more values than this are more likely a rounded amount than ids.

@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.data.angles import ROUNDING, Angle
 from unbraid.data.log import Log
-from unbraid.data.scratch import blocks_of
+from unbraid.data.stores.array_store import blocks_of
 
 # The lowest value, and a turn.
 CONVENTIONS = ((-np.pi, 2 * np.pi), (0.0, 2 * np.pi), (-180.0, 360.0), (0.0, 360.0))

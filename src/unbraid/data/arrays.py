@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
 from unbraid.data.fields import Field, as_text, first_not_flag, leaves, numbers_of, rows_of
 from unbraid.data.log import Log
-from unbraid.data.scratch import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, scratch
 from unbraid.errors import InputError
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.data.scratch import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, scratch
 from unbraid.errors import InputError
 
 

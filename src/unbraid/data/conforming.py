@@ -10,12 +10,12 @@ from msgspec import structs
 
 from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.data.angles import angle_notes
+from unbraid.data.conforming_images import reframed
 from unbraid.data.fields import as_text, matching_key, numbered
 from unbraid.data.masks import mask_places
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
-from unbraid.data.reframing import reframed
-from unbraid.data.scratch import blocks_of
+from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 

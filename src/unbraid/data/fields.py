@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from unbraid.data.scratch import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, scratch
 from unbraid.errors import InputError
 
 # Keys of nested dicts and positions in tuples. Empty for a lone array.

@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.data.groups import Groups
 from unbraid.data.metadata import episode_column, is_blank, title_of
-from unbraid.data.tables.roles import names_a_person
+from unbraid.data.roles import names_a_person
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 

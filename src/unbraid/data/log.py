@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unbraid.data.behaviour import Behaviour
+from unbraid.data.engine_spec import Behaviour
 from unbraid.data.fields import Field
-from unbraid.data.scratch import blocks_of
+from unbraid.data.stores.array_store import blocks_of
 from unbraid.errors import InputError
 
 # Beyond this, squares overflow float32. Real logs reach it only through sentinels and bad casts.

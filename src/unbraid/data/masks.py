@@ -8,7 +8,7 @@ import numpy as np
 from unbraid.data.actions import ActionSpace
 from unbraid.data.fields import side_by_side
 from unbraid.data.log import Log
-from unbraid.data.scratch import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, scratch
 from unbraid.errors import InputError, abridged
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from unbraid.data.tables.roles import key_of
+from unbraid.data.roles import key_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 

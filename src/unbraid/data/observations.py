@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from unbraid.data.angles import Angle, to_continuous
 from unbraid.data.fields import Field, KeyPath, as_text, distinct, dotted, numbered
-from unbraid.data.mapped import is_mapped
-from unbraid.data.pictures import MOST_CHANNELS, Picture
-from unbraid.data.scratch import BLOCK_BYTES, blocks_of, scratch
+from unbraid.data.images import MOST_CHANNELS, Picture
+from unbraid.data.stores.array_store import BLOCK_BYTES, blocks_of, scratch
+from unbraid.data.stores.memmap import is_mapped
 from unbraid.errors import InputError, abridged, naming
 
 MOST_INPUTS = 4096

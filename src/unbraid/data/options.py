@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from unbraid.data.tables.roles import key_of, role_by_name
+from unbraid.data.roles import key_of, role_by_name
 from unbraid.errors import InputError, abridged
 
 MOST_HISTORY = 256

@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 
 from unbraid.data.fields import Field, as_text
+from unbraid.data.images import MOST_AS_NUMBERS, is_image, left_out
 from unbraid.data.log import Log, require_usable
 from unbraid.data.options import ACTION_ROLES, ReadOptions
-from unbraid.data.pictures import MOST_AS_NUMBERS, is_image, left_out
-from unbraid.data.scratch import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, scratch
 from unbraid.errors import InputError
 
 

@@ -16,18 +16,18 @@ from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.column_names import with_column_names
-from unbraid.data.columns import Columns
 from unbraid.data.groups import Groups
+from unbraid.data.image_encoder import Sight
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
-from unbraid.data.scratch import Memory, Scratch, blocks_of, scratch, within
-from unbraid.data.shares import Peers, holders_of
-from unbraid.data.sight import Sight
-from unbraid.data.windows import Lazy, Rows, Windows
+from unbraid.data.stores.array_store import Memory, Scratch, blocks_of, scratch, within
+from unbraid.data.stores.history import Lazy, Rows, Windows
+from unbraid.data.stores.shards import Peers, holders_of
+from unbraid.data.stores.step_arrays import Columns
 
 ALL = slice(None)
 WORKING_SHARE = 1 / 10  # Of the memory budget, for one array of states.

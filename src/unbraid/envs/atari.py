@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.readers.decoding import ATARI_ACTIONS, ATARI_FRAME, ATARI_SCREEN, atari_frame
 from unbraid.errors import InputError
+from unbraid.io.readers.decoding import ATARI_ACTIONS, ATARI_FRAME, ATARI_SCREEN, atari_frame
 
 FRAME_SHAPES = (ATARI_FRAME, (*ATARI_FRAME, 1), (1, *ATARI_FRAME))
 OBSERVATION_TYPES: dict[tuple[int, ...], str] = {ATARI_SCREEN[:2]: "grayscale", (128,): "ram"}

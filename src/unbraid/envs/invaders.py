@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.data.readers.decoding import ATARI_ACTIONS, ATARI_FRAME
 from unbraid.envs.atari import make_atari
+from unbraid.io.readers.decoding import ATARI_ACTIONS, ATARI_FRAME
 
 GAME = "ALE/SpaceInvaders-v5"
 STEP_LIMIT = 500

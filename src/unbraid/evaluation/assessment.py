@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from unbraid.clustering.likelihoods import row_log_likelihoods
 from unbraid.clustering.sample import rows_within, spread_rows
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation import diversity
+from unbraid.evaluation.anomaly import norms_of
 from unbraid.evaluation.consistency import consistency, greedy_actions
 from unbraid.evaluation.findings import Assessment, Consistency, StyleFindings
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.intervals import interval
 from unbraid.evaluation.novelty import Norms
-from unbraid.evaluation.signs import norms_of
 from unbraid.evaluation.verdict import verdict_on
-from unbraid.learners.best import episode_returns
+from unbraid.learners.best_style import episode_returns
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
+from unbraid.training.likelihoods import row_log_likelihoods
 from unbraid.training.monitor import Monitor
-from unbraid.training.seeing import states_in
+from unbraid.training.pixel_bc import states_in
 
 MOST_ROWS = 10_000  # For the consistency of one policy.
 

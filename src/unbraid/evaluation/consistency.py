@@ -6,7 +6,7 @@ from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Consistency
 from unbraid.policy.policy import Policy
-from unbraid.training.seeing import states_in
+from unbraid.training.pixel_bc import states_in
 
 
 def greedy_actions(policy: Policy, data: Trajectories, rows: np.ndarray) -> np.ndarray:

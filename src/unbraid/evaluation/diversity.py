@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from unbraid.clustering.visits import random_frequencies
+from unbraid.clustering.occupancy import random_frequencies
 
 # For each style, its episodes, each as rows of standardised states and then action vectors.
 Episodes = Sequence[Sequence[np.ndarray]]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from unbraid.clustering.crossfit import CrossFit
-from unbraid.clustering.encoder import unseen_episodes
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
-from unbraid.policy.networks import Layers
+from unbraid.policy.layers import Layers
+from unbraid.training.encoder_pretraining import unseen_episodes
 
 
 class HeldOut:

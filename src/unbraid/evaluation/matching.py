@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from unbraid.clustering.timeline import Timeline
+from unbraid.data.timeline import Timeline
 
 
 def matched_styles(first: Timeline, other: Timeline) -> list[tuple[int, float] | None]:

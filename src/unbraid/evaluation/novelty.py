@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.policy.networks import Layers, layer_tensors, layers_in
+from unbraid.policy.layers import Layers, layer_tensors, layers_in
 
 PREFIX = "novelty/"
 

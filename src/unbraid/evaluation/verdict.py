@@ -13,14 +13,14 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.tree import DecisionTreeClassifier
 
+from unbraid.clustering.embedding.embedder import RESOLUTION
+from unbraid.clustering.embedding.fitting import fit_views
 from unbraid.clustering.geometry import LEAST_UNITS, SLICES, means_of, separation, whitened
-from unbraid.clustering.search import ERROR_RATE, search
+from unbraid.clustering.search.tree_search import ERROR_RATE, search
+from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.units import Units
-from unbraid.clustering.view_fitting import fit_views
-from unbraid.clustering.views import RESOLUTION
-from unbraid.data.parts import for_episodes
-from unbraid.data.tables.roles import key_of
+from unbraid.data.chunks import for_episodes
+from unbraid.data.roles import key_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.findings import Doubt, Tracked, Verdict

@@ -7,11 +7,11 @@ import onnx
 
 from unbraid.data.actions import Range
 from unbraid.errors import InputError
-from unbraid.export.bots import response_of
-from unbraid.export.controls import Control, amounts_at, described, ids_of, logits_of
+from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
 from unbraid.export.graph import FLOAT, Graph, Value
-from unbraid.export.states import number_count, states_from
-from unbraid.policy.bots import Switch
+from unbraid.export.observations import number_count, states_from
+from unbraid.export.policies import response_of
+from unbraid.policy.ensembles import Switch
 from unbraid.policy.policy import Policy
 
 ROUNDING = 1e-4

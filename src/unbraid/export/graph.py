@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from unbraid.policy.networks import Layers
+from unbraid.policy.layers import Layers
 
 # The newest that Unity's runtime takes. `onnx` itself defaults to one that few runtimes know.
 OPSET = 15

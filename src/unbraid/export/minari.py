@@ -17,7 +17,7 @@ from unbraid.data.actions import ActionSpace, Choice, Range
 from unbraid.data.fields import Field, KeyPath, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.observations import Part
-from unbraid.data.readers.minari import ACTED, BOOKKEEPING, HDF5_FILE, MASK, UNREWARDED
+from unbraid.io.readers.minari import ACTED, BOOKKEEPING, HDF5_FILE, MASK, UNREWARDED
 
 MINARI_VERSION = "0.5.0"
 

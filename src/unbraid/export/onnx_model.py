@@ -9,10 +9,10 @@ import onnx
 from unbraid.data.actions import ActionSpace, Choice
 from unbraid.data.masks import mask_places
 from unbraid.data.observations import ObservationSpace, Part
-from unbraid.export.bots import in_units, response_of
 from unbraid.export.graph import FLOAT, INT64, Graph, Value
-from unbraid.export.states import codes_of, number_count, states_from
-from unbraid.policy.bots import Switch
+from unbraid.export.observations import codes_of, number_count, states_from
+from unbraid.export.policies import in_units, response_of
+from unbraid.policy.ensembles import Switch
 from unbraid.policy.policy import Policy
 
 

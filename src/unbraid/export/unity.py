@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.behaviour import Behaviour, sensor_name
+from unbraid.data.engine_spec import Behaviour, sensor_name
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.errors import InputError
-from unbraid.export.bots import Response, response_of
-from unbraid.export.controls import Control, amounts_at, described, ids_of, logits_of
-from unbraid.export.cores import NEVER
+from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
 from unbraid.export.graph import FLOAT, INT64, Graph, Value
-from unbraid.export.states import number_count, states_from
-from unbraid.policy.bots import Switch
+from unbraid.export.networks import NEVER
+from unbraid.export.observations import number_count, states_from
+from unbraid.export.policies import Response, response_of
+from unbraid.policy.ensembles import Switch
 from unbraid.policy.policy import Policy
 
 MODEL_VERSION = 3

@@ -2,6 +2,6 @@
 
 from unbraid.extend.bases import Clusterer, Learner
 from unbraid.extend.contract import check_clusterer, check_learner
-from unbraid.extend.workbench import Batch, Workbench
+from unbraid.training.workbench import Batch, Workbench
 
 __all__ = ["Batch", "Clusterer", "Learner", "Workbench", "check_clusterer", "check_learner"]

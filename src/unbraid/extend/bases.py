@@ -9,19 +9,19 @@ from numpy.typing import ArrayLike
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.timeline import Timeline
+from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
-from unbraid.extend.workbench import Workbench
-from unbraid.learners import learner
+from unbraid.learners import base
+from unbraid.policy.layers import Layers
 from unbraid.policy.mlp import MLP
-from unbraid.policy.networks import Layers
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
-from unbraid.training.options import BatchSize, Hidden, Steps
+from unbraid.training.setting_types import BatchSize, Hidden, Steps
+from unbraid.training.workbench import Workbench
 
 
-class Learner(learner.Learner, frozen=True, kw_only=True):
+class Learner(base.Learner, frozen=True, kw_only=True):
     """Give it a `name` and `policies`, and perhaps `needs_rewards` or `needs_continuous`."""
 
     steps: Steps = 5000
@@ -37,7 +37,7 @@ class Learner(learner.Learner, frozen=True, kw_only=True):
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> learner.Learned:
+    ) -> base.Learned:
         timeline = styles.timeline_in(data)
         networks = self.policies(Workbench(data, styles.count, timeline, rng, monitor))
         if not isinstance(networks, Sequence) or len(networks) != styles.count:
@@ -47,7 +47,7 @@ class Learner(learner.Learner, frozen=True, kw_only=True):
             )
         seen = data.observation_space, data.normaliser
         policies = (Policy(*seen, self._core(each, data), data.action_space) for each in networks)
-        return learner.Learned(tuple(policies)).require_finite(data)
+        return base.Learned(tuple(policies)).require_finite(data)
 
     def _core(self, network: Any, data: Trajectories) -> MLP:
         width, wanted = data.state_size, sum(data.action_space.output_sizes)

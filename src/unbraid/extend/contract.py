@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from unbraid.api.fit import fit
+from unbraid.api.plan import Plan
+from unbraid.api.run import Run, load
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.pipeline import fit
-from unbraid.plan import Plan
-from unbraid.run import Run, load
 
 EPISODES, LENGTH = 24, 20
 PUSHERS = np.arange(EPISODES) % 2

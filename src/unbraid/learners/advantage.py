@@ -6,14 +6,14 @@ import numpy as np
 from msgspec import Meta, structs
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.parts import for_episodes, steps_of
+from unbraid.data.chunks import for_episodes, steps_of
 from unbraid.data.trajectories import Trajectories
+from unbraid.learners.advantage_estimation import Valuation
 from unbraid.learners.bc import BC
-from unbraid.learners.values import Valuation
-from unbraid.training.draws import Weights
 from unbraid.training.monitor import Monitor
-from unbraid.training.optimiser import passes
-from unbraid.training.options import Discount, Positive, Steps
+from unbraid.training.samplers import Weights
+from unbraid.training.setting_types import Discount, Positive, Steps
+from unbraid.training.train_state import passes
 
 VALUE_EPOCHS = 10
 VALUE_STEP_RANGE = (800, 6000)

@@ -7,18 +7,18 @@ import numpy as np
 from msgspec import structs
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.parts import for_episodes
+from unbraid.data.chunks import for_episodes
 from unbraid.data.trajectories import Trajectories
-from unbraid.learners.best import best_style
-from unbraid.learners.learner import Learned, Learner
-from unbraid.nn.adapters import StyledMLP
+from unbraid.learners.base import Learned, Learner
+from unbraid.learners.best_style import best_style
+from unbraid.models.adapters import StyledMLP
 from unbraid.training.cloning import CloneStep, CloningRows, policies_of, weight_decay
-from unbraid.training.draws import Weights, draws_by
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.optimiser import Trainee, passes
-from unbraid.training.options import BatchSize, Hidden, Positive, Rank, Steps
-from unbraid.training.seeing import seeing_policies
+from unbraid.training.pixel_bc import seeing_policies
+from unbraid.training.samplers import Weights, draws_by
+from unbraid.training.setting_types import BatchSize, Hidden, Positive, Rank, Steps
+from unbraid.training.train_state import Trainee, passes
 
 EPOCHS = 16
 EPOCHS_ON_IMAGES = 6  # The encoder has had some already.

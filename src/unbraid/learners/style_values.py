@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.trajectories import Trajectories
-from unbraid.nn.mlp import new_layers, outputs_of
-from unbraid.policy.networks import Layers
-from unbraid.training.draws import draw_table
+from unbraid.models.mlp import new_layers, outputs_of
+from unbraid.policy.layers import Layers
 from unbraid.training.loop import Sizes, Tick, sweep, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.optimiser import Trainee, annealed
-from unbraid.training.transitions import Transitions, spread_of
+from unbraid.training.returns import Transitions, spread_of
+from unbraid.training.samplers import draw_table
+from unbraid.training.train_state import Trainee, annealed
 
 ROUNDS = 10
 TRACE = 0.9

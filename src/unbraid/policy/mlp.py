@@ -9,7 +9,7 @@ from msgspec import Struct
 from unbraid.data.actions import ActionSpace
 from unbraid.errors import InputError
 from unbraid.policy.head import choose
-from unbraid.policy.networks import Layers, apply_layers, layer_tensors, layers_in
+from unbraid.policy.layers import Layers, apply_layers, layer_tensors, layers_in
 
 
 class MLPDescription(Struct, frozen=True, tag="relu-mlp", tag_field="kind", omit_defaults=True):

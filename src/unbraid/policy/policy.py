@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.image_encoder import normaliser_in
 from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
-from unbraid.data.sight import normaliser_in
 from unbraid.errors import InputError
-from unbraid.policy.actor import Actor, ActorDescription
 from unbraid.policy.mlp import MLP, MLPDescription
+from unbraid.policy.residual_actor import Actor, ActorDescription
 
 Seed = int | np.random.Generator | None
 PolicyDescription = MLPDescription | ActorDescription

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from unbraid.data.actions import ActionSpace, Range
 from unbraid.policy.head import split_outputs
-from unbraid.policy.networks import Layers, apply_layers, layer_tensors, layers_in
+from unbraid.policy.layers import Layers, apply_layers, layer_tensors, layers_in
 
 MOST_SQUASHED = 0.999
 UNBOUNDED = 1e9

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr
 
-from unbraid.clustering.weighing import bounded
+from unbraid.clustering.e_step import bounded
 from unbraid.data.actions import ActionSpace
 from unbraid.data.given_actions import encoded_action
 from unbraid.data.masks import encode_mask
 from unbraid.errors import InputError
 from unbraid.policy.head import chances, masked, split_outputs
+from unbraid.policy.layers import apply_layers
 from unbraid.policy.mlp import MLP
-from unbraid.policy.networks import apply_layers
 from unbraid.policy.policy import Policy, Recent
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from markupsafe import Markup
 
+from unbraid.api.run import Run
 from unbraid.data.trajectories import Trajectories
 from unbraid.report import route_figures, style_figures
+from unbraid.report.cameras import View, mean_frame, typical_frames
 from unbraid.report.episodes import Episodes
-from unbraid.report.readings import Readings
 from unbraid.report.sentences import StyleSummary, summaries_of
+from unbraid.report.step_features import Readings
 from unbraid.report.tables import style_names
-from unbraid.report.views import View, mean_frame, typical_frames
-from unbraid.run import Run
 
 MOST_CARDS = 40
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from unbraid.api.run import Run
 from unbraid.report.seeds import Seeds, over_seeds, seed_groups
 from unbraid.report.tables import Table, cell, with_interval
-from unbraid.run import Run
 
 MARK = '<meta name="generator" content="unbraid compare">'
 OVER_SEEDS = ("diversity", "held_out_gain", "consistency", "discrimination", "ari")

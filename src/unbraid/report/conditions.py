@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unbraid.report.differences import Difference, EpisodeMeans
-from unbraid.report.readings import Columns
+from unbraid.report.step_features import Columns
 from unbraid.report.tables import rounded
 
 CUTS = (0.2, 0.5, 0.8)

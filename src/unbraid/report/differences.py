@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import stdtr
 
-from unbraid.report.readings import Columns
+from unbraid.report.step_features import Columns
 
 ERROR_RATE = 0.01  # Of telling any chance difference among one set of columns.
 LEAST_EFFECT = 0.4

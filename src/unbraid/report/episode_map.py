@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.extmath import randomized_svd
 
-from unbraid.clustering.visits import embed, random_frequencies
+from unbraid.api.run import Run
+from unbraid.clustering.occupancy import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
-from unbraid.run import Run
 
 UNITS = 1000  # Across the map.
 NEIGHBOURS = 20

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.clustering.visits import embed
+from unbraid.api.run import Run
+from unbraid.clustering.occupancy import embed
 from unbraid.data.trajectories import Trajectories
-from unbraid.evaluation.craft import MEASURES, craft_of, ranks_of
-from unbraid.evaluation.signs import signs_of
+from unbraid.evaluation.anomaly import signs_of
+from unbraid.evaluation.motion_quality import MEASURES, craft_of, ranks_of
 from unbraid.report.metadata import without_folder
 from unbraid.report.quoting import shortened
 from unbraid.report.tables import Table, cell, counted, figure, style_label
-from unbraid.run import Run
 
 MOST_EPISODES = 10_000
 MOST_BYTES = 1_500_000

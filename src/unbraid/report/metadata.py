@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from unbraid.data.tables.roles import key_of, names_a_person
+from unbraid.data.roles import key_of, names_a_person
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.report.quoting import shortened

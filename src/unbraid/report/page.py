@@ -8,24 +8,24 @@ from pathlib import Path
 import numpy as np
 from markupsafe import Markup
 
+from unbraid.api.run import Run
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
 from unbraid.report import route_figures, run_figures, tables
+from unbraid.report.cameras import views_of
 from unbraid.report.cards import MOST_CARDS, cards_of
 from unbraid.report.colours import colour_of
 from unbraid.report.episode_map import episode_map
 from unbraid.report.episodes import Episodes
 from unbraid.report.metadata import metadata_tables
 from unbraid.report.players import Players
-from unbraid.report.readings import Readings
 from unbraid.report.run_figures import Returns
+from unbraid.report.step_features import Readings
 from unbraid.report.templating import rendered
 from unbraid.report.timelines import timelines, transitions_table
 from unbraid.report.tree import levels_of, splits_table
 from unbraid.report.verdict import verdict_lines, warning_lines
-from unbraid.report.views import views_of
-from unbraid.run import Run
 
 MOST_CURVES = 9
 # Lines of the verdict that use these words go to the end of the page.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.tables.roles import names_a_person
+from unbraid.data.roles import names_a_person
 from unbraid.report.quoting import quoted
 from unbraid.report.tables import counted
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from unbraid.data.tables.roles import key_of
+from unbraid.data.roles import key_of
 
 Pair = tuple[str, str]
 Named = Mapping[str, np.ndarray]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unbraid.report.readings import Plane
+from unbraid.report.step_features import Plane
 from unbraid.report.tables import rounded
 
 PLACES = (

@@ -11,7 +11,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.report.colours import colour_of
 from unbraid.report.drawing import GREY, INK, drawn, new_axes
 from unbraid.report.quoting import quoted, shortened, unquoted
-from unbraid.report.readings import Plane, Readings
+from unbraid.report.step_features import Plane, Readings
 
 MOST_STEPS = 400  # Of an episode, from its start.
 MOST_ROUTES = 240

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from unbraid.clustering.timeline import Timeline
+from unbraid.api.run import Run
+from unbraid.data.timeline import Timeline
 from unbraid.evaluation.intervals import interval
 from unbraid.evaluation.matching import matched_styles
 from unbraid.report.tables import Table, cell, with_interval
-from unbraid.run import Run
 from unbraid.storage.episodes import read_episodes
 
 

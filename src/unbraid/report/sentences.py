@@ -12,8 +12,8 @@ from unbraid.report.conditions import Conditions
 from unbraid.report.differences import Difference, EpisodeMeans
 from unbraid.report.positions import repeats
 from unbraid.report.quoting import quoted
-from unbraid.report.readings import Columns, Readings
 from unbraid.report.regions import regions_of
+from unbraid.report.step_features import Columns, Readings
 from unbraid.report.tables import figure, number, rounded, share
 
 MOST_SENTENCES = 6

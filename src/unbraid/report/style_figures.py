@@ -11,8 +11,8 @@ from scipy.ndimage import gaussian_filter
 from unbraid.report.colours import colour_of
 from unbraid.report.drawing import GREY, drawn, new_axes
 from unbraid.report.quoting import shortened, unquoted
-from unbraid.report.readings import Columns, Plane, Readings
 from unbraid.report.route_figures import framed
+from unbraid.report.step_features import Columns, Plane, Readings
 
 MOST_BARS = 6
 BINS = 56

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from unbraid.api.run import Run
 from unbraid.clustering.styles import Styles
 from unbraid.evaluation.findings import Assessment, Estimate, Estimates
 from unbraid.evaluation.scores import Evaluation
-from unbraid.run import Run
 
 MOST_INFO_COLUMNS = 4
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.timeline import Segments
+from unbraid.data.timeline import Segments
 from unbraid.report.colours import colour_of
 from unbraid.report.drawing import drawn, new_axes
 from unbraid.report.tables import Table, number, style_label

@@ -7,18 +7,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from unbraid.clustering.e_step import Weighing
 from unbraid.clustering.tree import Split
-from unbraid.clustering.weighing import Weighing
 from unbraid.data.actions import ActionSpace
-from unbraid.data.behaviour import Behaviour
+from unbraid.data.engine_spec import Behaviour
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Source
 from unbraid.errors import InputError
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
-from unbraid.policy.chooser import Patience
 from unbraid.policy.policy import PolicyDescription
+from unbraid.policy.style_selector import Patience
 
 NAME = "manifest.json"
 CHECKPOINT = "unbraid-checkpoint"  # A folder within a run that is under way.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from unbraid.clustering.timeline import Segments
+from unbraid.data.timeline import Segments
 from unbraid.storage.episodes import csv_of, name_column
 
 NAME = "segments.csv"

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from unbraid.clustering.discriminant import Discriminant
+from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.timeline import Timeline
 from unbraid.clustering.tree import Tree
 from unbraid.data.groups import Groups
+from unbraid.data.timeline import Timeline
 from unbraid.errors import InputError
 from unbraid.evaluation.novelty import Norms, norm_tensors, norms_in
-from unbraid.policy.chooser import Chooser
 from unbraid.policy.policy import Policy, PolicyDescription
+from unbraid.policy.style_selector import Chooser
 from unbraid.storage.manifest import Manifest
 
 NAME = "weights.safetensors"

@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.stores.history import Lazy, Rows
 from unbraid.data.trajectories import Trajectories
-from unbraid.data.windows import Lazy, Rows
-from unbraid.nn.adapters import StyledMLP
-from unbraid.nn.distributions import log_likelihood
+from unbraid.models.adapters import StyledMLP
+from unbraid.models.distributions import log_likelihood
+from unbraid.policy.layers import Layers
 from unbraid.policy.mlp import MLP
-from unbraid.policy.networks import Layers
 from unbraid.policy.policy import Policy
-from unbraid.training.draws import Weights
 from unbraid.training.loop import Tick
-from unbraid.training.optimiser import Trainee, annealed
+from unbraid.training.samplers import Weights
+from unbraid.training.train_state import Trainee, annealed
 
 
 class CloningRows(NamedTuple):

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.windows import Column, Lazy
-from unbraid.training import stopping
+from unbraid.data.stores.history import Column, Lazy
+from unbraid.training import signals
 from unbraid.training.devices import Layout, Processes
-from unbraid.training.draws import Draws, drawn
 from unbraid.training.monitor import Monitor
-from unbraid.training.progress import Progress
+from unbraid.training.samplers import Draws, drawn
+from unbraid.training.stage_progress import Progress
 
 State = TypeVar("State")
 
@@ -89,7 +89,7 @@ def train(
     state, lookup = layout.copies((state, lookup))
     blocks = _blocks(stage, rows, draws, progress.step)
     upcoming = next(blocks, None)
-    with stopping.holding_back():
+    with signals.holding_back():
         while upcoming:
             batches, keys, span = upcoming
             state, part = _steps(update, layout, state, layout.split(batches), keys, lookup, span)
@@ -103,13 +103,13 @@ def train(
                 seen = watch(layout.own(state)) if watch else {}
                 progress.record({name: float(value) for name, value in seen.items()})
             advance(int(span[1]))
-            signal = max(processes.each(stopping.requested()))
+            signal = max(processes.each(signals.requested()))
             if signal or not upcoming or progress.is_stale():
                 progress.save(state)
             if signal:
                 # None may leave before the first has saved.
                 processes.each(0)
-                stopping.stop(signal)
+                signals.stop(signal)
     return layout.own(state) if layout.mesh else processes.agreed(state)
 
 

@@ -7,25 +7,25 @@ from typing import Annotated, ClassVar
 import numpy as np
 from msgspec import Meta, structs, to_builtins
 
-from unbraid.clustering.clusterer import MOST_STYLES, Clusterer
+from unbraid.clustering.base import MOST_STYLES, Clusterer
 from unbraid.clustering.crossfit import HeldOutFits
+from unbraid.clustering.e_step import Weighing
 from unbraid.clustering.em import EM
+from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.switching.chain import smoothed
-from unbraid.clustering.switching.colouring import coloured, tree_of_styles
-from unbraid.clustering.switching.judging import PLAIN_LOSS, SUBTLE_LOSS, Judge
-from unbraid.clustering.switching.rounds import Model, Rounds, even_cuts, first_timeline
-from unbraid.clustering.timeline import Timeline
+from unbraid.clustering.switching.baum_welch import Model, Rounds, even_cuts, first_timeline
+from unbraid.clustering.switching.forward_backward import smoothed
+from unbraid.clustering.switching.state_merging import coloured, tree_of_styles
+from unbraid.clustering.switching.state_tests import PLAIN_LOSS, SUBTLE_LOSS, Judge
 from unbraid.clustering.tree import Tree
-from unbraid.clustering.visits import FREQUENCIES, random_frequencies
-from unbraid.clustering.weighing import Weighing
-from unbraid.data.cutting import cut_at
-from unbraid.data.parts import sample_of
+from unbraid.data.chunks import sample_of
+from unbraid.data.segmenting import cut_at
+from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
-from unbraid.training.options import Count
+from unbraid.training.setting_types import Count
 
 MOST_CLUSTERS = 48
 EPISODES_PER_CLUSTER = 4

@@ -14,11 +14,11 @@ from unbraid.clustering.vq.encoder import CODE_SIZE, WINDOW, Encoder, encoder_in
 from unbraid.data.actions import ActionSpace
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.trajectories import Trajectories
-from unbraid.nn.distributions import log_likelihood
-from unbraid.nn.mlp import new_layers
-from unbraid.policy.networks import Layers, apply_layers
+from unbraid.models.distributions import log_likelihood
+from unbraid.models.mlp import new_layers
+from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.loop import Tick
-from unbraid.training.optimiser import Trainee, annealed
+from unbraid.training.train_state import Trainee, annealed
 
 HIDDEN = (64, 64)
 PREFIXES = 4  # In each window.

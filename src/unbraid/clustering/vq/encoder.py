@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from unbraid.data.chunks import for_episodes
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.parts import for_episodes
 from unbraid.data.trajectories import Trajectories
-from unbraid.nn.mlp import new_layers
-from unbraid.nn.s5 import S5
-from unbraid.policy.networks import Layers, apply_layers
+from unbraid.models.mlp import new_layers
+from unbraid.models.s5 import S5
+from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.loop import sweep
 
 WIDTH = 48

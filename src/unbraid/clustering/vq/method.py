@@ -6,22 +6,22 @@ import jax.numpy as jnp
 import numpy as np
 from msgspec import Meta, structs
 
+from unbraid.clustering.base import Clusterer
 from unbraid.clustering.baseline import filled
-from unbraid.clustering.clusterer import Clusterer
 from unbraid.clustering.geometry import means_of
-from unbraid.clustering.linear import k_means
+from unbraid.clustering.linear_policies import k_means
 from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.vq.autoencoder import Autoencoder, AutoencoderStep, Tape
 from unbraid.clustering.vq.codebook import Codebook
 from unbraid.clustering.vq.encoder import episode_points
+from unbraid.data.chunks import sample_of
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.parts import sample_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.options import NonNegative, Steps
+from unbraid.training.setting_types import NonNegative, Steps
 
 WINDOWS = 24  # In a batch.
 

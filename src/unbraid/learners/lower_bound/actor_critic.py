@@ -11,15 +11,15 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from unbraid.data.actions import ActionSpace
-from unbraid.learners.lower_bound.atlas import Atlas
 from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
-from unbraid.nn.mlp import new_layers
-from unbraid.policy.actor import residual_moves
-from unbraid.policy.networks import Layers, apply_layers
+from unbraid.learners.lower_bound.support_cache import Atlas
+from unbraid.models.mlp import new_layers
+from unbraid.policy.layers import Layers, apply_layers
+from unbraid.policy.residual_actor import residual_moves
 from unbraid.policy.support import departures
 from unbraid.training.loop import Tick
-from unbraid.training.optimiser import Trainee, annealed
-from unbraid.training.transitions import Transitions
+from unbraid.training.returns import Transitions
+from unbraid.training.train_state import Trainee, annealed
 
 POLYAK = 0.005
 ACTOR_PACE = 0.3  # Of the critics' learning rate.

@@ -10,32 +10,32 @@ from msgspec import Meta, structs
 from scipy.stats import chi2
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.parts import sample_of
+from unbraid.data.chunks import sample_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.advantage import Advantage, rewards_differ
-from unbraid.learners.learner import Learned, Learner
+from unbraid.learners.base import Learned, Learner
 from unbraid.learners.lower_bound.actor_critic import ActorCriticStep, Known, Scales, Steps, signs
-from unbraid.learners.lower_bound.atlas import Atlas
-from unbraid.learners.lower_bound.behaviours import coverage, fit_support, held_out_steps
+from unbraid.learners.lower_bound.behaviour_policies import coverage, fit_support, held_out_steps
 from unbraid.learners.lower_bound.bound import expected_distance
-from unbraid.learners.lower_bound.signs import report_actor, report_coverage
+from unbraid.learners.lower_bound.diagnostics import report_actor, report_coverage
+from unbraid.learners.lower_bound.support_cache import Atlas
 from unbraid.learners.style_values import fit_style_values, outlook_of
-from unbraid.policy.actor import Actor, ActorDescription
-from unbraid.policy.networks import Layers
+from unbraid.policy.layers import Layers
 from unbraid.policy.policy import Policy
+from unbraid.policy.residual_actor import Actor, ActorDescription
 from unbraid.policy.support import Region, Support
-from unbraid.training import options
+from unbraid.training import setting_types
 from unbraid.training.cloning import layers_of
 from unbraid.training.loop import Sizes, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.optimiser import passes
-from unbraid.training.transitions import (
+from unbraid.training.returns import (
     Transitions,
     all_states,
     first_returns,
     return_range,
     spread_of,
 )
+from unbraid.training.train_state import passes
 
 PROBED_STEPS = 4096
 # How many of the values' own errors the bound falls by, over a recorded action's usual distance.
@@ -54,21 +54,21 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
     needs_continuous: ClassVar[bool] = True
     takes_images: ClassVar[bool] = False  # Its anchors would each see states of their own.
 
-    steps: options.Steps | None = None
-    hidden: options.Hidden = (192, 192, 192)
-    batch_size: options.BatchSize = 256
-    learning_rate: options.Positive = 1e-3
-    rank: options.Rank = 9
+    steps: setting_types.Steps | None = None
+    hidden: setting_types.Hidden = (192, 192, 192)
+    batch_size: setting_types.BatchSize = 256
+    learning_rate: setting_types.Positive = 1e-3
+    rank: setting_types.Rank = 9
     form: Literal["anchored", "paper"] = "anchored"
-    discount: options.Discount | None = None
-    horizon: options.Count | None = None
+    discount: setting_types.Discount | None = None
+    horizon: setting_types.Count | None = None
     alpha: Annotated[float, Meta(gt=0, lt=1)] = 0.05
     credibility: Annotated[float, Meta(ge=1, le=1e30)] = 10.0
     bound: Literal["lipschitz", "floor"] = "lipschitz"
-    slope: options.NonNegative | None = None
-    penalty: options.NonNegative = 0.1
-    reach: options.NonNegative = 0.5
-    caution: options.NonNegative = 2.0
+    slope: setting_types.NonNegative | None = None
+    penalty: setting_types.NonNegative = 0.1
+    reach: setting_types.NonNegative = 0.5
+    caution: setting_types.NonNegative = 2.0
 
     def sized_for(self, data: Trajectories) -> Self:
         discount, horizon = (0.99, 1) if self.form == "paper" else outlook_of(data)

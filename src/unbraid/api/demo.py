@@ -1,0 +1,34 @@
+"""The whole job on the built-in grid game."""
+
+from unbraid.api.job import carry_out
+from unbraid.api.plan import Plan
+from unbraid.api.resuming import Output
+from unbraid.api.run import Run
+from unbraid.data.options import ReadOptions
+from unbraid.data.preparing import prepared
+from unbraid.data.trajectories import Source, Trajectories
+from unbraid.envs import GRID_SHOOTING
+from unbraid.envs.datasets import DATASETS, encode_dataset
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.io.readers import flat
+from unbraid.io.readers.archives import Archive
+from unbraid.training.monitor import Monitor
+
+DATA_FILE = "demo-grid.npz"
+PLAYED_EPISODES = 500
+
+
+def run_demo(output: Output, seed: int, monitor: Monitor) -> tuple[Run, float]:
+    """The run, and how well its styles agree with the players, which it was not told."""
+    grid = DATASETS["grid"]
+    arrays = grid.record(grid.episodes, seed)
+    options = ReadOptions(action_kind="discrete")
+    data = Trajectories(
+        prepared(flat.read(Archive(arrays)), options),
+        options,
+        [Source(str(output.folder.resolve() / DATA_FILE), flat.NAME)],
+    )
+    plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
+    rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))
+    run = carry_out(plan, data, output, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)})
+    return run, adjusted_rand_index(arrays["episode_label"], run.styles.labels, data.lengths)

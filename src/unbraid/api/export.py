@@ -1,0 +1,35 @@
+"""`unbraid export`: a policy as ONNX, plain or for a game engine."""
+
+from pathlib import Path
+
+from unbraid.errors import InputError
+from unbraid.export.engine_actions import controls_of
+from unbraid.export.godot import godot_model
+from unbraid.export.onnx_model import onnx_model
+from unbraid.export.unity import unity_model
+from unbraid.policy.policy import Policy
+from unbraid.storage.folder import require_new, write_new_file
+from unbraid.storage.manifest import DataRecord
+
+TARGETS = ("onnx", "unity", "godot")
+
+
+def export(
+    policy: Policy, logs: DataRecord, out: Path, target: str, actions: str | None
+) -> dict[str, str]:
+    """What an engine's agent must be like, by name."""
+    if (target := str(target).strip().lower()) not in TARGETS:
+        raise InputError(f"There is no target {target!r}. Choose from: {', '.join(TARGETS)}.")
+    require_new(out)
+    if target == "onnx":
+        if actions is not None:
+            raise InputError("--actions describes an engine's agent. Give --target unity or godot.")
+        write_new_file(out, onnx_model(policy, logs.mask_width).SerializeToString)
+        return {}
+    controls = controls_of(policy.action_space, logs.behaviour, logs.mask_width, actions)
+    if target == "unity":
+        model = unity_model(policy, controls, logs.behaviour)
+    else:
+        model = godot_model(policy, controls)
+    write_new_file(out, model.SerializeToString)
+    return {each.key: each.value for each in model.metadata_props}

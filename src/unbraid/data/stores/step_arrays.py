@@ -1,0 +1,78 @@
+"""The bulk of a log: what was seen, done and allowed at each step, wherever that is kept."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from unbraid.data.image_encoder import Sight
+from unbraid.data.log import Log
+from unbraid.data.options import MOST_HISTORY
+from unbraid.data.stores.array_store import Scratch, blocks_of
+from unbraid.data.stores.history import Windows
+from unbraid.data.stores.shards import Peers, Share
+
+SEEN_AT_ONCE = 512
+
+
+class Columns(NamedTuple):
+    numbers: Windows
+    frames: Windows
+    actions: Windows
+    legal: Windows
+    states: Windows  # What a `Sight` makes of the first two.
+
+    def only(self, rows: np.ndarray) -> "Columns":
+        return Columns(*(each.only(rows) for each in self))
+
+    def alone(self) -> "Columns":
+        return Columns(*(each.alone() for each in self))
+
+    def shared(self, held: slice, peers: Peers, store: Scratch) -> "Columns":
+        """Copies, since a view would keep the whole log's file."""
+
+        def share(whole: Windows) -> Windows:
+            own = store.copied(whole.rows[held])
+            return replace(whole, rows=Share(own, held.start, len(whole.rows), peers))
+
+        return Columns(*map(share, self))
+
+    def seen_by(self, sight: Sight, store: Scratch, advance: Callable[[int], None]) -> "Columns":
+        """Each process encodes the frames that it holds."""
+        frames, own = self.frames.rows, self.alone()
+        first, count = (
+            (frames.first, len(frames.own)) if isinstance(frames, Share) else (0, len(frames))
+        )
+        states = store.empty((count, len(sight.mean)), np.float32)
+        for start in range(0, count, SEEN_AT_ONCE):
+            rows = np.arange(start, min(start + SEEN_AT_ONCE, count))
+            states[rows] = sight.states(own.numbers[first + rows], own.frames[first + rows])
+            advance(len(rows))
+        advance(len(frames) - count)
+        held = replace(frames, own=states) if isinstance(frames, Share) else states
+        return self._replace(states=Windows(held, self.frames.starts))
+
+    def fingerprints(self, log: Log, rewards: np.ndarray | None) -> tuple[str, ...]:
+        """One for each history, from 1.
+
+        Runs keep it, so the same logs must give the same in every release.
+        """
+        digest = hashlib.sha256()
+        for values in self._hashed(log, rewards):
+            if values is not None and values.size:
+                digest.update(np.ascontiguousarray(values).data)
+        longer = [digest.copy() for _ in range(1, MOST_HISTORY)]
+        for history, own in enumerate(longer, 2):
+            own.update(np.int64(history).tobytes())
+        return tuple(each.hexdigest() for each in (digest, *longer))
+
+    def _hashed(self, log: Log, rewards: np.ndarray | None) -> Iterator[np.ndarray | None]:
+        numbers, frames, actions, legal, _ = (each.rows[:] for each in self)
+        yield from (log.lengths.astype(np.int64), log.terminated, numbers, frames)
+        for block in blocks_of(actions):
+            yield np.hstack(
+                [each.table[block] for each in log.actions], dtype="f", casting="unsafe"
+            )
+        yield from (rewards, log.acted, legal)

@@ -1,0 +1,97 @@
+"""Flat arrays with a row per step: D4RL's HDF5 files, and `.npz` files laid out alike."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.data.arrays import log_from_arrays
+from unbraid.data.fields import as_text
+from unbraid.data.log import Log
+from unbraid.data.roles import names_a_person
+from unbraid.data.stores.array_store import scratch
+from unbraid.errors import InputError, abridged
+from unbraid.io.readers.archives import Archive
+
+NAME = "flat arrays"
+
+# What each array may be called. The first that a file has is taken.
+SPELLINGS = {
+    "observations": ("observations", "obs"),
+    "actions": ("actions",),
+    "rewards": ("rewards", "reward"),
+    "terminals": ("terminals", "terminations", "terminated", "dones", "done"),
+    "timeouts": ("timeouts", "truncations", "truncated"),
+    "episode_id": ("episode_id", "episode_ids", "episode_index"),
+    "next_observations": ("next_observations", "next_obs"),
+    "action_mask": ("action_mask", "action_masks", "legal_actions", "infos/action_mask"),
+}
+
+
+def recognises(archive: Archive) -> bool:
+    return True
+
+
+def read(
+    archive: Archive,
+    spellings: Mapping[str, tuple[str, ...]] = SPELLINGS,
+    known: tuple[str, ...] = (),
+) -> Log:
+    """`known` are the further arrays that the caller reads."""
+    found = {"observations": "observations", "actions": "actions"}
+    for role, names in spellings.items():
+        if present := [name for name in names if name in archive]:
+            found[role] = present[0]
+    arrays = {role: archive[name] for role, name in found.items()}
+    notes = []
+    if found.get("terminals") in ("dones", "done"):
+        notes.append(f"{found['terminals']} is taken to mark true ends. Add timeouts for others.")
+        dones, timeouts = np.ravel(arrays["terminals"]), np.ravel(arrays.get("timeouts", []))
+        if dones.shape == timeouts.shape and dones[timeouts != 0].all():
+            arrays["terminals"] = scratch().filled(
+                len(dones), lambda at: np.where(timeouts[at] != 0, 0, dones[at])
+            )
+            notes[-1] = f"{found['terminals']} marks a true end wherever there is no time-out."
+    log = log_from_arrays(**arrays)
+    others = [name for name in archive.names if name not in (*found.values(), *known)]
+    return _with_metadata(replace(log, notes=(*log.notes, *notes)), archive, others)
+
+
+def _with_metadata(log: Log, archive: Archive, names: list[str]) -> Log:
+    """From arrays with a value for each episode, or for each step."""
+    metadata, varying, unused, options = {}, {}, [], archive.options
+    nested = [name for name in options.metadata if "/" in name and name in archive]
+    for name in (*names, *nested):
+        values = None
+        if name.startswith("episode_") or options.column_role(name) == "metadata":
+            values = archive[name]
+        elif names_a_person(name):
+            with suppress(InputError):  # Nobody asked for it, so it must not stop the reading.
+                values = archive[name]
+        if values is None:
+            unused.append(name)
+        elif np.shape(values) in (log.lengths.shape, (*log.lengths.shape, 1)):
+            metadata[name] = as_text(np.ravel(values))
+        elif np.shape(values) in ((log.steps,), (log.steps, 1)):
+            ordered = np.ravel(values)[slice(None) if log.origins is None else log.origins]
+            lasts = log.lengths.cumsum() - 1
+            metadata[name] = as_text(ordered[lasts])
+            if row := _first_change(ordered, lasts):
+                varying[name] = log.place_of(row)
+        else:
+            unused.append(f"{name} (not one value for each of {len(log.lengths)} episodes)")
+    notes = [f"Not used: {abridged(unused)}."] if unused else []
+    if varying:
+        notes.append(
+            f"These change within episodes, and each keeps the last value: {abridged([*varying])}."
+        )
+    return replace(log, metadata=metadata, varying=varying, notes=(*log.notes, *notes))
+
+
+def _first_change(values: np.ndarray, lasts: np.ndarray) -> int | None:
+    changes = values[1:] != values[:-1]
+    if values.dtype.kind == "f":
+        changes &= ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    changes[lasts[:-1]] = False
+    return int(changes.argmax()) + 1 if changes.any() else None

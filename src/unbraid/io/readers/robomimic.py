@@ -1,0 +1,94 @@
+"""robomimic's HDF5 files, which Isaac Lab and others write too: a group `data/demo_N` each."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import h5py
+
+from unbraid.data.fields import as_text, dotted, is_whole, leaves, nest_of
+from unbraid.data.images import is_image, left_out
+from unbraid.data.log import Log
+from unbraid.data.stores.array_store import scratch
+from unbraid.errors import InputError, naming
+from unbraid.io.readers.archives import Archive
+from unbraid.io.readers.episodes import Episode, log_from_episodes
+from unbraid.io.readers.folders import natural_order
+
+NAME = "robomimic"
+OPERATOR = re.compile(r"(.*operator_\d+)(_train|_valid)?")
+
+
+def recognises(archive: Archive) -> bool:
+    return "actions" not in archive and isinstance(archive.root.get("data"), h5py.Group)
+
+
+def read(archive: Archive) -> Log:
+    demos, masks = archive.root["data"], defaultdict(list)
+    for mask, members in (archive["mask"] if "mask" in archive else {}).items():  # noqa: SIM401
+        for name in as_text(members):
+            masks[name].append(mask)
+    images: dict[str, None] = {}
+    notes: dict[str, None] = {}
+    log = log_from_episodes(
+        _episode(name, replace(archive, root=demos[name]), masks[name], images, notes)
+        for name in sorted(demos, key=natural_order)
+    )
+    log = replace(log, unread=tuple(images), notes=(*log.notes, *notes, *left_out(images)))
+    return as_robot_actions(log)
+
+
+def as_robot_actions(log: Log) -> Log:
+    """Where any action has fractions, all are amounts: a gripper at ±1 is no button."""
+    if all(is_whole(each.values) for each in log.actions):
+        return log
+    return replace(log, actions=tuple(replace(each, discrete=False) for each in log.actions))
+
+
+def _episode(
+    name: str, arrays: Archive, masks: list[str], images: dict[str, None], notes: dict[str, None]
+) -> Episode:
+    demo: h5py.Group = arrays.root
+    with naming(f"data/{name}"):
+        source = "obs" if "obs" in demo or "states" not in demo else "states"
+        if source == "states":
+            notes["There is no obs, so the simulator's states are observed."] = None
+        if source not in demo:
+            raise InputError("it has neither obs nor states. Extract the observations first.")
+        following = demo.get("next_obs") if source == "obs" else None
+        observations = _observed(demo[source], following, images, arrays)
+        operators = [found[1] for mask in masks if (found := OPERATOR.fullmatch(mask))]
+        attributes = {k: v for k, v in demo.attrs.items() if k not in ("num_samples", "model_file")}
+        # `dones` may be up at every successful step, or never. Only its last value says anything.
+        ended = arrays["dones"].ravel()[-1:].any() if "dones" in demo else attributes.get("success")
+        return Episode(
+            id=name,
+            observations=observations,
+            actions=arrays["actions"],
+            rewards=arrays["rewards"] if "rewards" in demo else None,
+            terminated=bool(ended),
+            has_final=following is not None,
+            metadata=attributes
+            | ({"operator": operators[0]} if operators else {})
+            | ({"masks": " ".join(masks)} if masks else {}),
+        )
+
+
+def _observed(now: Any, following: Any, images: dict[str, None], arrays: Archive) -> Any:
+    """Unwanted images are never loaded. The last row of `following` is added to each array."""
+    observed = []
+    for path, dataset in leaves(now):
+        if is_image(dataset.shape[1:], dataset.dtype) and not arrays.options.takes(dotted(path)):
+            images[dotted(path) or "observations"] = None
+            continue
+        values = arrays.load(dataset)
+        if following is not None:
+            after = following["/".join(map(str, path))] if path else following
+            if after.shape[1:] != dataset.shape[1:]:
+                raise InputError(f"{after.name} and {dataset.name} differ in shape.")
+            values = scratch().joined([values, after[-1:]])
+        observed.append((path, values))
+    if not observed:
+        raise InputError("nothing is left to observe. Keep one of its images.")
+    return nest_of(observed)

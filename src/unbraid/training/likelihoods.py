@@ -1,0 +1,43 @@
+"""How likely a style's network finds recorded actions."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from unbraid.data.actions import ActionSpace
+from unbraid.data.trajectories import Trajectories
+from unbraid.models.distributions import log_likelihood
+from unbraid.policy.layers import Layers, apply_layers
+from unbraid.training.cloning import decisions
+from unbraid.training.loop import SWEEP_ROWS, sweep
+
+
+def row_log_likelihoods(space: ActionSpace, layers: Layers, *decisions: np.ndarray) -> np.ndarray:
+    """Of each row of `training.cloning.decisions`, under one style's network."""
+    return sweep(partial(_block, space, jax.device_put(layers)), *decisions)
+
+
+def log_likelihoods_of(
+    data: Trajectories, networks: Sequence[Layers], rows: np.ndarray
+) -> np.ndarray:
+    """[row, network]"""
+
+    def block_of(own: np.ndarray) -> np.ndarray:
+        columns = decisions(data, own)
+        return np.stack([row_log_likelihoods(data.action_space, n, *columns) for n in networks], 1)
+
+    # Several threads may be here at once.
+    size = SWEEP_ROWS * int(np.clip(data.rows_at_once // (4 * SWEEP_ROWS), 1, 16))
+    blocks = np.split(rows, range(size, len(rows), size))
+    return np.vstack([block_of(each) for each in blocks])
+
+
+@partial(jax.jit, static_argnums=0)
+def _block(
+    space: ActionSpace, layers: Layers, observations: Array, actions: Array, legal: Array
+) -> Array:
+    return log_likelihood(space, apply_layers(layers, observations, jnp), actions, legal)
