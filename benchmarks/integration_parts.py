@@ -75,7 +75,7 @@ def _unity_row(name: str, folder: Path) -> list[object]:
 
     _unbraid("fit", demo, "--out", out)
     _unbraid("export", out, "--target", "unity", "--out", ours)
-    run, flags = unbraid.load(out), sum(log.behaviour.branches)
+    run, flags = unbraid.load(out), sum(log.engine.branches)
     masks = {"action_masks": np.ones((log.steps, flags), np.float32)} if flags else {}
     session = onnxruntime.InferenceSession(ours)
     greedy = [each.name for each in session.get_outputs() if each.name.startswith("deterministic")]

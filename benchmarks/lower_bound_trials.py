@@ -38,7 +38,7 @@ def locomotion(
     """`length` multiplies the lower-bound learner's default steps."""
     (data, sources), name = labelled(path), path.stem
     if length > 1:
-        settings = settings | {"steps": length * (LowerBound().sized_for(data).steps or 0)}
+        settings = settings | {"steps": length * (LowerBound().with_defaults(data).steps or 0)}
     start = time.perf_counter()
     run = unbraid.fit(data, seed=seed, settings=settings, progress=False)
     means = np.bincount(sources, data.returns) / np.bincount(sources)

@@ -15,7 +15,7 @@ from unbraid.envs.datasets import DATASETS
 from unbraid.envs.grid_players import switching_steps
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import log_likelihoods_of
+from unbraid.training.likelihoods import log_likelihood_table
 
 NEAR = 10  # Steps between a switch and where it is placed.
 TRACKED_STEPS = 20
@@ -98,7 +98,7 @@ def _closest(run: unbraid.Run, data: unbraid.Trajectories, truth: np.ndarray) ->
     first = run.policy(0)
     spaces = first.observation_space, first.action_space
     data, _ = conformed(data, *spaces, first.normaliser, run.manifest.data.action_names)
-    fits = log_likelihoods_of(data, list(map(layers_of, run.policies)), np.arange(data.steps))
+    fits = log_likelihood_table(data, list(map(layers_of, run.policies)), np.arange(data.steps))
     return [float(fits[truth == source].mean(0).max()) for source in range(truth.max() + 1)]
 
 

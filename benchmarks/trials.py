@@ -47,7 +47,7 @@ def count_given(seed: int, path: Path, settings: dict[str, str] | None = None) -
     data, sources = labelled(path)
     count = len(np.unique(sources))
     styles = unbraid.cluster(data, styles=count, seed=seed, settings=settings, progress=False)
-    steps = np.hstack([data.standard_observations(), data.encoded_actions()])
+    steps = np.hstack([data.states(), data.encoded_actions()])
     means = np.add.reduceat(steps, data.starts) / data.lengths[:, None]
     peer = KMeans(count, n_init=10, random_state=seed).fit_predict(means)
     return agreement(styles, sources, data) | {

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import unbraid
-from unbraid.api.job import carry_out
+from unbraid.api.job import execute
 from unbraid.api.plan import Plan
 from unbraid.api.resuming import Output
 from unbraid.training.monitor import Monitor
@@ -25,7 +25,7 @@ def main(learner: str, logs: str, out: str, steps: str) -> None:
     data, watch = unbraid.read(logs), Stopwatch()
     plan = Plan.of(data, SIZES, learns=True, styles=1, learner=learner, steps=int(steps))
     with tempfile.TemporaryDirectory() as folder:
-        carry_out(plan, data, Output(Path(folder)), watch)
+        execute(plan, data, Output(Path(folder)), watch)
     first, *_, last = (each for each in watch.records if each["stage"].startswith("training"))
     np.savez(out, rate=(last["step"] - first["step"]) / (last["time"] - first["time"]))
 

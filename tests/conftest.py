@@ -47,8 +47,8 @@ def brief_training():
     from unbraid.clustering import crossfit, m_step
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crossfit, "LEAST_STEPS", 50)
-        patch.setattr(m_step, "passes", lambda *_: 60)
+        patch.setattr(crossfit, "MIN_STEPS", 50)
+        patch.setattr(m_step, "steps_for_epochs", lambda *_: 60)
         yield
 
 

@@ -63,7 +63,7 @@ def run_of(data, labels, verdict=None, **fields):
     """An old run, with its styles replaced. `fields` are those of `Styles`."""
     run, rng = unbraid.load(RUNS / "version-3"), np.random.default_rng(0)
     manifest, found, count = run.manifest, run.manifest.assessment, labels.max() + 1
-    run.norms, run.styles = (
+    run.novelty_models, run.styles = (
         (),
         replace(
             run.styles,

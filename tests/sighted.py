@@ -3,7 +3,7 @@
 import numpy as np
 from kinds import layers
 
-from unbraid.data.image_encoder import GEOMETRIES, Sight
+from unbraid.data.image_encoder import GEOMETRIES, ImageEncoder
 from unbraid.data.normaliser import Normaliser
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
@@ -18,11 +18,11 @@ def sighted(data, rng, kind="layout"):
             layers(rng, *size)[0]
             for size in geometry.layer_sizes(picture.frame, space.history, (16, 32, 32), FEATURES)
         )
-        for picture in space.pictures
+        for picture in space.images
     )
     width = data.state_size + FEATURES * len(encoders)
     mean, gain = np.float32(rng.normal(0, 0.1, width)), np.float32(rng.uniform(1, 3, width))
-    sight = Sight(
+    sight = ImageEncoder(
         mean, gain, space, Normaliser.of(np.float32(data.step_frames())), encoders, geometry
     )
     core = MLP(layers(rng, width, 16, sum(data.action_space.output_sizes)))

@@ -165,7 +165,7 @@ def mixed(rng, low=-np.pi, turn=TURN, **options):
 def test_states_and_actions_are_continuous_and_decode_to_what_was_recorded(rng, low, turn):
     data, columns = mixed(rng, low, turn, history=2)
     space, encoded = data.action_space, data.encoded_actions()
-    for table in (data.standard_observations(), encoded[:, 1:]):
+    for table in (data.states(), encoded[:, 1:]):
         assert np.abs(np.diff(table.reshape(*SHAPE, -1), axis=1)).max() < 0.8
     assert (data.state_size, encoded.shape[1]) == (8, 5)
     decoded = space.decode(encoded)
@@ -178,7 +178,7 @@ def test_states_and_actions_are_continuous_and_decode_to_what_was_recorded(rng, 
 def test_the_sign_of_pi_tells_no_episodes_apart(rng):
     roll = np.pi * np.sign(on_one_side(rng))
     data = log([roll, rng.normal(size=SHAPE)], [roll])
-    assert not data.standard_observations()[:, 0].any()
+    assert not data.states()[:, 0].any()
     assert not data.encoded_actions().any()
 
 
@@ -258,7 +258,7 @@ def test_new_data_is_taken_by_the_angles_of_the_run(rng):
     for new, run in ((plain, data), (data, plain)):
         found, _ = conformed(new, run.observation_space, run.action_space, run.normaliser)
         np.testing.assert_allclose(found.encoded_actions(), run.encoded_actions(), atol=1e-4)
-        np.testing.assert_array_equal(found.standard_observations(), run.standard_observations())
+        np.testing.assert_array_equal(found.states(), run.states())
         assert not any("angle" in note for note in found.notes)
 
 

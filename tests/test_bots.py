@@ -15,7 +15,7 @@ from unbraid.export.onnx_model import onnx_model
 from unbraid.models.distributions import log_likelihood
 from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.mlp import MLP
-from unbraid.policy.style_selector import Chooser, Patience
+from unbraid.policy.style_selector import Hysteresis, StyleSelector
 from unbraid.policy.tracker import Tracker, log_likelihoods
 
 PLAIN = ["continuous", "discrete", "buttons", "one-hot", "history", "hybrid"]
@@ -91,11 +91,11 @@ def test_a_choice_is_held_and_then_left_for_a_clear_gain_or_when_it_is_not_credi
     def picking(first):
         return ((np.eye(4, dtype=np.float32)[:, first : first + 2], np.zeros(2, np.float32)),)
 
-    chooser = Chooser(Patience(credibility=10, hold=3, margin=0.5), picking(0), picking(2))
+    selector = StyleSelector(Hysteresis(credibility=10, hold=3, margin=0.5), picking(0), picking(2))
     first, second, barely, unheard_of = [0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0.4, 0], [0, -3, 0, 9]
     memory, played = np.zeros((1, 2)), []
     for state in [first, second, second, second, first, first, barely, unheard_of]:
-        memory = chooser.chosen(np.array([state]), memory)
+        memory = selector.chosen(np.array([state]), memory)
         played.append(memory[0, 0])
     assert played == [0, 0, 0, 1, 1, 1, 1, 0]
 
@@ -113,7 +113,7 @@ def test_both_bots_play_in_onnx_as_they_do_here(kind):
 
     networks = (layers(rng, data.state_size, 8, 3) for _ in range(2))
     spaces = data.observation_space, data.normaliser, members[0].core, data.action_space
-    bot = Switch(*spaces, members, Chooser(Patience(2, 3, 0.1), *networks))
+    bot = Switch(*spaces, members, StyleSelector(Hysteresis(2, 3, 0.1), *networks))
     session = onnxruntime.InferenceSession(onnx_model(bot, data.mask_width).SerializeToString())
     memory, ours, styles = np.zeros((len(seen), 2), np.float32), None, set()
     for _ in range(8):

@@ -5,34 +5,34 @@ import pytest
 from scipy.stats import chi2
 
 from unbraid import Trajectories
-from unbraid.data.actions import ActionSpace, Range
+from unbraid.data.actions import ActionSpace, Continuous
 from unbraid.learners.baselines.svr import importance_ratios
 from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
 from unbraid.learners.style_values import trace_returns
 from unbraid.policy.residual_actor import residual_moves
-from unbraid.policy.support import credible_styles, departures
+from unbraid.policy.support import credible_styles, z_scores
 from unbraid.training.returns import Transitions, return_range
 
-MEAN, DEVIATION = np.array([0.3, -1.2, 0.9]), np.array([0.5, 0.4, 2.0])
+MEAN, STD = np.array([0.3, -1.2, 0.9]), np.array([0.5, 0.4, 2.0])
 
 
 def draws(bound):
-    return np.random.default_rng(0).normal(MEAN, DEVIATION, (400_000, 3)).clip(-bound, bound)
+    return np.random.default_rng(0).normal(MEAN, STD, (400_000, 3)).clip(-bound, bound)
 
 
 @pytest.mark.parametrize("bound", [1.0, 1e9])
 @pytest.mark.parametrize("action", [(0.3, -1, 0.9), (-0.8, 1, 0)])
 def test_the_closed_form_distance_is_the_sampled_one(bound, action):
     sampled = np.abs(draws(bound) - action).sum(1).mean()
-    closed = expected_distance(np.array(action), MEAN, DEVIATION, -bound, bound)
+    closed = expected_distance(np.array(action), MEAN, STD, -bound, bound)
     assert closed == pytest.approx(sampled, rel=0.005)
 
 
 @pytest.mark.parametrize("alpha", [0.01, 0.05, 0.5])
 def test_the_region_covers_all_but_alpha_and_more_where_actions_are_clipped(alpha):
     def covered(bound):
-        space = ActionSpace((3,), (Range("", -bound, bound, 0, 1),) * 3)
-        steps = departures(draws(bound), MEAN, DEVIATION, space)
+        space = ActionSpace((3,), (Continuous("", -bound, bound, 0, 1),) * 3)
+        steps = z_scores(draws(bound), MEAN, STD, space)
         return ((steps**2).sum(1) <= chi2.isf(alpha, 3)).mean()
 
     assert covered(1e9) == pytest.approx(1 - alpha, abs=0.003)

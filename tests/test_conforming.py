@@ -32,9 +32,7 @@ def test_fewer_words_and_another_order_and_case_change_nothing():
     new, _ = like(
         old, unbraid.read(part.rename_columns([each.upper() for each in part.column_names]))
     )
-    np.testing.assert_allclose(
-        new.standard_observations(), old.standard_observations(rows), atol=1e-5
-    )
+    np.testing.assert_allclose(new.states(), old.states(rows), atol=1e-5)
     assert np.array_equal(new.encoded_actions(), old.encoded_actions(rows))
     assert "lacked them: MORE" in new.notes[-1]
 
@@ -52,7 +50,7 @@ def test_a_word_that_is_new_is_named_and_its_steps_are_set_aside():
     actions = pa.array(["jump", *table["action"].to_pylist()[1:]])
     changed = table.drop_columns("action").append_column("action", actions)
     new, strange = like(unbraid.read(table), unbraid.read(changed))
-    assert (np.flatnonzero(strange).tolist(), new.acted[0]) == ([0], False)
+    assert (np.flatnonzero(strange).tolist(), new.action_known[0]) == ([0], False)
     assert "in action: jump" in new.notes[-1]
 
 
@@ -95,7 +93,7 @@ def test_other_images_are_refused(given, message):
 def test_a_run_without_images_passes_over_them():
     old = pictured(x=np.arange(6.0))
     new, _ = like(old, pictured(x=np.arange(6.0), top=IMAGES))
-    assert np.array_equal(new.standard_observations(), old.standard_observations())
+    assert np.array_equal(new.states(), old.states())
     assert new.notes[-1].endswith("fitted without them: top.")
 
 

@@ -9,7 +9,7 @@ import writers
 from test_bots import constant
 
 import unbraid
-from unbraid.evaluation.motion_quality import craft_of, ranks_of
+from unbraid.evaluation.motion_quality import motion_quality, ranks_of
 from unbraid.export.robomimic import masks_of
 
 
@@ -21,7 +21,7 @@ def test_the_measures_of_an_amount_and_a_choice():
         {"amount": actions[:, 0] / 2, "choice": actions[:, 1]},
         episode_id=[0, 0, 0, 0, 1, 1, 1, 1, 2],
     )
-    found = craft_of(data, np.arange(3), np.zeros(3, int), [constant(data, [0, 0, 1, 0])])
+    found = motion_quality(data, np.arange(3), np.zeros(3, int), [constant(data, [0, 0, 1, 0])])
     unit = (9 / 8) ** 0.5  # An action of 1, over the deviation.
     expected = [
         [4, 2 * unit / 2, 0, (1 - unit**2 + 1) / 2],

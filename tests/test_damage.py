@@ -33,7 +33,7 @@ def test_damage_gives_a_message_that_names_the_file(form, tmp_path):
         sound = file.read_bytes()
         file.write_bytes(damaged(sound, rng) if attempt % 3 else sound[: rng.integers(len(sound))])
         try:
-            assert np.isfinite(unbraid.read(path).standard_observations()).all()
+            assert np.isfinite(unbraid.read(path).states()).all()
         except unbraid.InputError as error:
             refusals.append(str(error))
         file.write_bytes(sound)

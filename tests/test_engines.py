@@ -14,7 +14,7 @@ from sighted import sighted
 import unbraid
 from unbraid.api.export import export
 from unbraid.policy.ensembles import Blend, Switch
-from unbraid.policy.style_selector import Chooser, Patience
+from unbraid.policy.style_selector import Hysteresis, StyleSelector
 from unbraid.storage.manifest import DataRecord
 
 
@@ -26,7 +26,7 @@ def rng():
 @pytest.fixture
 def exported(tmp_path):
     def session(policy, data, target, actions=None):
-        logs = DataRecord((), "", 0, 0, (), mask_width=data.mask_width, behaviour=data.behaviour)
+        logs = DataRecord((), "", 0, 0, (), mask_width=data.mask_width, behaviour=data.engine)
         export(policy, logs, tmp_path / "bot.onnx", target, actions)
         return onnxruntime.InferenceSession(tmp_path / "bot.onnx")
 
@@ -39,9 +39,11 @@ def answers(session, **inputs):
 
 
 def switch(data, rng):
-    first, chooser = untrained(data, rng), [layers(rng, data.state_size, 8, 2) for _ in "ab"]
+    first, selector = untrained(data, rng), [layers(rng, data.state_size, 8, 2) for _ in "ab"]
     spaces = first.observation_space, first.normaliser, first.core, first.action_space
-    return Switch(*spaces, (first, untrained(data, rng)), Chooser(Patience(10, 3, 0.1), *chooser))
+    return Switch(
+        *spaces, (first, untrained(data, rng)), StyleSelector(Hysteresis(10, 3, 0.1), *selector)
+    )
 
 
 def test_unity_has_every_sensor_and_ml_agents_own_outputs(tmp_path, exported, rng):

@@ -74,7 +74,7 @@ def paper_form(policy):
         core.support, region=region, coordinates=Coordinates(policy.action_space, True)
     )
     described = structs.replace(core.described, region=region, radius=None)
-    core = replace(core, described=described, support=support, chooser=layers(rng, 2, 8, 1))
+    core = replace(core, described=described, support=support, selector=layers(rng, 2, 8, 1))
     return replace(policy, core=core)
 
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
-from unbraid.clustering.e_step import Weighing, posterior_from
+from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.geometry import separation
-from unbraid.data.actions import ActionSpace, Choice, Range
+from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.evaluation.intervals import interval
 from unbraid.learners.advantage import advantage_weights
@@ -21,32 +21,32 @@ from unbraid.models.adapters import StyledMLP
 from unbraid.models.distributions import censored_gaussian, log_likelihood
 from unbraid.policy.layers import apply_layers
 from unbraid.training.returns import discounted_sums
-from unbraid.training.samplers import draw_table
+from unbraid.training.samplers import resampling_table
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
 NO_VISITS = np.zeros((1, 2))
 
 
-def posterior(weighing, closeness=NO_VISITS):
-    return posterior_from(weighing.evidence(TWO_STEPS, np.array([2]), closeness))[0]
+def posterior(e_step, occupancy_score=NO_VISITS):
+    return posterior_from(e_step.evidence(TWO_STEPS, np.array([2]), occupancy_score))[0]
 
 
 def test_the_exact_posterior_multiplies_probabilities():
-    np.testing.assert_allclose(posterior(Weighing("exact", 1, 0)), [0.5, 0.5])
+    np.testing.assert_allclose(posterior(EStep("exact", 1, 0)), [0.5, 0.5])
 
 
 def test_the_papers_posterior_adds_them():
-    np.testing.assert_allclose(posterior(Weighing("paper", 1, 0)), [1 / 1.6, 0.6 / 1.6])
+    np.testing.assert_allclose(posterior(EStep("paper", 1, 0)), [1 / 1.6, 0.6 / 1.6])
 
 
 def test_tempering_takes_a_root_of_the_odds_and_visits_multiply_them():
-    evidence = Weighing("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
+    evidence = EStep("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
     np.testing.assert_allclose(posterior_from(evidence), [[0.25, 0.75]])
 
 
 def test_a_long_episode_does_not_underflow():
     likelihoods = np.tile([[-50.0, -50.001]], (100_000, 1))
-    evidence = Weighing("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_VISITS)
+    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_VISITS)
     assert np.log(posterior_from(evidence)[0, 1]) == pytest.approx(-100)
 
 
@@ -81,7 +81,9 @@ def test_a_bound_has_the_whole_tail_beyond_it():
 
 
 def test_the_parts_of_an_action_add_up_and_a_constant_one_counts_for_nothing():
-    space = ActionSpace((3,), (Choice("a", (0, 1)), Range("b", 5, 5, 5, 1), Choice("c", (2, 7))))
+    space = ActionSpace(
+        (3,), (Discrete("a", (0, 1)), Continuous("b", 5, 5, 5, 1), Discrete("c", (2, 7)))
+    )
     outputs = jnp.array([[9.0, 9.0, 0, math.log(3), 0, 0]])
     actions = jnp.array([[1.0, 0, 0]])
     found = log_likelihood(space, outputs, actions, jnp.zeros((1, 0), bool))
@@ -121,7 +123,7 @@ def test_weighted_agreement_is_agreement_over_steps(episodes):
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=30).filter(lambda each: sum(each) > 1e-3))
 def test_rows_are_drawn_as_often_as_their_weights_say(weights):
-    table, weights = draw_table(np.array(weights)), np.array(weights)
+    table, weights = resampling_table(np.array(weights)), np.array(weights)
     counts = np.bincount(table, minlength=len(weights))
     np.testing.assert_allclose(counts, weights / weights.sum() * len(table), atol=1.01)
     assert not counts[weights == 0].any()

@@ -25,7 +25,7 @@ def labelled(arrays, tmp_path):
             (tmp_path / "labels.csv").write_text(given, encoding="utf-8")
             given = tmp_path / "labels.csv"
         return labels_by(
-            data.altered(groups=groups_by(data, "player") if group else None), given, 4
+            data.replace(groups=groups_by(data, "player") if group else None), given, 4
         )
 
     return run

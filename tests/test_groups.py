@@ -121,9 +121,9 @@ def test_groups_follow_their_episodes(arrays):
     data = unbraid.Trajectories.from_arrays(
         **arrays, metadata={"p": [*"abacbc"]}, missing_action=-9
     )
-    data = data.altered(groups=groups_by(data, "p"))
-    assert data.part(np.array([5, 1])).groups.of_episodes.tolist() == [2, 1]
-    assert data.acted_part()[0].groups.of_episodes.tolist() == [1, 0, 2, 1, 2]
+    data = data.replace(groups=groups_by(data, "p"))
+    assert data.subset(np.array([5, 1])).groups.of_episodes.tolist() == [2, 1]
+    assert data.with_known_actions()[0].groups.of_episodes.tolist() == [1, 0, 2, 1, 2]
     pieces = cut_at(data, np.union1d(data.starts, [15]))
     assert pieces.groups.of_episodes.tolist() == [0, 1, 1, 0, 2, 1, 2]
 

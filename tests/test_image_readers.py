@@ -35,7 +35,7 @@ IMAGES = numbered_images()
 
 
 def assert_shows_its_rows(data):
-    (picture,) = data.observation_space.pictures
+    (picture,) = data.observation_space.images
     frames = data.step_frames().reshape(STEPS, *picture.frame)
     assert frames.dtype == np.uint8
     assert np.round(frames[:, :, :12].mean((1, 2, 3)) / 7).tolist() == list(range(STEPS))
@@ -216,7 +216,7 @@ def test_a_role_overrides_the_guess(tmp_path):
     path = hdf5(tmp_path / "log", arrays)
     assert unbraid.read(path).roles == {"grid": "observation", "map": "image", "action": "action"}
     space = unbraid.read(path, columns={"grid": "image", "map": "observation"}).observation_space
-    assert ([each.shape for each in space.pictures], space.numbers) == ([(8, 8, 3)], 32 * 48)
+    assert ([each.shape for each in space.images], space.numbers) == ([(8, 8, 3)], 32 * 48)
     with pytest.raises(unbraid.InputError, match="obs_0: an image needs two or three axes"):
         unbraid.read(writers.csv(tmp_path / "log.csv"), columns={"obs_0": "image"})
 
@@ -237,7 +237,7 @@ def test_bytes_and_real_numbers_are_not_joined(tmp_path):
 
 def test_a_large_video_is_shrunk_as_a_policy_would_shrink_it(tmp_path):
     data = unbraid.read(lerobot(tmp_path, "v3", numbered_images((144, 192, 3))))
-    (picture,) = data.observation_space.pictures
+    (picture,) = data.observation_space.images
     assert (picture.shape, picture.frame) == ((144, 192, 3), (72, 96, 3))
     assert_shows_its_rows(data)
 
@@ -249,7 +249,7 @@ def test_a_camera_is_left_out_without_its_videos_or_pyav(tmp_path, monkeypatch):
         assert "unbraid[video]" in " ".join(unbraid.read(tmp_path).notes)
     (tmp_path / f"videos/{CAMERA}/chunk-000/file-001.mp4").unlink()
     data = unbraid.read(tmp_path)
-    assert not data.observation_space.pictures
+    assert not data.observation_space.images
     assert "file-001.mp4 is not there" in " ".join(data.notes)
 
 

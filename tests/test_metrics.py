@@ -9,7 +9,7 @@ from kinds import untrained
 from sklearn.metrics import normalized_mutual_info_score
 
 import unbraid
-from unbraid.data.actions import ActionSpace, Choice, Range
+from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.evaluation import diversity
 from unbraid.evaluation.agreement import normalised_mutual_information
 from unbraid.evaluation.consistency import consistency
@@ -46,7 +46,7 @@ def test_discrimination_is_chance_for_equal_styles(shift, accuracy):
 
 
 def test_consistency_of_a_hybrid_action():
-    space = ActionSpace((2,), (Range("a", -8, 8, 0, 2), Choice("b", (0, 1))))
+    space = ActionSpace((2,), (Continuous("a", -8, 8, 0, 2), Discrete("b", (0, 1))))
     recorded, foreseen = np.array([[1.0, 0], [-1, 1]]), np.array([[0.5, 0], [-0.5, 0]])
     found = consistency(space, recorded, foreseen, np.array([-1.0, -3]))
     assert (found.accuracy, found.explained_variance) == (0.5, 0.75)

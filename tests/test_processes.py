@@ -13,7 +13,7 @@ import synthetic
 
 import unbraid
 from unbraid.cli.distributed import process_count
-from unbraid.data.stores.shards import holders_of
+from unbraid.data.stores.shards import assign_processes
 from unbraid.storage.manifest import CHECKPOINT
 
 # Other processes train in full, and are compared with this one.
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.full_training
 
 
 def test_shares_are_consecutive_episodes_with_about_as_many_steps():
-    assert holders_of(np.array([50, 10, 10, 10, 10, 10]), 2).tolist() == [0, 1, 1, 1, 1, 1]
+    assert assign_processes(np.array([50, 10, 10, 10, 10, 10]), 2).tolist() == [0, 1, 1, 1, 1, 1]
 
 
 def test_a_process_keeps_only_its_own_episodes():
@@ -29,10 +29,10 @@ def test_a_process_keeps_only_its_own_episodes():
         count, index = 2, 1
 
     data, _ = synthetic.linear_styles((2, 2))
-    share = data.shared_among(Second(), data.scratch)
+    share = data.shared_among(Second(), data.store)
     assert [len(each.rows.own) for each in share._columns] == [120] * 5
-    own = share.part(np.array([2, 3])).alone()
-    assert np.array_equal(own.standard_observations(), data.standard_observations()[120:])
+    own = share.subset(np.array([2, 3])).alone()
+    assert np.array_equal(own.states(), data.states()[120:])
 
 
 def test_slurm_counts_only_where_srun_started_the_process(monkeypatch):

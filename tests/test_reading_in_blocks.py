@@ -9,7 +9,7 @@ import writers
 from writers import ARRAYS, FORMATS, TABLE_FORMS
 
 import unbraid
-from unbraid.data.stores.array_store import Scratch
+from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.stores.memmap import is_mapped
 
 BLOCKED = ("scratch", "observations", "readers.loading", "tables.columnar", "tables.spilling")
@@ -30,7 +30,7 @@ def own_scratch(monkeypatch, tmp_path):
 def assert_same_in_blocks(path, monkeypatch, size=200):
     whole = unbraid.read(path)
     shrink_blocks(monkeypatch, size)
-    monkeypatch.setattr(Scratch, "fits", lambda *_: False)
+    monkeypatch.setattr(ArrayStore, "fits", lambda *_: False)
     data = unbraid.read(path)
     assert is_mapped(data.step_observations())
     for name in ("fingerprint", "notes", "metadata", "episode_ids", "observation_space"):

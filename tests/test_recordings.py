@@ -59,9 +59,9 @@ def test_a_fit_finds_the_pairing_where_nothing_marks_it(tmp_path, pairing, delay
 def test_the_recorder_loses_each_episodes_last_action(tmp_path):
     log = log_of(recordings.unity(tmp_path / "a.demo"))
     truth = np.vstack([done for _, done in recordings.played()])
-    assert np.array_equal(log.acted, np.arange(len(truth)) % 20 < 19)
+    assert np.array_equal(log.action_known, np.arange(len(truth)) % 20 < 19)
     found = np.hstack([each.values for each in log.actions])
-    np.testing.assert_allclose(found[log.acted], truth[log.acted], atol=1e-6)
+    np.testing.assert_allclose(found[log.action_known], truth[log.action_known], atol=1e-6)
 
 
 def test_masks_are_turned_round_and_a_folder_may_lack_some(tmp_path):

@@ -42,7 +42,7 @@ def axes_of(data, labels):
 
 def test_the_others_are_the_rest_of_the_log_however_unequal_the_styles(game, monkeypatch):
     # Samples of one size, as in a large log: pooled unweighted, the gunner's others fire in 25%.
-    monkeypatch.setattr(sampling, "MOST_ROWS", 180)
+    monkeypatch.setattr(sampling, "MAX_ROWS", 180)
     columns, checked = pages.game(), set()
     truths = {
         r"^It presses action_fire .* in (\S+)% of its steps \(the others: (\S+)%": (
@@ -110,18 +110,18 @@ def test_an_angle_that_wraps_is_not_averaged_across_the_wrap():
 
 
 def test_only_an_episode_that_is_odd_is_listed_as_odd(game):
-    class Norm:
+    class NoveltyModel:
         """Every style has a tail beyond 1, and the smallest has two episodes far beyond."""
 
         def __init__(self, run):
             self.clone, self.centre = run.styles.clones[0].core.layers, np.zeros(512)
 
-        def oddness(self, signs, _):
+        def anomaly_score(self, signs, _):
             return np.resize([0.2, 1.1, 4.0] if len(signs) == 6 else [0.2, 1.1], len(signs))
 
     run = pages.run_of(game, LABELS)
-    run.norms = (Norm(run),) * 3
-    episodes = Episodes(run, game, *game.acted_part())
+    run.novelty_models = (NoveltyModel(run),) * 3
+    episodes = Episodes(run, game, *game.with_known_actions())
     assert [episodes.odd(style) for style in range(3)] == [[], [], [29, 59]]
     assert set(episodes.typical(2)) <= {9, 19, 39, 49}
 

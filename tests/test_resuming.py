@@ -67,13 +67,13 @@ def stopped(logs, tmp_path, monkeypatch):
 
 def test_a_signal_saves_the_step_that_was_reached(logs, stopped, unbroken, monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    taken, add = [], stage_progress.Progress.add
+    taken, add = [], stage_progress.StageProgress.add
 
     def counted(self, steps, loss):
         taken.append((self._stage, steps))
         add(self, steps, loss)
 
-    monkeypatch.setattr(stage_progress.Progress, "add", counted)
+    monkeypatch.setattr(stage_progress.StageProgress, "add", counted)
     fit(logs, stopped, resume=True)
     of_the_verdict = ("finding styles", "comparing episodes")
     assert [each for each in taken if each[0] not in of_the_verdict] == [
@@ -118,7 +118,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(logs, unbroken, tmp_path, monkeyp
 
     with monkeypatch.context() as patch:
         patch.setattr(stage_progress, "SAVE_SECONDS", -1)
-        patch.setattr(stage_progress, "MOST_SAVING_SHARE", -1)
+        patch.setattr(stage_progress, "MAX_SAVING_SHARE", -1)
         at_record(patch, "training policies", 500, lambda: patch.setattr(os, "fsync", full))
         with pytest.raises(unbraid.InputError, match=r"disk is full.*--resume"):
             fit(logs, tmp_path)

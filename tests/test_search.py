@@ -45,7 +45,7 @@ def test_every_kind_of_driver_is_found_from_their_pooled_races():
     arrays = second_game.record(players=300)
     labels, drivers = arrays.pop("episode_label"), arrays.pop("episode_player")
     data = unbraid.Trajectories.from_arrays(**arrays, metadata={"driver": drivers.tolist()})
-    found = searched(data.altered(groups=groups_by(data, "driver")))
+    found = searched(data.replace(groups=groups_by(data, "driver")))
     sampled = found >= 0
     assert found.max() + 1 == len(second_game.STYLES)
     assert adjusted_rand_score(labels[sampled], found[sampled]) >= 0.9

@@ -96,4 +96,4 @@ def test_a_missing_action_is_still_missing(tmp_path):
     actions = np.where(np.arange(60) == 13, -1, np.arange(60) % 3)
     table = pa.table({"episode": kinds.EPISODE, "x": np.arange(60.0), "action": actions})
     _, _, again = written(table, tmp_path / "out", missing_action=-1)
-    assert np.flatnonzero(~again.acted).tolist() == [3]
+    assert np.flatnonzero(~again.action_known).tolist() == [3]

@@ -18,7 +18,7 @@ from unbraid.clustering.switching.state_merging import coloured, tree_of_styles
 
 VALLEYS = [valley_evidence, saddle_evidence, deep_valley_evidence, gap_evidence]
 # A true rate of 5% gives more than 11 of 100 less than once in 200 tries.
-CLOUDS, MOST_FALSE = 100, 11
+CLOUDS, MAX_FALSE = 100, 11
 
 
 @pytest.fixture
@@ -40,14 +40,14 @@ def valley_in(points, evidence, rng):
 @pytest.mark.parametrize("evidence", VALLEYS)
 def test_one_cloud_has_a_valley_about_as_seldom_as_is_stated(evidence, shape, rng):
     chances = [valley_in(cloud(shape, (60, 3), rng), evidence, rng)[1] for _ in range(CLOUDS)]
-    assert np.sum(np.array(chances) <= 0.05) <= MOST_FALSE
+    assert np.sum(np.array(chances) <= 0.05) <= MAX_FALSE
 
 
 @pytest.mark.parametrize("shape", ["flat", "bell"])
 @pytest.mark.parametrize("size", [(12, 2), (40, 1), (40, 3)])
 def test_one_cloud_has_clumps_about_as_seldom_as_is_stated(shape, size, rng):
     chances = [clumps_p_value(tightest_clumps(cloud(shape, size, rng))) for _ in range(CLOUDS)]
-    assert np.sum(np.array(chances) <= 0.05) <= MOST_FALSE
+    assert np.sum(np.array(chances) <= 0.05) <= MAX_FALSE
 
 
 @pytest.mark.parametrize("evidence", VALLEYS)

@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.data.chunks import for_episodes, for_steps, sample_of
-from unbraid.data.stores.array_store import Scratch, size_in_bytes
+from unbraid.data.chunks import map_episodes, map_steps, subsample
+from unbraid.data.stores.array_store import ArrayStore, size_in_bytes
 from unbraid.data.stores.memmap import gathered, is_mapped
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.learners.baselines.per_style import Steps
-from unbraid.training.returns import first_returns
-from unbraid.training.samplers import Runs
+from unbraid.training.returns import monte_carlo_returns
+from unbraid.training.samplers import BlockSampler
 
 
 def counting(lengths, **more):
@@ -35,7 +35,7 @@ def test_a_budget_that_makes_no_sense_is_refused(text):
 
 def test_runs_draw_each_row_as_often_as_it_weighs():
     weights = np.array([0, 1, 3, 0, 0, 0, 2, 0, 0, 4.0])
-    rows = Runs(10, 3, weights.__getitem__).drawn(np.random.default_rng(0), 50_000)
+    rows = BlockSampler(10, 3, weights.__getitem__).sample(np.random.default_rng(0), 50_000)
     assert np.bincount(rows) / len(rows) == pytest.approx(weights / 10, abs=0.01)
     assert weights[rows].all()
 
@@ -43,16 +43,16 @@ def test_runs_draw_each_row_as_often_as_it_weighs():
 @given(st.lists(st.integers(1, 1500), min_size=1, max_size=6))
 def test_parts_give_what_the_whole_would(lengths):
     whole, streamed = (counting(lengths, history=2, memory=each) for each in ("1GB", 2**20))
-    returns = for_steps(streamed, lambda part, _: first_returns(part, 0.9))
-    np.testing.assert_allclose(returns, first_returns(whole, 0.9), atol=1e-6)
+    returns = map_steps(streamed, lambda part, _: monte_carlo_returns(part, 0.9))
+    np.testing.assert_allclose(returns, monte_carlo_returns(whole, 0.9), atol=1e-6)
     assert np.array_equal(
-        for_episodes(streamed, lambda part, _: part.final_states()), whole.final_states()
+        map_episodes(streamed, lambda part, _: part.final_states()), whole.final_states()
     )
 
 
 @given(st.lists(st.integers(0, 49_999), min_size=2, max_size=50))
 def test_scattered_rows_are_read_as_indexing_would_give_them(rows):
-    array = Scratch(2**20).copied(np.arange(150_003).reshape(-1, 3))[1:]
+    array = ArrayStore(2**20).copied(np.arange(150_003).reshape(-1, 3))[1:]
     assert is_mapped(array)
     window = np.array([rows, np.roll(rows, 1)])
     assert np.array_equal(gathered(array, window), array[window])
@@ -60,7 +60,7 @@ def test_scattered_rows_are_read_as_indexing_would_give_them(rows):
 
 def test_a_sample_has_every_label():
     labels = (np.arange(400) == 13).astype(int)
-    sample, episodes = sample_of(counting([50] * 400), 800, labels, np.random.default_rng(0))
+    sample, episodes = subsample(counting([50] * 400), 800, labels, np.random.default_rng(0))
     assert (sample.steps, labels[episodes].sum()) == (800, 1)
     assert sample.returns.tolist() == (2500 * episodes + 1225).tolist()
 
@@ -71,9 +71,9 @@ def test_a_sample_of_one_long_episode_spreads_over_the_steps_that_have_actions()
     data = unbraid.Trajectories.from_arrays(
         rows[:, None], actions, terminals=rows == 4999, missing_action="nan"
     )
-    sample, _ = sample_of(data, 1600, np.zeros(1, int), np.random.default_rng(0))
+    sample, _ = subsample(data, 1600, np.zeros(1, int), np.random.default_rng(0))
     lasts = sample.raw_observations(sample.lengths.cumsum() - 1)[:, 0]
-    assert (sample.steps, sample.acted.all(), np.ptp(lasts) > 1600) == (1600, True, True)
+    assert (sample.steps, sample.action_known.all(), np.ptp(lasts) > 1600) == (1600, True, True)
     assert np.array_equal(sample.terminated, lasts == 4999)
 
 

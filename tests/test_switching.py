@@ -135,7 +135,7 @@ def test_one_long_episode_with_choices_and_missing_actions_streams():
     data = unbraid.Trajectories.from_arrays(
         data.raw_observations(), actions, episode_id=np.zeros(9000), missing_action=-1
     )
-    styles = unbraid.cluster(data.within(2**22), styles=2, **QUIET)
+    styles = unbraid.cluster(data.replace(budget=2**22), styles=2, **QUIET)
     assert agreement(labels, styles) > 0.85
 
 

@@ -69,7 +69,7 @@ def test_inspect_shows_roles_and_options_override_them(cli, tmp_path):
 def test_next_observations_are_never_observed_but_end_each_episode(read):
     data = read("episode,x,action,next_x\n0,1,0.5,2\n0,2,0.5,1\n")
     assert data.raw_observations().tolist() == [[1], [2]]
-    assert data.final_states() == data.standard_observations()[0]
+    assert data.final_states() == data.states()[0]
 
 
 def test_a_step_number_that_restarts_marks_episodes(read):
@@ -96,7 +96,7 @@ def test_words_are_actions_and_their_spellings_are_one(read):
 )
 def test_a_missing_action_is_neither_an_id_nor_a_lost_row(read, cell, marker):
     data = read(f"episode,x,action\n0,1,2\n0,2,{cell}\n0,3,5\n", missing_action=marker)
-    assert data.acted.tolist() == [True, False, True]
+    assert data.action_known.tolist() == [True, False, True]
     assert data.action_space.columns[0].values == (2, 5)
 
 
@@ -197,7 +197,7 @@ def test_masks_go_by_their_names(read):
 
 
 def test_na_is_no_word_and_a_blank_button_is_no_missing_action(read):
-    assert read("episode,x,action\n0,1,left\n0,2,NA\n0,3,up\n").acted.tolist() == [1, 0, 1]
+    assert read("episode,x,action\n0,1,left\n0,2,NA\n0,3,up\n").action_known.tolist() == [1, 0, 1]
     data = read("episode,x,action_move,action_fire\n0,1,left,\n0,2,right,fire\n")
     assert actions_of(data) == [["left", ""], ["right", "fire"]]
 

@@ -87,13 +87,13 @@ def cut():
 def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
     data, pieces = cut
     assert pieces.terminated.tolist() == [False, True, True]
-    assert np.array_equal(pieces.standard_observations(), data.standard_observations())
+    assert np.array_equal(pieces.states(), data.states())
     steps = Steps.of(pieces, 0.5, np.arange(6))
-    assert np.array_equal(steps.following[0], data.standard_observations()[1])
+    assert np.array_equal(steps.following[0], data.states()[1])
     assert steps.discounts.tolist() == [0.5, 0.5, 0.5, 0, 0.5, 0]
     ahead = Transitions.of(pieces, 0.5, horizon=3)
     assert (ahead.rewards[0], ahead.discounts[0], ahead.following[0]) == (1, 0.5, 6)
-    assert np.array_equal(pieces.part(np.array([0, 2])).final_states()[0], steps.following[0])
+    assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.following[0])
 
 
 def test_a_style_earns_its_rewards_over_the_portions_of_episodes_that_it_played(cut):

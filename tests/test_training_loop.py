@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from unbraid import TrainingError
-from unbraid.training.loop import SWEEP_ROWS, Stage, sweep, train
+from unbraid.training.loop import MAP_ROWS, Stage, batched_map, train
 from unbraid.training.monitor import Monitor
 
 
@@ -31,5 +31,5 @@ def test_a_loss_that_is_not_finite_stops_training_at_once():
 
 
 def test_a_sweep_covers_a_last_partial_block():
-    rows = np.arange(SWEEP_ROWS + 3)
-    assert np.array_equal(sweep(lambda block: 2 * block, rows), 2 * rows)
+    rows = np.arange(MAP_ROWS + 3)
+    assert np.array_equal(batched_map(lambda block: 2 * block, rows), 2 * rows)

@@ -51,7 +51,7 @@ def test_only_the_last_piece_of_a_cut_episode_ends_and_the_others_see_what_follo
     data = made(6, terminals=flags("000011"), episode_id=list("aaaaab"), episode_length=3)
     assert data.episode_ids == ["a/0", "a/1", "b"]
     assert data.terminated.tolist() == [False, True, True]
-    assert data.final_states()[0] == data.standard_observations()[3]
+    assert data.final_states()[0] == data.states()[3]
 
 
 def test_two_recordings_that_both_count_from_zero_keep_their_order():

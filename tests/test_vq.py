@@ -5,7 +5,7 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.clustering.vq.autoencoder import Tape
+from unbraid.clustering.vq.autoencoder import SequenceBuffer
 from unbraid.clustering.vq.codebook import Codebook
 from unbraid.clustering.vq.encoder import encoder_inputs
 from unbraid.evaluation.agreement import adjusted_rand_index
@@ -56,7 +56,7 @@ def test_episodes_of_very_different_lengths_with_discrete_actions_and_no_rewards
     lengths = np.array([10_000] + [1] * 50 + [150] * 90)
     labels = np.arange(len(lengths)) % 3
     data = drifting(lengths, labels)
-    assert sum(each.size for each in Tape.of(data, None)) < 15 * data.steps
+    assert sum(each.size for each in SequenceBuffer.of(data, None)) < 15 * data.steps
     styles = unbraid.cluster(data, method="vq", styles=3, settings=QUICK, progress=False)
     assert styles.count == 3
     assert adjusted_rand_index(labels[51:], styles.labels[51:], lengths[51:]) > 0.95

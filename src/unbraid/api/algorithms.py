@@ -32,7 +32,7 @@ RESERVED = ("styles", "method", "learner", "seed", "env", "name")
 
 
 @dataclass(frozen=True)
-class Catalogue(Generic[Kind]):
+class Registry(Generic[Kind]):
     noun: str
     base: type[Kind]
     group: str  # Of entry points.
@@ -77,13 +77,13 @@ class Catalogue(Generic[Kind]):
         return kind
 
 
-METHODS = Catalogue(
+METHODS = Registry(
     "method",
     Clusterer,
     "unbraid.clusterers",
     {each.name: each for each in (EM, Switching, VQ, HardEM, InfoGAIL, KMeans)},
 )
-LEARNERS = Catalogue(
+LEARNERS = Registry(
     "learner",
     Learner,
     "unbraid.learners",

@@ -12,7 +12,7 @@ from unbraid.evaluation.findings import Assessment
 from unbraid.training.monitor import Monitor
 
 
-def judge(
+def assess_run(
     run: Run, data: Callable[[], Trajectories], monitor: Monitor, estimates: bool
 ) -> Assessment:
     """Changes the run in memory alone. The data is asked for only if something is missing."""
@@ -23,7 +23,7 @@ def judge(
         logs, styles = segmented()
         from unbraid.evaluation.assessment import assess
 
-        found, run.norms = assess(logs, styles, run.policies, verdict_rng, monitor)
+        found, run.novelty_models = assess(logs, styles, run.policies, verdict_rng, monitor)
         run.manifest = structs.replace(run.manifest, assessment=found)
     if estimates and found.estimates is None and run.best is not None:
         logs, styles = segmented()

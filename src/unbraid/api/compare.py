@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from unbraid.api.evaluate import Playing, measure_in, remembered_env
+from unbraid.api.evaluate import RolloutOptions, measure_in, remembered_env
 from unbraid.api.run import Run, load
 from unbraid.errors import InputError, naming
 from unbraid.report.comparison import MARK, Comparison, Entry
@@ -13,7 +13,11 @@ from unbraid.training.monitor import Monitor
 
 
 def compare(
-    folders: Sequence[Path], playing: Playing, labels: str | None, out: Path, monitor: Monitor
+    folders: Sequence[Path],
+    playing: RolloutOptions,
+    labels: str | None,
+    out: Path,
+    monitor: Monitor,
 ) -> Comparison:
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: the comparison is a web page, so --out must end in .html.")

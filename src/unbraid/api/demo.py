@@ -1,6 +1,6 @@
 """The whole job on the built-in grid game."""
 
-from unbraid.api.job import carry_out
+from unbraid.api.job import execute
 from unbraid.api.plan import Plan
 from unbraid.api.resuming import Output
 from unbraid.api.run import Run
@@ -30,5 +30,5 @@ def run_demo(output: Output, seed: int, monitor: Monitor) -> tuple[Run, float]:
     )
     plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
     rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))
-    run = carry_out(plan, data, output, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)})
+    run = execute(plan, data, output, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)})
     return run, adjusted_rand_index(arrays["episode_label"], run.styles.labels, data.lengths)

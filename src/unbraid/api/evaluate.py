@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct, to_builtins
 
-from unbraid.api.assess import judge
+from unbraid.api.assess import assess_run
 from unbraid.api.run import Run
 from unbraid.api.sources import own_data
 from unbraid.data.fields import as_text
@@ -23,7 +23,7 @@ from unbraid.training.monitor import Monitor
 UNPLAYED: dict[str, Any] = {"mean_return": None, "interval": None, "mean_length": None, "info": {}}
 
 
-class Playing(Struct, frozen=True):
+class RolloutOptions(Struct, frozen=True):
     env: str | None = None
     episodes: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
     sample: bool = False
@@ -31,7 +31,7 @@ class Playing(Struct, frozen=True):
     parallel: Annotated[int, Meta(ge=1, le=1024)] = PARALLEL
 
     @classmethod
-    def of(cls, **given: Any) -> "Playing":
+    def of(cls, **given: Any) -> "RolloutOptions":
         """None is not given."""
         values = {key: np.array(each).tolist() for key, each in given.items() if each is not None}
         return checked("The options", values, cls)
@@ -44,7 +44,7 @@ class Playing(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Measured:
+class Metrics:
     run: Run
     played: Evaluation | None
     agreement: dict[str, float]
@@ -116,27 +116,27 @@ class Measured:
         }
 
 
-def measure(run: Run, playing: Playing, labels: Any, data: Any, monitor: Monitor) -> Measured:
+def measure(run: Run, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor) -> Metrics:
     return measure_in(
         playing.env or remembered_env(run, monitor), run, playing, labels, data, monitor
     )
 
 
 def measure_in(
-    env: str | None, run: Run, playing: Playing, labels: Any, data: Any, monitor: Monitor
-) -> Measured:
+    env: str | None, run: Run, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor
+) -> Metrics:
     logs = cache(lambda: own_data(run, data))
     if data is not None:
         logs()
     agreement = {} if labels is None else label_agreement(run, labels)
     played = playing.played(run, env, monitor) if env else None
     try:
-        judge(run, logs, monitor, estimates=True)
+        assess_run(run, logs, monitor, estimates=True)
     except InputError as error:
         if not (played or run.manifest.assessment):
             raise
         monitor.note(f"Some metrics are left out. {error}")
-    return Measured(run, played, agreement)
+    return Metrics(run, played, agreement)
 
 
 def remembered_env(run: Run, monitor: Monitor) -> str | None:

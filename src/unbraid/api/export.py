@@ -26,9 +26,9 @@ def export(
             raise InputError("--actions describes an engine's agent. Give --target unity or godot.")
         write_new_file(out, onnx_model(policy, logs.mask_width).SerializeToString)
         return {}
-    controls = controls_of(policy.action_space, logs.behaviour, logs.mask_width, actions)
+    controls = controls_of(policy.action_space, logs.engine, logs.mask_width, actions)
     if target == "unity":
-        model = unity_model(policy, controls, logs.behaviour)
+        model = unity_model(policy, controls, logs.engine)
     else:
         model = godot_model(policy, controls)
     write_new_file(out, model.SerializeToString)

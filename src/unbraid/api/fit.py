@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from unbraid.api.job import carry_out
+from unbraid.api.job import execute
 from unbraid.api.plan import Plan, kept_as_metadata
 from unbraid.api.resuming import Output
 from unbraid.api.run import Run
@@ -47,7 +47,7 @@ def cluster(
         method=method,
         seed=seed,
     )
-    return carry_out(
+    return execute(
         plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
     ).styles
 
@@ -103,7 +103,7 @@ def fit(
     plan = Plan.of(
         data, settings, learns=True, group=group, styles_by=styles_by, seed=seed, env=env, **given
     )
-    return carry_out(
+    return execute(
         plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
     )
 

@@ -8,7 +8,7 @@ from msgspec import structs
 from unbraid.clustering.em import EM
 from unbraid.clustering.given import styles_from_labels
 from unbraid.clustering.styles import Styles
-from unbraid.data.stores.array_store import LEAST_BUDGET
+from unbraid.data.stores.array_store import MIN_BUDGET
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.io.given_labels import GivenLabels
@@ -47,7 +47,7 @@ def _is_same_when_reread(styles: Styles, data: Trajectories) -> bool:
     if not (styles.options and paths and data.episodes == len(styles.posterior)):
         return False
     # From disk, since the data itself may have taken up the budget.
-    then, _ = read_with_log(paths, styles.options, inherited=True, memory=LEAST_BUDGET)
+    then, _ = read_with_log(paths, styles.options, inherited=True, memory=MIN_BUDGET)
     alike = np.array_equal(then.lengths, data.lengths) and then.episode_ids == data.episode_ids
     return alike and then.fingerprint == styles.fingerprint
 
@@ -84,7 +84,7 @@ def cloned_again(
         fitted,
         fingerprint=data.fingerprint,
         # Where styles switch, the tempering goes with the transitions.
-        weighing=styles.weighing if styles.timeline else fitted.weighing,
+        e_step=styles.e_step if styles.timeline else fitted.e_step,
         **{name: getattr(styles, name) for name in FINDINGS},
     )
 

@@ -8,24 +8,24 @@ from importlib.metadata import version
 import numpy as np
 from msgspec import convert, structs, to_builtins
 
-from unbraid.api.assess import judge
+from unbraid.api.assess import assess_run
 from unbraid.api.given_styles import cloned_again, is_read_alike, labelled_styles
 from unbraid.api.plan import Plan
 from unbraid.api.report import REPORT, page_of
-from unbraid.api.resuming import Output, holding, job_of
+from unbraid.api.resuming import Output, job_of, lock_run
 from unbraid.api.run import Run, load
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.tree import Split
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.stores.array_store import Scratch
+from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError
 from unbraid.io.given_labels import GivenLabels
-from unbraid.learners.base import Learned
+from unbraid.learners.base import LearnedPolicies
 from unbraid.learners.best_style import best_style, episode_returns
-from unbraid.learners.style_selector import fit_chooser
-from unbraid.policy.style_selector import Chooser
+from unbraid.learners.style_selector import fit_style_selector
+from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage import manifest as manifests
 from unbraid.storage import records, weights
 from unbraid.storage.checkpoint import Checkpoint
@@ -42,7 +42,7 @@ LIBRARIES = ("unbraid", "jax", "equinox", "optax", "numpy", "scikit-learn")
 NO_REPORT = b"<!doctype html><title>No report</title><p>Make it with <code>unbraid report</code>."
 
 
-def carry_out(
+def execute(
     plan: Plan,
     data: Trajectories,
     output: Output | None,
@@ -56,19 +56,19 @@ def carry_out(
         from unbraid.evaluation.rollouts import evaluate
 
         try_out(plan.env, data.observation_space, data.action_space)
-    data = data.altered(groups=plan.groups)
+    data = data.replace(groups=plan.groups)
     job, processes = job_of(plan, data), Processes()
-    with holding(output, job, data.scratch, monitor) as hold:
+    with lock_run(output, plan, job, data.store, monitor) as hold:
         if hold.finished:
             assert output
             return load(output.folder)
         for note in (*data.notes, *plan.notes):
             monitor.note(note)
-        data = data.within(hold.memory)
-        if data.scratch.mapped:
+        data = data.replace(budget=hold.memory)
+        if data.store.mapped:
             monitor.note(f"The logs stream from disk, within {data.budget / 1e9:.3g} GB of memory.")
         if processes.count > 1 and data.peers is None:
-            data = data.shared_among(processes, Scratch(hold.memory))
+            data = data.shared_among(processes, ArrayStore(hold.memory))
         run, data = _trained(plan, data, job, hold.checkpoint, monitor)
         run.path = output.folder if output else None
         # A share is of no use once the other processes have gone their ways.
@@ -77,7 +77,7 @@ def carry_out(
         files, fault = {**(extra_files or {}), REPORT: NO_REPORT}, None
         try:
             if output:
-                judge(run, lambda: data, monitor, estimates=plan.learner is not None)
+                assess_run(run, lambda: data, monitor, estimates=plan.learner is not None)
             for count, sample in rollouts if plan.env else ():
                 played = evaluate(
                     run.policies, str(plan.env), count, sample, plan.seed, monitor, run.actor
@@ -133,23 +133,27 @@ def _trained(
     clustering_rng, learning_rng, _, _, seeing_rng, choosing_rng = streams
 
     def seen(normaliser: Normaliser) -> Trajectories:
-        if not data.observation_space.pictures:
+        if not data.observation_space.images:
             return data
         with monitor.progress("encoding images", data.steps) as advance:
             return data.seen_by(normaliser, advance)
 
-    def reached(styles: Styles, learned: Learned, chooser: Chooser | None = None) -> Run:
+    def reached(
+        styles: Styles, learned: LearnedPolicies, selector: StyleSelector | None = None
+    ) -> Run:
         styles = replace(styles, groups=data.groups, options=data.options)
         manifest = _manifest(plan, data, styles, learned)
-        manifest = structs.replace(manifest, job=job, chooser=chooser and chooser.patience)
-        run = Run(manifest, styles, learned.policies, learned.actor, chooser, (), None)
+        manifest = structs.replace(manifest, job=job, selector=selector and selector.hysteresis)
+        run = Run(manifest, styles, learned.policies, learned.actor, selector, (), None)
         if checkpoint:
             facts = {"manifest": to_builtins(manifest), "records": monitor.records}
-            checkpoints.keep(MILESTONE, Entry(facts, [np.frombuffer(_tensors(run), np.uint8)]))
+            checkpoints.save_entry(
+                MILESTONE, Entry(facts, [np.frombuffer(_tensors(run), np.uint8)])
+            )
             checkpoint.keep_only(MILESTONE)
         return run
 
-    if entry := checkpoints.recalled(MILESTONE):
+    if entry := checkpoints.load_entry(MILESTONE):
         manifest = convert(entry.facts["manifest"], Manifest)
         run = Run(manifest, *weights.decode_weights(entry.arrays[0].tobytes(), manifest), None)
         for record in entry.facts["records"]:
@@ -157,16 +161,16 @@ def _trained(
         data = seen(run.styles.clones[0].normaliser)
     elif isinstance(plan.styles, Styles) and is_read_alike(plan.styles, data):
         data = seen(plan.styles.clones[0].normaliser)
-        run = reached(plan.styles, Learned())
+        run = reached(plan.styles, LearnedPolicies())
     else:
         if plan.encoder:
             data = seen(plan.encoder.trained(data, seeing_rng, monitor))
-        run = reached(_styles(plan, data, clustering_rng, monitor), Learned())
+        run = reached(_styles(plan, data, clustering_rng, monitor), LearnedPolicies())
     if plan.learner and not run.manifest.styles[0].policy:
         pieces = run.styles.segmented(data)
         learned = plan.learner.learn(*pieces, learning_rng, monitor)
-        chooser = fit_chooser(*pieces, choosing_rng, monitor) if data.has_rewards else None
-        run = reached(run.styles, learned, chooser)
+        selector = fit_style_selector(*pieces, choosing_rng, monitor) if data.has_rewards else None
+        run = reached(run.styles, learned, selector)
     return run, data
 
 
@@ -179,7 +183,7 @@ def _styles(plan: Plan, data: Trajectories, rng: np.random.Generator, monitor: M
     return plan.method.find(data, plan.styles, rng, monitor)
 
 
-def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) -> Manifest:
+def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: LearnedPolicies) -> Manifest:
     pieces, of_pieces = styles.segmented(data)
     returns = episode_returns(pieces, of_pieces.labels) if data.has_rewards else None
 
@@ -210,12 +214,12 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: Learned) 
             data.roles,
             data.mask_width,
             data.action_names,
-            data.behaviour,
+            data.engine,
         ),
         observation_space=data.observation_space,
         action_space=data.action_space,
         method=Algorithm(styles.method, styles.settings),
-        weighing=styles.weighing,
+        e_step=styles.e_step,
         held_out_gain=styles.held_out_gain,
         learner=Algorithm(plan.learner.name, to_builtins(plan.learner)) if plan.learner else None,
         styles=tuple(map(record, range(styles.count))),
@@ -240,7 +244,7 @@ def _storable(split: Split) -> Split:
 
 def _tensors(run: Run) -> bytes:
     improved = run.policies if run.manifest.styles[0].policy else ()
-    return weights.encode_weights(run.styles, improved, run.actor, run.chooser, run.norms)
+    return weights.encode_weights(run.styles, improved, run.actor, run.selector, run.novelty_models)
 
 
 def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from unbraid.api.assess import judge
+from unbraid.api.assess import assess_run
 from unbraid.api.run import PathLike, Run
 from unbraid.api.sources import listed, own_data
 from unbraid.clustering.labelling import timeline_of
@@ -21,7 +21,7 @@ from unbraid.data.segmenting import cut_at
 from unbraid.data.timeline import Segments
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, naming
-from unbraid.evaluation.anomaly import oddness
+from unbraid.evaluation.anomaly import anomaly_score
 from unbraid.io.readers import read_with_log
 from unbraid.storage.episodes import as_plain_text, episodes_csv
 from unbraid.storage.folder import new_file, require_new, write_new_file
@@ -31,7 +31,7 @@ from unbraid.storage.segments import segments_csv
 from unbraid.training.monitor import Monitor
 
 # Of an episode's steps, with a category or an action that the run's logs never had.
-MOST_STRANGE = 0.1
+MAX_STRANGE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +76,18 @@ def label(
         new, strange = conformed(
             new, *spaces, styles.clones[0].normaliser, manifest.data.action_names
         )
-    new = new.altered(groups=_groups(styles.groups, new, groups_out is not None, monitor))
+    new = new.replace(groups=_groups(styles.groups, new, groups_out is not None, monitor))
     for note in new.notes:
         monitor.note(note)
-    judge(run, lambda: own_data(run, data), monitor, estimates=False)
-    if unjudged := [style for style, norm in enumerate(run.norms) if norm is None]:
+    assess_run(run, lambda: own_data(run, data), monitor, estimates=False)
+    if unjudged := [style for style, norm in enumerate(run.novelty_models) if norm is None]:
         monitor.note(f"Styles {unjudged} have too few episodes to tell what is novel for them.")
 
     timeline = timeline_of(styles, new)
     segments, posterior = timeline.segments, timeline.episode_posterior
     pieces = cut_at(new, timeline.segment_firsts) if len(segments) > new.episodes else new
     odd = _novel(run, pieces, segments.posterior, strange)
-    novel = np.bincount(segments.episode, odd * pieces.portions) > 0.5
+    novel = np.bincount(segments.episode, odd * pieces.episode_fractions) > 0.5
     if not manifest.switching:
         table = groups_table(new.groups, posterior) if new.groups else None
         with ExitStack() as files:
@@ -125,11 +125,13 @@ def _novel(run: Run, new: Trajectories, posterior: np.ndarray, strange: np.ndarr
     styles = run.styles
     # The likeliest style usually fits, so the others are tried only where it does not.
     likeliest = posterior.argmax(1)[:, None] == np.arange(styles.count)
-    novel = oddness(new, run.norms, styles.frequencies, likeliest)[likeliest] > 1
+    novel = anomaly_score(new, run.novelty_models, styles.frequencies, likeliest)[likeliest] > 1
     if novel.any():
-        others = oddness(new, run.norms, styles.frequencies, novel[:, None] & ~likeliest)
+        others = anomaly_score(
+            new, run.novelty_models, styles.frequencies, novel[:, None] & ~likeliest
+        )
         novel &= ~(others <= 1).any(1)
-    return novel | (np.add.reduceat(strange, new.starts) > MOST_STRANGE * new.lengths)
+    return novel | (np.add.reduceat(strange, new.starts) > MAX_STRANGE * new.lengths)
 
 
 def _options(record: DataRecord, scores: PathLike | None) -> ReadOptions:

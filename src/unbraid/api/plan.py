@@ -14,8 +14,8 @@ from unbraid.api.given_styles import (
     require_same_episodes,
     rereading_note,
 )
-from unbraid.api.settings import build, flattened, keys_of, require_known
-from unbraid.clustering.base import MOST_STYLES, Clusterer
+from unbraid.api.settings import build, flattened, former_names, keys_of, require_known
+from unbraid.clustering.base import MAX_STYLES, Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.method import Switching
@@ -28,7 +28,7 @@ from unbraid.io.given_labels import GivenLabels, is_table, labels_by
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.base import Learner
 from unbraid.learners.bc import BC
-from unbraid.training.encoder_pretraining import Encoder
+from unbraid.training.encoder_pretraining import EncoderPretraining
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,14 @@ class Plan:
     styles: int | Styles | GivenLabels | None
     method: Clusterer
     learner: Learner | None
-    encoder: Encoder | None  # Where there are images, and no styles whose encoder is used.
+    encoder: (
+        EncoderPretraining | None
+    )  # Where there are images, and no styles whose encoder is used.
     seed: int
     env: str | None
     notes: tuple[str, ...]
-    groups: Groups | None = None
+    groups: Groups | None
+    renamed: dict[str, str]  # The settings' stored names, mapped to the names that users see.
 
     @classmethod
     def of(
@@ -61,16 +64,18 @@ class Plan:
         default = Advantage if data.has_rewards or not learns else BC
         learner_kind, of_learner = LEARNERS.chosen(values.get("learner", default.name))
         prefix = f"{method_kind.name}."
+        renamed = former_names(learner_kind) | former_names(method_kind, prefix)
+        values = {renamed.get(key, key): value for key, value in values.items()}
         known = ["styles", "method", "learner", "seed", "env"]
         known += [*keys_of(learner_kind), *keys_of(method_kind, prefix)]
-        if sees := bool(data.observation_space.pictures):
-            known += keys_of(Encoder, "encoder.")
+        if sees := bool(data.observation_space.images):
+            known += keys_of(EncoderPretraining, "encoder.")
         require_known(
             values, known, f"the method {method_kind.name} or the learner {learner_kind.name}"
         )
         of_method = {prefix + key: value for key, value in of_method.items()}
         method = build(method_kind, of_method | values, prefix)
-        encoder = build(Encoder, values, "encoder.")
+        encoder = build(EncoderPretraining, values, "encoder.")
         learner = build(
             learner_kind, {**(learner_kind.on_images if sees else {}), **of_learner, **values}
         )
@@ -80,7 +85,7 @@ class Plan:
         if isinstance(styles, Styles):
             require_same_episodes(styles, data)
         groups = _groups(data, group, styles, method)
-        data = data.altered(groups=groups)
+        data = data.replace(groups=groups)
         keeps_clones = isinstance(styles, Styles) and is_read_alike(styles, data)
         if styles_by is not None:
             styles = _labels(data, styles_by, styles, method)
@@ -122,12 +127,13 @@ class Plan:
         return cls(
             styles=styles,
             method=method,
-            learner=learner.sized_for(data) if learns else None,
-            encoder=encoder.sized_for(data) if sees and not keeps_clones else None,
+            learner=learner.with_defaults(data) if learns else None,
+            encoder=encoder.with_defaults(data) if sees and not keeps_clones else None,
             seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
             env=checked("The environment", values.get("env"), str | None) if learns else None,
             notes=tuple(notes),
             groups=groups,
+            renamed=renamed,
         )
 
 
@@ -147,7 +153,7 @@ def _labels(data: Trajectories, styles_by: Any, styles: Any, method: Clusterer) 
             f"--styles-by gives the styles, so the method {method.name} has none to find. "
             "Leave --method out."
         )
-    return labels_by(data, styles_by, MOST_STYLES)
+    return labels_by(data, styles_by, MAX_STYLES)
 
 
 def _groups(data: Trajectories, group: str | None, styles: Any, method: Clusterer) -> Groups | None:

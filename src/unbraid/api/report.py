@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.api.assess import judge
-from unbraid.api.evaluate import Playing, label_agreement
+from unbraid.api.assess import assess_run
+from unbraid.api.evaluate import RolloutOptions, label_agreement
 from unbraid.api.run import Run
 from unbraid.api.sources import own_data
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.evaluation.scores import Evaluation
-from unbraid.report.cards import MOST_CARDS
+from unbraid.report.cards import MAX_CARDS
 from unbraid.report.page import report_html
 from unbraid.storage.folder import require_new, write_files, write_new_file
 from unbraid.storage.records import loss_curves, read_loss_curves
@@ -34,8 +34,8 @@ def write_report(
         # A run folder never decides what is imported.
         env = next((each.env for each in evaluations if ":" not in each.env), None)
     elif env not in (each.env for each in evaluations):
-        evaluations += (Playing(episodes=EPISODES).played(run, env, monitor),)
-    judge(run, lambda: data, monitor, estimates=True)
+        evaluations += (RolloutOptions(episodes=EPISODES).played(run, env, monitor),)
+    assess_run(run, lambda: data, monitor, estimates=True)
     page = page_of(run, data, evaluations, env, monitor, agreement)
     if out:
         write_new_file(out, lambda: page)
@@ -65,7 +65,7 @@ def page_of(
             from unbraid.evaluation.video import animations
 
             try:
-                films = animations(run.policies[:MOST_CARDS], env)
+                films = animations(run.policies[:MAX_CARDS], env)
             except InputError as error:
                 monitor.note(f"The report has no animations. {error}")
         page = report_html(run, data, evaluations, films, curves, agreement or {})

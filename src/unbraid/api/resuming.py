@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from unbraid.api.plan import Plan
 from unbraid.clustering.styles import Styles
-from unbraid.data.stores.array_store import Scratch
+from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
 from unbraid.io.given_labels import GivenLabels
@@ -61,7 +61,7 @@ class Output:
         return outputs
 
 
-class Hold(NamedTuple):
+class RunLock(NamedTuple):
     memory: int
     finished: bool = False
     checkpoint: Checkpoint | None = None  # In the one process that writes.
@@ -93,14 +93,16 @@ def job_of(plan: Plan, data: Trajectories) -> Job:
 
 
 @contextmanager
-def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -> Iterator[Hold]:
+def lock_run(
+    output: Output | None, plan: Plan, job: Job, store: ArrayStore, monitor: Monitor
+) -> Iterator[RunLock]:
     """The checkpoint outlasts whatever cuts the job short, unless the job itself is at fault."""
     processes, checkpoint = Processes(), None
     with ExitStack() as stack:
         decision = _Decision(job, store.budget)
         if output and processes.index == 0:
             try:
-                decision = _decided(output, decision, store.given, stack, monitor)
+                decision = _decided(output, plan, decision, store.given, stack, monitor)
                 checkpoint = None if decision.finished else Checkpoint(output.folder)
             except InputError as error:
                 decision.fault = str(error)
@@ -108,7 +110,7 @@ def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -
         decision = msgspec.json.decode(told, type=_Decision)
         if decision.fault:
             raise InputError(decision.fault)
-        stack.enter_context(checkpoints.kept_on(checkpoint))
+        stack.enter_context(checkpoints.saving_to(checkpoint))
         if output:
             stack.enter_context(signals.stoppable())
         try:
@@ -117,7 +119,7 @@ def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -
             if output and checkpoint and output.dashboards:
                 shown = dashboards(output.dashboards, output.folder, job.settings)
                 monitor.listeners.append(stack.enter_context(shown))
-            yield Hold(decision.memory, decision.finished, checkpoint)
+            yield RunLock(decision.memory, decision.finished, checkpoint)
         except StorageError as error:
             raise StorageError(f"{error} {GO_ON}") from None
         except (InputError, TrainingError):
@@ -135,7 +137,7 @@ def holding(output: Output | None, job: Job, store: Scratch, monitor: Monitor) -
 
 
 def _decided(
-    output: Output, wish: _Decision, budgeted: bool, stack: ExitStack, monitor: Monitor
+    output: Output, plan: Plan, wish: _Decision, budgeted: bool, stack: ExitStack, monitor: Monitor
 ) -> _Decision:
     folder, checkpoint = output.folder, Checkpoint(output.folder)
 
@@ -144,7 +146,7 @@ def _decided(
             return False
         with naming(folder):
             manifest = read_manifest(folder)
-        _require_same(folder, manifest.job or _older_job(manifest, wish.job), wish.job)
+        _require_same(folder, manifest.job or _older_job(manifest, wish.job), wish.job, plan)
         monitor.note(f"{folder} is finished already.")
         return True
 
@@ -153,7 +155,7 @@ def _decided(
         return _Decision(wish.job, wish.memory, finished=True)
     stack.enter_context(claim(folder, output.overwrite or output.resume))
     if output.resume and (header := checkpoint.header()):
-        _require_same(folder, header.job, wish.job)
+        _require_same(folder, header.job, wish.job, plan)
         monitor.note(f"Resuming {folder}.")
         if budgeted and wish.memory < header.memory:
             monitor.note("With less memory than before, a large log is drawn from differently.")
@@ -180,7 +182,7 @@ def _older_job(manifest: Manifest, wanted: Job) -> Job:
     return Job(manifest.data.fingerprint, _spaces(manifest), wanted.settings | asked)
 
 
-def _require_same(folder: Path, kept: Job, wanted: Job) -> None:
+def _require_same(folder: Path, kept: Job, wanted: Job, plan: Plan) -> None:
     remedy = "Give what it was started with, or start again with --overwrite."
     if (kept.fingerprint, kept.spaces) != (wanted.fingerprint, wanted.spaces):
         raise InputError(
@@ -188,7 +190,8 @@ def _require_same(folder: Path, kept: Job, wanted: Job) -> None:
             f"{remedy}"
         )
     changes = [
-        f"{key} was {kept.settings.get(key)}, and is now {wanted.settings.get(key)}"
+        f"{plan.renamed.get(key, key)} was {kept.settings.get(key)}, "
+        f"and is now {wanted.settings.get(key)}"
         for key in kept.settings | wanted.settings
         if kept.settings.get(key) != wanted.settings.get(key)
     ]
@@ -203,8 +206,8 @@ def _spaces(owner: Trajectories | Manifest) -> str:
 
 
 def _fields(settings: Struct | None, prefix: str = "") -> dict[str, Any]:
-    values = {} if settings is None else msgspec.structs.asdict(settings)
-    return {prefix + key: value for key, value in values.items()}
+    fields = () if settings is None else msgspec.structs.fields(settings)
+    return {prefix + each.encode_name: getattr(settings, each.name) for each in fields}
 
 
 def _digest(content: bytes) -> str:

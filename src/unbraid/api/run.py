@@ -15,11 +15,11 @@ from msgspec import structs
 from unbraid.clustering.styles import Styles
 from unbraid.data.style_names import by_number, number_of, renamed
 from unbraid.errors import InputError, naming
-from unbraid.evaluation.novelty import Norms
+from unbraid.evaluation.novelty import NoveltyModels
 from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.policy import Policy
-from unbraid.policy.residual_actor import Actor
-from unbraid.policy.style_selector import Chooser
+from unbraid.policy.residual_actor import ResidualActor
+from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage.manifest import Manifest, read_manifest
 from unbraid.storage.weights import read_weights
 
@@ -46,16 +46,16 @@ class Run:
         styles: Styles,
         improved: Sequence[Policy],
         actor: Policy | None,
-        chooser: Chooser | None,
-        norms: Norms,
+        selector: StyleSelector | None,
+        novelty_models: NoveltyModels,
         path: Path | None,
     ) -> None:
         self.manifest = manifest
         self.styles = styles
         self.policies = tuple(improved or styles.clones)
         self.actor = actor
-        self.chooser = chooser
-        self.norms = norms
+        self.selector = selector
+        self.novelty_models = novelty_models
         self.path = path
         # Kept while the run is in the process that fitted it.
         self.data: Trajectories | None = None
@@ -113,14 +113,14 @@ class Run:
                 "switch follows the style that earns the most, and the data had no rewards. "
                 "Fit again with a score for each episode: --scores FILE.csv."
             )
-        if self.chooser is None:
+        if self.selector is None:
             raise InputError(
                 "This run has not valued its styles, as fit does. To keep them and add that: "
                 f"unbraid fit DATA --styles-from {self.path or 'RUN'} --out NEW."
             )
         seen, best = self.styles.clones[0], self.policies[self.best]
         spaces = seen.observation_space, seen.normaliser, best.core, seen.action_space
-        return Switch(*spaces, self.policies, self.chooser)
+        return Switch(*spaces, self.policies, self.selector)
 
     def blend(self, weights: Mapping[Any, float]) -> Policy:
         """A mixture of the styles' policies, such as `{0: 0.7, 1: 0.3}`. Only the ratios count.
@@ -139,7 +139,7 @@ class Run:
 
         styles = self.styles
         transitions = open_to_change(styles.transitions, styles.count)
-        return Tracker(styles.clones, transitions, styles.weighing.tempering)
+        return Tracker(styles.clones, transitions, styles.e_step.tempering)
 
     def in_support(self, observations: Any, actions: Any) -> Any:
         """Whether some style that visits such states has acted so there: a flag, or an array.
@@ -148,7 +148,7 @@ class Run:
         steps about `1 − alpha` pass. It judges the action, and not whether the state is familiar.
         An action beyond the recorded range never passes.
         """
-        if self.actor is None or not isinstance(self.actor.core, Actor):
+        if self.actor is None or not isinstance(self.actor.core, ResidualActor):
             raise InputError(
                 "This run has no model of the support. Fit with --learner lower-bound."
             )
@@ -182,10 +182,10 @@ class Run:
             parallel: how many copies of the environment play at once; 16 by default.
             labels: a column of the metadata, or a label for each episode, to compare with.
         """
-        from unbraid.api.evaluate import Playing, measure
+        from unbraid.api.evaluate import RolloutOptions, measure
         from unbraid.training.monitor import Monitor
 
-        playing = Playing.of(
+        playing = RolloutOptions.of(
             env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
         )
         return measure(self, playing, labels, data, Monitor.of(progress)).as_json()

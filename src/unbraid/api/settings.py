@@ -48,6 +48,12 @@ def keys_of(kind: type[Struct], prefix: str = "") -> list[str]:
     return [prefix + name for name in kind.__struct_fields__]
 
 
+def former_names(kind: type[Struct], prefix: str = "") -> dict[str, str]:
+    """Maps the name that a renamed setting was released under, and is stored under, to its own."""
+    fields = msgspec.structs.fields(kind)
+    return {prefix + f.encode_name: prefix + f.name for f in fields if f.encode_name != f.name}
+
+
 def require_known(keys: Iterable[str], known: list[str], owners: str) -> None:
     for key in keys:
         if key not in known:

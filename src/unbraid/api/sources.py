@@ -70,4 +70,4 @@ def _checked(run: Run, data: Trajectories) -> Trajectories:
                 f"These logs' actions are read as {theirs.describe()}, and the run's are "
                 f"{ours.describe()}. Name the files that the run was fitted to."
             )
-    return data.altered(groups=run.styles.groups).seen_by(run.styles.clones[0].normaliser)
+    return data.replace(groups=run.styles.groups).seen_by(run.styles.clones[0].normaliser)

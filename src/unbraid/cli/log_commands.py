@@ -301,11 +301,11 @@ def _job(
     images: bool = True,
     **given: Any,
 ) -> None:
-    from unbraid.api.job import carry_out
+    from unbraid.api.job import execute
     from unbraid.api.plan import Plan, kept_as_metadata
     from unbraid.api.resuming import Output
     from unbraid.api.settings import from_command_line
-    from unbraid.data.stores.array_store import LEAST_BUDGET, Scratch
+    from unbraid.data.stores.array_store import MIN_BUDGET, ArrayStore
     from unbraid.training.devices import Processes
     from unbraid.training.monitor import Monitor
 
@@ -318,14 +318,14 @@ def _job(
     with joined(launch[0], count, launch[2]) as writes:
         outputs, runs = [output] if seeds is None else output.of_seeds(numbers), []
         # Of several processes, each passes the logs through its disk, and keeps only its share.
-        budget = memory if count == 1 else LEAST_BUDGET
+        budget = memory if count == 1 else MIN_BUDGET
         data = _read(*logs, memory=budget, images=images, metadata=metadata)
         if count > 1:
-            data = data.shared_among(Processes(), Scratch(memory))
+            data = data.shared_among(Processes(), ArrayStore(memory))
         for seed, own in zip(numbers, outputs, strict=True):
             given["seed"] = seed
             plan = Plan.of(data, settings, **given)
-            runs.append(carry_out(plan, data, own, Monitor.of(writes)))
+            runs.append(execute(plan, data, own, Monitor.of(writes)))
             if writes:
                 show_run(runs[-1])
         if writes and len(runs) > 1:

@@ -45,11 +45,13 @@ def evaluate(
 
     That is the one that --env names, or else the one that fit was given, if any.
     """
-    from unbraid.api.evaluate import Playing, measure
+    from unbraid.api.evaluate import RolloutOptions, measure
     from unbraid.report.tables import metric_tables, return_tables
 
     loaded = unbraid.load(run)
-    playing = Playing.of(env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel)
+    playing = RolloutOptions.of(
+        env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
+    )
     with _within(memory):
         measured = measure(loaded, playing, labels, data or None, monitor())
     if as_json:
@@ -75,9 +77,11 @@ def compare(
 ) -> None:
     """Put several runs in one table and one radar plot."""
     from unbraid.api import compare
-    from unbraid.api.evaluate import Playing
+    from unbraid.api.evaluate import RolloutOptions
 
-    playing = Playing.of(env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel)
+    playing = RolloutOptions.of(
+        env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
+    )
     comparison = compare.compare(runs, playing, labels, out, monitor())
     if as_json:
         print(json.dumps(comparison.as_json(), indent=2))
@@ -201,9 +205,9 @@ def export(
 
 
 def _within(memory: str | None) -> AbstractContextManager[None]:
-    from unbraid.data.stores.array_store import within
+    from unbraid.data.stores.array_store import memory_budget
 
-    return within(memory)
+    return memory_budget(memory)
 
 
 def _blend(text: str) -> dict[int | str, float]:

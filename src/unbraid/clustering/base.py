@@ -11,7 +11,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
 
-MOST_STYLES = 256
+MAX_STYLES = 256
 
 
 class Clusterer(Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,8 +30,8 @@ class Clusterer(Struct, frozen=True, forbid_unknown_fields=True):
                 f"{count} styles were asked for, but --group gives only {players} players, "
                 "and each has one style. Ask for fewer, or leave out --group."
             )
-        if count is not None and count > MOST_STYLES:
-            raise InputError(f"{count} styles were asked for, and the limit is {MOST_STYLES}.")
+        if count is not None and count > MAX_STYLES:
+            raise InputError(f"{count} styles were asked for, and the limit is {MAX_STYLES}.")
 
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor

@@ -6,26 +6,32 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from unbraid.clustering.e_step import bounded
+from unbraid.clustering.e_step import clip_log_likelihoods
 from unbraid.clustering.geometry import means_of
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
 from unbraid.policy.layers import Layers
-from unbraid.training.cloning import CloneStep, CloningRows, decisions, new_network, weight_decay
-from unbraid.training.likelihoods import log_likelihoods_of
+from unbraid.training.cloning import (
+    CloningBatch,
+    CloningStep,
+    new_network,
+    step_batch,
+    weight_decay,
+)
+from unbraid.training.likelihoods import log_likelihood_table
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import draw_table
+from unbraid.training.samplers import resampling_table
 from unbraid.training.threads import together
 
-MOST_ROWS = 100_000
+MAX_ROWS = 100_000
 OPENING_STEPS = 20
 HIDDEN = (64, 64)
 RANK = 9
 BATCH_SIZE = 256
 LEARNING_RATE = 5e-3
 EPOCHS = 2
-LEAST_STEPS = 300
-LEAST_TEMPERING = 1e-3
+MIN_STEPS = 300
+MIN_TEMPERING = 1e-3
 FEW_ADAPTERS = 4
 MANY_ADAPTERS = 12
 
@@ -43,7 +49,7 @@ class CrossFit:
     ) -> None:
         self.sample, self.slots, self._rngs = sample, slots, rng.spawn(2)
         data = sample.data
-        most = rows_within(sample.lengths, MOST_ROWS, 2 * OPENING_STEPS)
+        most = rows_within(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
         self.rows, self.counts = spread_rows(data, sample.episodes, most, OPENING_STEPS)
         self.folds = deal_folds(labels, 2, rng)
         self._networks = [new_network(data, HIDDEN, room_for(slots), RANK, rng) for _ in range(2)]
@@ -56,21 +62,21 @@ class CrossFit:
         shares = members / np.sqrt(self.counts @ members + 1)
         weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
 
-        def rows_at(places: np.ndarray) -> CloningRows:
-            return CloningRows(*decisions(data, self.rows[places]), weights[places])
+        def rows_at(places: np.ndarray) -> CloningBatch:
+            return CloningBatch(*step_batch(data, self.rows[places]), weights[places])
 
         rows = data.column(rows_at, np.arange(len(self.rows)))
-        steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, LEAST_STEPS)
+        steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, MIN_STEPS)
         update, decay = (
-            CloneStep(data.action_space, LEARNING_RATE),
+            CloningStep(data.action_space, LEARNING_RATE),
             weight_decay(data.state_size, len(self.rows)),
         )
-        draws = draw_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
+        sampler = resampling_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
         stage = Stage(
             "finding styles", steps, BATCH_SIZE, stage_seed(self._rngs[fold]), split=False
         )
         self._networks[fold] = train(
-            stage, update, self._networks[fold], rows, draws, Monitor(), lookup=2 * decay
+            stage, update, self._networks[fold], rows, sampler, Monitor(), constants=2 * decay
         )
 
     def fit_both(self, members: np.ndarray, effort: int) -> None:
@@ -86,7 +92,7 @@ class CrossFit:
         held = self.folds == fold
         rows = self.rows[np.repeat(held, self.counts)]
         networks = [self.layers(fold, slot) for slot in range(self.slots)]
-        likelihoods = bounded(log_likelihoods_of(self.sample.data, networks, rows))
+        likelihoods = clip_log_likelihoods(log_likelihood_table(self.sample.data, networks, rows))
         return sums(likelihoods.astype(float), self.counts[held]) / self.counts[held, None]
 
     def per_step_of_all(self) -> np.ndarray:
@@ -140,4 +146,4 @@ class HeldOutFits(NamedTuple):
             mean = np.median(leads, 0)
             variance = np.median(steps[own, None] * (leads - mean) ** 2, 0) / 0.455 + 1e-9
             found += zip(mean / np.sqrt(variance), 2 * mean / variance, strict=True)
-        return max(float(min(found)[1]), LEAST_TEMPERING)
+        return max(float(min(found)[1]), MIN_TEMPERING)

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-LEAST_UNITS = 3  # Of a style. Fewer are odd episodes.
+MIN_UNITS = 3  # Of a style. Fewer are odd episodes.
 SLICES = 12**0.5  # The separation of two halves of an even spread. No cloud with one peak has more.
 UNITS_PER_DIMENSION = 4
-MOST_DIMENSIONS = 32
+MAX_DIMENSIONS = 32
 PENALTIES = (0.01, 0.1, 1.0, 10.0, np.inf)
 
 
@@ -26,7 +26,7 @@ def whitened(points: np.ndarray, most: int, least: float = 1e-6) -> np.ndarray:
 
 def unexplained(points: np.ndarray, causes: np.ndarray) -> np.ndarray:
     """What a ridge regression on `causes` leaves of each point, when it is fitted to the others."""
-    components = principal_components(causes, MOST_DIMENSIONS)
+    components = principal_components(causes, MAX_DIMENSIONS)
     centred, squares = points - points.mean(0), (components**2).sum(0)
 
     def left(penalty: float) -> np.ndarray:
@@ -39,7 +39,7 @@ def unexplained(points: np.ndarray, causes: np.ndarray) -> np.ndarray:
 
 def held_out_scores(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Each point's place on the line that best tells the others' sides apart."""
-    most = int(np.clip(len(points) // UNITS_PER_DIMENSION, 1, MOST_DIMENSIONS))
+    most = int(np.clip(len(points) // UNITS_PER_DIMENSION, 1, MAX_DIMENSIONS))
     design = np.column_stack([whitened(points, most), np.ones(len(points))])
     leverage = (design**2).sum(1) / len(points)
     residuals = sides - design @ (design.T @ sides) / len(points)

@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unbraid.clustering.e_step import Weighing, posterior_from
+from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.geometry import means_of
-from unbraid.clustering.occupancy import closeness, embed_all
+from unbraid.clustering.occupancy import embed_all, occupancy_score
 from unbraid.clustering.sample import players_of, rows_within, spread_rows
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.forward_backward import smoothed
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import log_likelihoods_of
+from unbraid.training.likelihoods import log_likelihood_table
 
-LEAST_ROWS = 40
+MIN_ROWS = 40
 
 
 def evidence_of(
     data: Trajectories,
     clones: Sequence[Policy],
-    weighing: Weighing,
+    e_step: EStep,
     near: np.ndarray,
     most_rows: int | None = None,
 ) -> np.ndarray:
@@ -35,49 +35,49 @@ def evidence_of(
     """
     networks, most = list(map(layers_of, clones)), 0
     if most_rows and data.steps > most_rows:
-        most = rows_within(data.lengths, most_rows, LEAST_ROWS)
+        most = rows_within(data.lengths, most_rows, MIN_ROWS)
 
     def evidence(part: Trajectories, _: slice) -> np.ndarray:
         rows, counts = np.arange(part.steps), part.lengths
         if most:
-            rows, counts = spread_rows(part, np.arange(part.episodes), most, LEAST_ROWS // 2)
-        return weighing.evidence(log_likelihoods_of(part, networks, rows), counts, np.zeros(1))
+            rows, counts = spread_rows(part, np.arange(part.episodes), most, MIN_ROWS // 2)
+        return e_step.evidence(log_likelihood_table(part, networks, rows), counts, np.zeros(1))
 
-    found, players = for_episodes(data, evidence), players_of(data)
+    found, players = map_episodes(data, evidence), players_of(data)
     if data.groups:
         found = (np.bincount(players)[:, None] * means_of(found, players, np.ones(len(found))))[
             players
         ]
-    return found if weighing.posterior == "paper" else found + weighing.visits * near
+    return found if e_step.posterior == "paper" else found + e_step.occupancy_weight * near
 
 
-def pooled_closeness(
+def pooled_occupancy_score(
     discriminant: Discriminant, features: np.ndarray, data: Trajectories
 ) -> np.ndarray:
     """[episode, style], from all the episodes of its player."""
     players = players_of(data)
-    return discriminant.closeness(means_of(discriminant.points(features), players, data.lengths))[
-        players
-    ]
+    return discriminant.occupancy_score(
+        means_of(discriminant.points(features), players, data.lengths)
+    )[players]
 
 
 def timeline_of(styles: Styles, data: Trajectories) -> Timeline:
     """Styles that never switched in their own logs are not taken to switch in others."""
     if styles.transitions is None or np.diag(styles.transitions).min() == 1:
         return Timeline.of_episodes(data.lengths, posterior_of(styles, data))
-    return smoothed(data, styles.clones, styles.transitions, styles.weighing.tempering)
+    return smoothed(data, styles.clones, styles.transitions, styles.e_step.tempering)
 
 
 def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:
     """`data` is in the styles' spaces. An episode without actions is its player's, or anyone's."""
     posterior = np.full((data.episodes, styles.count), 1 / styles.count)
     players = players_of(data)
-    if data.acted.any():
-        acted, judged = data.acted_part()
+    if data.action_known.any():
+        acted, judged = data.with_known_actions()
         if found := styles.discriminant:
-            near = pooled_closeness(found, found.views.of(acted), acted)
+            near = pooled_occupancy_score(found, found.views.of(acted), acted)
         else:  # Before format version 5.
-            near = closeness(embed_all(acted, styles.frequencies), styles.centres)
-        evidence = evidence_of(acted, styles.clones, styles.weighing, near)
+            near = occupancy_score(embed_all(acted, styles.frequencies), styles.centres)
+        evidence = evidence_of(acted, styles.clones, styles.e_step, near)
         posterior[players[judged]] = posterior_from(evidence)
     return posterior[players]

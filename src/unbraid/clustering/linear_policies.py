@@ -9,15 +9,15 @@ from sklearn.utils.extmath import randomized_svd
 
 from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows
 
-MOST_ROWS = 500_000
+MAX_ROWS = 500_000
 PROBED_ROWS = 20_000
-MOST_OBSERVATION_COLUMNS = 64
-MOST_ACTION_COLUMNS = 32
-LEAST_VARIANCE = 1e-3
+MAX_OBSERVATION_COLUMNS = 64
+MAX_ACTION_COLUMNS = 32
+MIN_VARIANCE = 1e-3
 RIDGE = 1e-4
 STARTS = 2  # From how the episodes act, and as many from where they go.
 FOLDS = 5
-MOST_ROUNDS = 15
+MAX_ROUNDS = 15
 
 
 class LinearPolicies:
@@ -25,22 +25,22 @@ class LinearPolicies:
 
     def __init__(self, sample: Sample) -> None:
         self._data = data = sample.data
-        room = min(PROBED_ROWS, data.rows_at_once // 2)
+        room = min(PROBED_ROWS, data.chunk_rows // 2)
         probe, _ = spread_rows(data, sample.episodes, rows_within(sample.lengths, room, 2))
-        ranges = len(data.action_space.ranges)
+        ranges = len(data.action_space.continuous)
         observations, amounts, one_hots = self._parts(probe)
         self._axes = (
-            _main_axes(observations, MOST_OBSERVATION_COLUMNS),
-            _main_axes(amounts, MOST_ACTION_COLUMNS),
-            _main_axes(one_hots, MOST_ACTION_COLUMNS),
+            _main_axes(observations, MAX_OBSERVATION_COLUMNS),
+            _main_axes(amounts, MAX_ACTION_COLUMNS),
+            _main_axes(one_hots, MAX_ACTION_COLUMNS),
         )
         self._inputs = 1 + self._axes[0].shape[1]
         self._switches = np.ones(self._axes[1].shape[1] + self._axes[2].shape[1], bool)
         at_ends = (amounts == amounts.min(0)) | (amounts == amounts.max(0))
-        self._switches[: min(ranges, MOST_ACTION_COLUMNS)] = (
-            at_ends.all(0) if ranges <= MOST_ACTION_COLUMNS else False
+        self._switches[: min(ranges, MAX_ACTION_COLUMNS)] = (
+            at_ends.all(0) if ranges <= MAX_ACTION_COLUMNS else False
         )
-        most = min(rows_within(sample.lengths, MOST_ROWS, 2), data.rows_at_once)
+        most = min(rows_within(sample.lengths, MAX_ROWS, 2), data.chunk_rows)
         rows, counts = spread_rows(data, sample.episodes, most)
         tables = map(self._table, np.split(rows, counts.cumsum()[:-1]))
         self._moments = np.stack([table.T @ table / len(table) for table in tables])
@@ -56,7 +56,7 @@ class LinearPolicies:
         for view in STARTS * (self._departures(), np.hstack([self._moments[:, 0], spreads])):
             labels = k_means(view, count, self._steps, rng)
             folds = deal_folds(labels, FOLDS, rng)
-            for _ in range(MOST_ROUNDS):
+            for _ in range(MAX_ROUNDS):
                 members = labels[:, None] == np.arange(count)
                 fits = np.where(members.any(0), self._held_out(members, folds), -np.inf)
                 labels, before = fits.argmax(1), labels
@@ -102,7 +102,7 @@ class LinearPolicies:
         identity = np.broadcast_to(np.eye(outputs), (*slopes.shape[:-2], outputs, outputs))
         residual_map = np.concatenate([-slopes, identity], axis=-2)
         variance = (residual_map * (moments @ residual_map)).sum(-2)
-        return residual_map, np.maximum(variance, 0) + LEAST_VARIANCE
+        return residual_map, np.maximum(variance, 0) + MIN_VARIANCE
 
     def tempering(self, labels: np.ndarray) -> float:
         """Effective steps per step, `(1 - r) / (1 + r)`, from the residuals' lag-1 correlation.
@@ -126,8 +126,8 @@ class LinearPolicies:
         space = self._data.action_space
         actions = space.as_vectors(self._data.encoded_actions(rows))
         # What was legal explains actions as a state does. Without it, it would pass for a style.
-        inputs = np.hstack([self._data.standard_observations(rows), self._data.legal_actions(rows)])
-        return [inputs, *np.hsplit(actions, [len(space.ranges)])]
+        inputs = np.hstack([self._data.states(rows), self._data.legal_actions(rows)])
+        return [inputs, *np.hsplit(actions, [len(space.continuous)])]
 
     def _table(self, rows: np.ndarray) -> np.ndarray:
         narrowed = (part @ axes for part, axes in zip(self._parts(rows), self._axes, strict=True))

@@ -9,18 +9,24 @@ from unbraid.clustering.crossfit import FEW_ADAPTERS
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import CloneStep, CloningRows, new_network, policies_of, weight_decay
+from unbraid.training.cloning import (
+    CloningBatch,
+    CloningStep,
+    new_network,
+    policies_of,
+    weight_decay,
+)
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import draws_among_acted
-from unbraid.training.train_state import passes
+from unbraid.training.samplers import style_sampler
+from unbraid.training.train_state import steps_for_epochs
 
 STAGE = "fitting styles"
 BATCH_SIZE = 256
 LEARNING_RATE = 5e-3
 
 
-class Cloner:
+class MStep:
     def __init__(
         self,
         data: Trajectories,
@@ -31,9 +37,9 @@ class Cloner:
         monitor: Monitor,
         learning_rate: float = LEARNING_RATE,
     ) -> None:
-        self.steps = passes(data, 8, BATCH_SIZE, 250, 750)  # Of a round.
+        self.steps = steps_for_epochs(data, 8, BATCH_SIZE, 250, 750)  # Of a round.
         self._count, self._rng, self._monitor = count, rng, monitor
-        self._update = CloneStep(data.action_space, learning_rate)
+        self._update = CloningStep(data.action_space, learning_rate)
         # Spare adapters let it share the search's compiled code.
         self._spare = max(FEW_ADAPTERS - count, 0) if count > 1 else 0
         self._network = new_network(data, hidden, count + self._spare, rank, rng)
@@ -45,10 +51,17 @@ class Cloner:
         shares = timeline.posterior / np.sqrt(timeline.totals + 1)
         padded = np.pad(shares, ((0, 0), (0, self._spare))).astype(np.float32)
         styles_at = replace(timeline, posterior=padded).at
-        rows, draws = CloningRows.of(data, styles_at), draws_among_acted(data, styles_at)
+        rows, sampler = CloningBatch.of(data, styles_at), style_sampler(data, styles_at)
         stage = Stage(STAGE, self.steps, BATCH_SIZE, stage_seed(self._rng), split=False)
         decay = weight_decay(data.state_size, data.steps)
         self._network = train(
-            stage, self._update, self._network, rows, draws, self._monitor, advance, lookup=decay
+            stage,
+            self._update,
+            self._network,
+            rows,
+            sampler,
+            self._monitor,
+            advance,
+            constants=decay,
         )
         return policies_of(self._network.model, data)[: self._count]

@@ -8,15 +8,15 @@ from msgspec import structs, to_builtins
 
 from unbraid.clustering.base import Clusterer
 from unbraid.clustering.crossfit import HeldOutFits
-from unbraid.clustering.e_step import Weighing, posterior_from
+from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.embedding.activity import current_size
 from unbraid.clustering.embedding.discriminant import Discriminant
-from unbraid.clustering.embedding.embedder import Views
-from unbraid.clustering.embedding.fitting import fit_views
+from unbraid.clustering.embedding.embedder import Embedder
+from unbraid.clustering.embedding.fitting import fit_embedder
 from unbraid.clustering.geometry import means_of
-from unbraid.clustering.labelling import evidence_of, pooled_closeness
+from unbraid.clustering.labelling import evidence_of, pooled_occupancy_score
 from unbraid.clustering.linear_policies import LinearPolicies
-from unbraid.clustering.m_step import STAGE, Cloner
+from unbraid.clustering.m_step import STAGE, MStep
 from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample, players_of
 from unbraid.clustering.search.tree_search import search
@@ -28,8 +28,8 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
 
-VISITS = 5.0
-WEIGHING = Weighing("exact", 1.0, VISITS)
+OCCUPANCY_WEIGHT = 5.0
+DEFAULT_E_STEP = EStep("exact", 1.0, OCCUPANCY_WEIGHT)
 HIDDEN = (64, 64)
 RANK = 9
 ROUNDS = 4
@@ -52,18 +52,18 @@ class Mixture:
         whole: Trajectories,
         rng: np.random.Generator,
         monitor: Monitor,
-        weighing: Weighing = WEIGHING,
+        e_step: EStep = DEFAULT_E_STEP,
     ) -> None:
         self.whole, self._rng, self._monitor = whole, rng, monitor
-        self.data, self.judged = whole.acted_part()
+        self.data, self.judged = whole.with_known_actions()
         self.sample, self.players = Sample.of(self.data, rng), players_of(self.data)
-        self.weighing = weighing
+        self.e_step = e_step
         self.tree: Tree | None = None
         self._gain: float | None = None
 
     @cached_property
-    def views(self) -> Views:
-        return fit_views(self.sample, self._rng, self._monitor)
+    def views(self) -> Embedder:
+        return fit_embedder(self.sample, self._rng, self._monitor)
 
     @cached_property
     def features(self) -> np.ndarray:
@@ -83,7 +83,7 @@ class Mixture:
         self.tree = search(self.units, count, self._rng, self._monitor)
         if self.tree.supported == 1 and current_size(self.data) < self.data.state_size:
             # A history hides most styles, but some show in nothing else.
-            views = fit_views(self.sample, self._rng, self._monitor, history=True)
+            views = fit_embedder(self.sample, self._rng, self._monitor, history=True)
             features = views.of(self.data)
             units = Units.of(self.sample, views, features[self.sample.episodes])
             if (tree := search(units, count, self._rng, self._monitor)).supported > 1:
@@ -102,11 +102,11 @@ class Mixture:
         if own.min() < own.max():
             fits = HeldOutFits.of(sample, own, self._rng)
             self._gain = fits.gain
-            near = self._closeness(self._discriminant(labels))[sample.episodes]
+            near = self._occupancy_score(self._discriminant(labels))[sample.episodes]
             owners = np.unique(self.players[sample.episodes], return_inverse=True)[1]
             if fits.accuracy(owners) < sample.steps @ (near.argmax(1) == own) / sample.steps.sum():
                 tempering = min(tempering, fits.tempering(owners))
-        self.weighing = structs.replace(self.weighing, tempering=tempering)
+        self.e_step = structs.replace(self.e_step, tempering=tempering)
 
     def fitted(
         self,
@@ -119,20 +119,20 @@ class Mixture:
     ) -> Fit:
         """M-steps, and E-steps for the episodes that are `free`. These may start with zeros."""
         data, count, score, discriminant = self.data, posterior.shape[1], 0.0, None
-        cloner = Cloner(data, count, hidden, rank, self._rng, self._monitor)
+        m_step = MStep(data, count, hidden, rank, self._rng, self._monitor)
         free, near = np.broadcast_to(free, data.episodes), np.zeros(posterior.shape)
-        with self._monitor.progress(STAGE, rounds * cloner.steps) as advance:
+        with self._monitor.progress(STAGE, rounds * m_step.steps) as advance:
             for left in reversed(range(rounds)):
-                clones = cloner.fitted(data, Timeline.of_episodes(data.lengths, posterior), advance)
-                if count > 1 and self.weighing.visits and (free.any() or not left):
+                clones = m_step.fitted(data, Timeline.of_episodes(data.lengths, posterior), advance)
+                if count > 1 and self.e_step.occupancy_weight and (free.any() or not left):
                     posterior = _none_empty(posterior, posterior, self.players)
                     discriminant = self._discriminant(
                         np.where(posterior.any(1), posterior.argmax(1), -1)
                     )
-                    near = self._closeness(discriminant)
+                    near = self._occupancy_score(discriminant)
                 if count > 1 and free.any():
                     most = EARLY_ROWS if left else None
-                    evidence = evidence_of(data, clones, self.weighing, near, most)
+                    evidence = evidence_of(data, clones, self.e_step, near, most)
                     found = np.where(free[:, None], posterior_from(evidence), posterior)
                     posterior = _none_empty(found, posterior, self.players)
                     posterior = np.eye(count)[posterior.argmax(1)] if hard else posterior
@@ -158,7 +158,7 @@ class Mixture:
             method=method.name,
             settings=to_builtins(method),
             clones=tuple(fit.clones[style] for style in order),
-            weighing=self.weighing,
+            e_step=self.e_step,
             frequencies=random_frequencies(whole.state_size, self._rng),
             centres=np.zeros((count, 2 * FREQUENCIES), np.float32),
             discriminant=found and replace(found, centres=found.centres[order]),
@@ -177,15 +177,15 @@ class Mixture:
         features = means_of(self.features[episodes], owners, self.data.lengths[episodes])
         return Discriminant.fit(self.views, features, labels[episodes[typical]])
 
-    def _closeness(self, discriminant: Discriminant) -> np.ndarray:
-        return pooled_closeness(discriminant, self.features, self.data)
+    def _occupancy_score(self, discriminant: Discriminant) -> np.ndarray:
+        return pooled_occupancy_score(discriminant, self.features, self.data)
 
     def _tree_of_episodes(self, tree: Tree, labels: np.ndarray, order: np.ndarray) -> Tree:
         """Each episode goes to the nearest leaf of its style, since EM has moved some."""
         level, sampled = len(order) - 1, self.sample.episodes
         leaves = np.full(self.data.episodes, -1)
         leaves[sampled] = tree.leaves[self.units.owners]
-        near = self._closeness(self._discriminant(leaves))
+        near = self._occupancy_score(self._discriminant(leaves))
         near[sampled, leaves[sampled]] = np.inf
         near[labels[:, None] != tree.ancestors[:, level]] = -np.inf
         ancestors = tree.ancestors.copy()

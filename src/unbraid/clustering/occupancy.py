@@ -4,12 +4,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from unbraid.clustering.sample import spread_rows
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
 
 FREQUENCIES = 256
-MOST_STEPS = 256
+MAX_STEPS = 256
 BLOCK_ROWS = 2**11
 
 
@@ -23,10 +23,10 @@ def embed(
 ) -> np.ndarray:
     """Each episode's mean of random Fourier features: near each other if they go alike."""
     parts = []
-    blocks = np.minimum(data.lengths[episodes], MOST_STEPS).cumsum() // BLOCK_ROWS
+    blocks = np.minimum(data.lengths[episodes], MAX_STEPS).cumsum() // BLOCK_ROWS
     for block in np.split(episodes, np.flatnonzero(np.diff(blocks)) + 1):
-        rows, counts = spread_rows(data, block, MOST_STEPS)
-        steps = data.standard_observations(rows)
+        rows, counts = spread_rows(data, block, MAX_STEPS)
+        steps = data.states(rows)
         if with_actions:
             steps = np.hstack([steps, data.action_space.as_vectors(data.encoded_actions(rows))])
         phases = steps @ frequencies
@@ -37,10 +37,10 @@ def embed(
 
 
 def embed_all(data: Trajectories, frequencies: np.ndarray) -> np.ndarray:
-    return for_episodes(data, lambda part, _: embed(part, np.arange(part.episodes), frequencies))
+    return map_episodes(data, lambda part, _: embed(part, np.arange(part.episodes), frequencies))
 
 
-def closeness(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def occupancy_score(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """`-log` of the squared distance to each centre.
 
     Times w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance is fitted to

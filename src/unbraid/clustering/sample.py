@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.data.trajectories import Trajectories
 
-MOST_EPISODES = 1500
+MAX_EPISODES = 1500
 EPISODES_PER_PLAYER = 6
 
 
@@ -21,7 +21,7 @@ class Sample:
     @classmethod
     def of(cls, data: Trajectories, rng: np.random.Generator, at_least: int = 0) -> "Sample":
         """Priority sampling by length, so that thousands of tiny episodes crowd nothing out."""
-        size = max(MOST_EPISODES, at_least)
+        size = max(MAX_EPISODES, at_least)
         if data.groups and data.episodes > size:
             return cls._of_players(data, 2 * size, rng)
         if data.episodes <= size:

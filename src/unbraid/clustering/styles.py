@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.clustering.e_step import Weighing
+from unbraid.clustering.e_step import EStep
 from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.tree import Tree
 from unbraid.data.groups import Groups
@@ -30,7 +30,7 @@ class Styles:
     settings: dict[str, object]
     # Together these give any episode its posterior.
     clones: tuple[Policy, ...]
-    weighing: Weighing
+    e_step: EStep
     frequencies: np.ndarray
     centres: np.ndarray
     discriminant: Discriminant | None = None  # In place of `centres`, from format version 5.

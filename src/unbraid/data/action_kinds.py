@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.data.actions import ActionSpace, Choice, Entry, Range
+from unbraid.data.actions import ActionSpace, Continuous, Discrete, Entry
 from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import Angle, continuous_values
 from unbraid.data.fields import distinct, is_whole, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
-from unbraid.data.stores.array_store import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError, abridged
 
 # Whole numbers that take more values than this are more likely a rounded amount than ids.
-MOST_GUESSED_IDS = 64
-MOST_IDS = 4096
-MOST_COLUMNS = 1024
+MAX_GUESSED_IDS = 64
+MAX_IDS = 4096
+MAX_COLUMNS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
     )
     if one_hot:
         flags = side_by_side([field.table for field in log.actions])
-        ids = scratch().filled(log.steps, lambda block: flags[block].argmax(1))
+        ids = current_store().filled(log.steps, lambda block: flags[block].argmax(1))
         offered = tuple(range(len(columns)))
         columns, discrete = [_Column("action", ids, (), offered, True, distinct(ids))], [True]
         notes = [
@@ -53,8 +53,8 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
     for angle in angles:
         columns[angle.column], *cosine = _continuous_columns(angle, columns[angle.column].values)
         columns, discrete = columns + cosine, discrete + [False] * len(cosine)
-    encoded = scratch().empty((log.steps, len(columns)), np.float32)
-    described: list[Choice | Range] = []
+    encoded = current_store().empty((log.steps, len(columns)), np.float32)
+    described: list[Discrete | Continuous] = []
     for at, (column, is_discrete) in enumerate(zip(columns, discrete, strict=True)):
         if is_discrete:
             described.append(_choice(column, log))
@@ -63,7 +63,7 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
         elif column.words:
             raise InputError(f"{column.name} cannot be continuous: it holds words.")
         else:
-            described.append(amount := Range.of(column.name, column.values))
+            described.append(amount := Continuous.of(column.name, column.values))
             for block in blocks_of(encoded):
                 encoded[block, at] = amount.scaled(column.values[block])
     entries = tuple(Entry(field.path, field.shape) for field in log.actions if log.nested_actions)
@@ -78,8 +78,8 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
 
 
 def _columns(log: Log, options: ReadOptions) -> list[_Column]:
-    if (count := sum(field.table.shape[1] for field in log.actions)) > MOST_COLUMNS:
-        raise InputError(f"an action has {count} values, and the limit is {MOST_COLUMNS}.")
+    if (count := sum(field.table.shape[1] for field in log.actions)) > MAX_COLUMNS:
+        raise InputError(f"an action has {count} values, and the limit is {MAX_COLUMNS}.")
     for_all = {"continuous": False, "discrete": True, "multi-discrete": True}
     columns = []
     for field in log.actions:
@@ -90,7 +90,7 @@ def _columns(log: Log, options: ReadOptions) -> list[_Column]:
                 None if options.action_kind == "hybrid" and not field.words else field.discrete
             )
             told = for_all.get(options.action_kind or "", declared) if named is None else named
-            offered = tuple(field.ids[at][: MOST_IDS + 1]) if field.ids else ()
+            offered = tuple(field.ids[at][: MAX_IDS + 1]) if field.ids else ()
             found = distinct(values) if is_whole(values) else None
             columns.append(_Column(name, values, field.words, offered, told, found))
     return columns
@@ -98,7 +98,7 @@ def _columns(log: Log, options: ReadOptions) -> list[_Column]:
 
 def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
     def few(column: _Column) -> bool:
-        return column.distinct is not None and len(column.distinct) <= MOST_GUESSED_IDS
+        return column.distinct is not None and len(column.distinct) <= MAX_GUESSED_IDS
 
     discrete = [few(each) if each.told is None else each.told for each in columns]
     open_questions = {
@@ -134,7 +134,7 @@ def _angles(columns: list[_Column], discrete: list[bool], log: Log) -> tuple[Ang
 
 def _continuous_columns(angle: Angle, values: np.ndarray) -> list[_Column]:
     """From float32, as for an action that is given later, so that both meet the same bounds."""
-    table = scratch().filled(
+    table = current_store().filled(
         len(values),
         lambda block: np.column_stack(continuous_values(angle, values[block].astype(np.float32))),
     )
@@ -156,19 +156,19 @@ def _is_one_hot(columns: list[_Column], log: Log) -> bool:
     )
 
 
-def _choice(column: _Column, log: Log) -> Choice:
+def _choice(column: _Column, log: Log) -> Discrete:
     if column.distinct is None:
         row = int((column.values != np.round(column.values)).argmax())
         raise InputError(
             f"discrete actions must be whole numbers, but {column.name} is {column.values[row]:g} "
             f"at {log.place_of(row)}. Pass --action-kind continuous or hybrid."
         )
-    if len(column.distinct) > MOST_IDS:
+    if len(column.distinct) > MAX_IDS:
         raise InputError(
             f"{column.name} takes {len(column.distinct)} distinct values, and the limit for ids "
-            f"is {MOST_IDS}. Pass --action-kind continuous."
+            f"is {MAX_IDS}. Pass --action-kind continuous."
         )
     ids = [int(value) for value in column.distinct]
     values = tuple(column.words[at] for at in ids) if column.words else tuple(ids)
     offered = column.offered if set(values) <= set(column.offered) else ()
-    return Choice(column.name, values, offered)
+    return Discrete(column.name, values, offered)

@@ -17,7 +17,7 @@ from unbraid.errors import InputError, abridged
 ActionKind = Literal["continuous", "discrete", "multi-discrete", "hybrid"]
 
 
-class Choice(Struct, frozen=True, tag="choice", tag_field="kind", omit_defaults=True):
+class Discrete(Struct, frozen=True, tag="choice", tag_field="kind", omit_defaults=True):
     """An action column that takes one of `values`. Inside, it is the value's position."""
 
     name: str
@@ -25,11 +25,11 @@ class Choice(Struct, frozen=True, tag="choice", tag_field="kind", omit_defaults=
     offered: tuple[int | str, ...] = ()  # Those that a mask has flags for, where the log says.
 
     @property
-    def in_words(self) -> bool:
+    def has_strings(self) -> bool:
         return isinstance(self.values[0], str)
 
 
-class Range(Struct, frozen=True, tag="range", tag_field="kind"):
+class Continuous(Struct, frozen=True, tag="range", tag_field="kind"):
     """An action column from `low` to `high`. Inside, it is `(value - centre) / scale`."""
 
     name: str
@@ -39,7 +39,7 @@ class Range(Struct, frozen=True, tag="range", tag_field="kind"):
     scale: float
 
     @classmethod
-    def of(cls, name: str, values: np.ndarray) -> "Range":
+    def of(cls, name: str, values: np.ndarray) -> "Continuous":
         low, high = float(values.min()), float(values.max())
         if low == high:
             return cls(name, low, high, low, 1.0)
@@ -80,7 +80,7 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
     """
 
     shape: tuple[int, ...]
-    columns: tuple[Choice | Range, ...]
+    columns: tuple[Discrete | Continuous, ...]
     entries: tuple[Entry, ...] = ()
     one_hot: bool = False  # The only column is given and answered as a 1 among 0s.
     masked: bool = False  # The logs said which actions were legal.
@@ -93,7 +93,9 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
             return self
         columns = list(self.columns[: len(self.columns) - len(full_circles(self.angles))])
         for angle in self.angles:
-            columns[angle.column] = Range(angle.name, angle.low, angle.low + angle.turn, 0.0, 1.0)
+            columns[angle.column] = Continuous(
+                angle.name, angle.low, angle.low + angle.turn, 0.0, 1.0
+            )
         return structs.replace(self, columns=tuple(columns), angles=())
 
     def to_recorded(self, encoded: np.ndarray) -> np.ndarray:
@@ -114,36 +116,40 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
             values[..., at] = column.scaled_with_rounding(values[..., at])
         return values.astype(np.float32)
 
-    def _angle_ranges(self) -> dict[int, Range]:
-        ranges, width = self.ranges, len(self.columns)
+    def _angle_ranges(self) -> dict[int, Continuous]:
+        ranges, width = self.continuous, len(self.columns)
         cosines = range(width - len(full_circles(self.angles)), width)
         return {at: ranges[at] for at in (*(angle.column for angle in self.angles), *cosines)}
 
     @property
-    def choices(self) -> dict[int, Choice]:
-        return {at: column for at, column in enumerate(self.columns) if isinstance(column, Choice)}
+    def discrete(self) -> dict[int, Discrete]:
+        return {
+            at: column for at, column in enumerate(self.columns) if isinstance(column, Discrete)
+        }
 
     @property
-    def ranges(self) -> dict[int, Range]:
-        return {at: column for at, column in enumerate(self.columns) if isinstance(column, Range)}
+    def continuous(self) -> dict[int, Continuous]:
+        return {
+            at: column for at, column in enumerate(self.columns) if isinstance(column, Continuous)
+        }
 
     @property
     def kind(self) -> ActionKind:
-        if self.ranges:
-            return "hybrid" if self.choices else "continuous"
+        if self.continuous:
+            return "hybrid" if self.discrete else "continuous"
         return "discrete" if len(self.columns) == 1 else "multi-discrete"
 
     @property
     def output_sizes(self) -> list[int]:
         """How a network's outputs divide: means, log deviations, then each choice's logits."""
-        ranges = len(self.ranges)
-        return [ranges, ranges, *(len(choice.values) for choice in self.choices.values())]
+        ranges = len(self.continuous)
+        return [ranges, ranges, *(len(choice.values) for choice in self.discrete.values())]
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most of each range, encoded."""
         low, high = np.stack(
-            [each.scaled([each.low, each.high]) for each in self.ranges.values()], 1
+            [each.scaled([each.low, each.high]) for each in self.continuous.values()], 1
         )
         return low, high
 
@@ -168,7 +174,7 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
                 f"Expected an action for each observation, as act gives them ({error})."
             ) from None
         values = np.concatenate(parts, axis=-1)
-        for at, column in self.recorded.ranges.items():
+        for at, column in self.recorded.continuous.items():
             values[..., at] = column.scaled_with_rounding(values[..., at])
         return self.from_recorded(values.astype(np.float32))
 
@@ -195,19 +201,19 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
         """Encoded actions between which distance means something: ranges, then one-hot choices."""
         one_hots = [
             encoded[:, at, None] == np.arange(len(choice.values))
-            for at, choice in self.choices.items()
+            for at, choice in self.discrete.items()
         ]
         return xp.hstack(
-            [encoded[:, np.array(list(self.ranges), int)], *one_hots], dtype=np.float32
+            [encoded[:, np.array(list(self.continuous), int)], *one_hots], dtype=np.float32
         )
 
     def describe(self) -> str:
         if self.angles:
             return self.recorded.describe()
 
-        def described(column: Choice | Range) -> str:
+        def described(column: Discrete | Continuous) -> str:
             name = f"{column.name} " if len(self.columns) > 1 else ""
-            if isinstance(column, Choice):
+            if isinstance(column, Discrete):
                 return f"{name}{{{abridged(column.values)}}}"
             return f"{name}from {column.low:.3g} to {column.high:.3g}"
 
@@ -222,13 +228,15 @@ def _amounts(given: Any, batch: tuple[int, ...], shape: tuple[int, ...]) -> np.n
 
 
 def _decoded(
-    columns: tuple[Choice | Range, ...], encoded: np.ndarray, shape: tuple[int, ...]
+    columns: tuple[Discrete | Continuous, ...], encoded: np.ndarray, shape: tuple[int, ...]
 ) -> Any:
-    choices = [column for column in columns if isinstance(column, Choice)]
+    choices = [column for column in columns if isinstance(column, Discrete)]
     numeric = np.int64 if len(choices) == len(columns) else np.float32
-    table = np.empty(encoded.shape, object if any(each.in_words for each in choices) else numeric)
+    table = np.empty(
+        encoded.shape, object if any(each.has_strings for each in choices) else numeric
+    )
     for at, column in enumerate(columns):
-        if isinstance(column, Choice):
+        if isinstance(column, Discrete):
             table[..., at] = np.array(column.values, object)[encoded[..., at].astype(int)]
         else:
             values = encoded[..., at].astype(float) * column.scale + column.centre

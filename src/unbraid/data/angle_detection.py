@@ -23,12 +23,12 @@ CROSSING = 1 / 8 + 1e-6  # The longest step across the wrap: that of eight compa
 LEAP = 1 / 4  # No smooth motion takes such a step.
 FINE_ROUNDING = 1 / 60  # One decimal of a radian.
 NEAR_WRAP = 0.02  # ±3 leaves more than twice this between its ends.
-LEAST_EMPTY_ARC = 1 / 4
+MIN_EMPTY_ARC = 1 / 4
 
-MOST_LEAPS = 0.2  # Of the steps that move. In uniform noise, half are leaps.
-MOST_CROSSING_RATIO = 3  # Of the median step across the wrap to the length that is expected.
+MAX_LEAPS = 0.2  # Of the steps that move. In uniform noise, half are leaps.
+MAX_CROSSING_RATIO = 3  # Of the median step across the wrap to the length that is expected.
 # n crossings by steps of s leave about 2s / n between the ends, and 12s / n once in 10,000 logs.
-MOST_GAP_RATIO = 12
+MAX_GAP_RATIO = 12
 BINS = 64
 
 
@@ -45,8 +45,8 @@ class AngleDetector:
             consecutive += [np.diff(episodes) == 0, np.zeros(1, bool)]
         self._consecutive = np.concatenate(consecutive[:-1])
         acted = np.ones(len(self._consecutive) + 1, bool)
-        if log.acted is not None:
-            acted = np.concatenate([log.acted[block] for block in self._blocks])
+        if log.action_known is not None:
+            acted = np.concatenate([log.action_known[block] for block in self._blocks])
         self._both_acted = acted[1:] & acted[:-1]
 
     def in_observations(self, rows: np.ndarray, names: Sequence[str]) -> tuple[Angle, ...]:
@@ -77,7 +77,7 @@ class AngleDetector:
             return None
         counts = sum(_histogram((values[block] - low) / turn) for block in blocks_of(values))
         empty, opposite = _widest_empty_arc(np.asarray(counts))
-        centre = abs(low) + turn * opposite if empty >= LEAST_EMPTY_ARC else None
+        centre = abs(low) + turn * opposite if empty >= MIN_EMPTY_ARC else None
         return Angle(name, column, low, turn, centre)
 
 
@@ -95,7 +95,7 @@ def _wraps(turns: np.ndarray, consecutive: np.ndarray) -> bool:
     jumps, landings = np.abs(np.diff(turns))[consecutive], turns[1:][consecutive]
     crosses, gap = jumps >= 1 - CROSSING, 1 - np.ptp(turns)
     moves = np.minimum(jumps, np.abs(1 - jumps))
-    if (moves > LEAP).sum() > MOST_LEAPS * (moves > 2 * ROUNDING).sum():
+    if (moves > LEAP).sum() > MAX_LEAPS * (moves > 2 * ROUNDING).sum():
         return False
     if crosses.any() and not _crossings_are_smooth(jumps, crosses, gap):
         return False
@@ -120,11 +120,11 @@ def _crossings_are_smooth(jumps: np.ndarray, crosses: np.ndarray, gap: float) ->
         return True
     steps = jumps[(jumps > ROUNDING) & (jumps <= LEAP)]
     # A step crosses a given point with a chance in proportion to its length.
-    if not len(steps) or np.median(across) > MOST_CROSSING_RATIO * (steps @ steps) / steps.sum():
+    if not len(steps) or np.median(across) > MAX_CROSSING_RATIO * (steps @ steps) / steps.sum():
         return False
     resolution = steps.min()
     on_grid = gap <= 1.01 * resolution and (resolution <= FINE_ROUNDING or gap >= 0.99 * resolution)
-    return bool(on_grid or gap <= MOST_GAP_RATIO * across.mean() / len(across))
+    return bool(on_grid or gap <= MAX_GAP_RATIO * across.mean() / len(across))
 
 
 def _histogram(turns: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
 from unbraid.data.fields import Field, as_text, first_not_flag, leaves, numbers_of, rows_of
 from unbraid.data.log import Log
-from unbraid.data.stores.array_store import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
 
@@ -74,13 +74,13 @@ def log_from_rows(
     def ordered(values: np.ndarray | None) -> np.ndarray | None:
         if values is None or found.order is None:
             return values
-        return scratch().taken(values, found.order)
+        return current_store().taken(values, found.order)
 
     last_rows = found.lengths.cumsum() - 1
     if following:
         origins = last_rows if found.order is None else found.order[last_rows]
         observations = [
-            now if now.words else replace(now, final=scratch().taken(then.values, origins))
+            now if now.words else replace(now, final=current_store().taken(then.values, origins))
             for now, then in zip(observations, following, strict=True)
         ]
     return Log(
@@ -112,7 +112,7 @@ def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
 def flags_of(name: str, values: np.ndarray) -> np.ndarray:
     if place := first_not_flag(numbers_of(name, values)):
         raise InputError(f"{name} must be 0 or 1, but is {values[place]} at row {place[0]}.")
-    return scratch().copied(values, bool)
+    return current_store().copied(values, bool)
 
 
 def common_length(lengths: Sequence[tuple[str, int]]) -> int:

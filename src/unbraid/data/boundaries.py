@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.data.stores.array_store import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
 
@@ -53,7 +53,7 @@ def by_first_appearance(ids: np.ndarray) -> np.ndarray:
     runs = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     _, first_runs, inverse = np.unique(ids[runs], return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(first_runs)).astype(np.int32)[inverse]
-    return scratch().kept(np.repeat(numbers, np.diff(runs, append=len(ids))))
+    return current_store().kept(np.repeat(numbers, np.diff(runs, append=len(ids))))
 
 
 def _grouped(marks: Marks) -> np.ndarray | None:
@@ -142,7 +142,7 @@ def _restarts(
 
 def _gaps(steps: np.ndarray, stopped: np.ndarray) -> int:
     inside, filled = ~stopped[:-1], 0
-    strides = scratch().empty((int(inside.sum()),), steps.dtype)
+    strides = current_store().empty((int(inside.sum()),), steps.dtype)
     for block in blocks_of(steps[1:]):
         own = (steps[1:][block] - steps[:-1][block])[inside[block]]
         strides[filled : (filled := filled + len(own))] = own

@@ -9,17 +9,17 @@ import numpy as np
 from unbraid.data.trajectories import Trajectories
 
 PART_ROWS = 2**18
-LEAST_PIECES = 16  # Of a sample, which cuts long episodes up to hold so many.
+MIN_PIECES = 16  # Of a sample, which cuts long episodes up to hold so many.
 # From some consecutive episodes, and their place in the whole.
 Work = Callable[[Trajectories, slice], np.ndarray]
 
 
-def for_episodes(data: Trajectories, work: Work) -> np.ndarray:
+def map_episodes(data: Trajectories, work: Work) -> np.ndarray:
     """The results of `work` on every part, which have a row for each episode."""
     return _stitched(data, work, np.arange(data.episodes + 1))
 
 
-def for_steps(data: Trajectories, work: Work) -> np.ndarray:
+def map_steps(data: Trajectories, work: Work) -> np.ndarray:
     """Likewise, with a row for each step."""
     return _stitched(data, work, np.append(data.starts, data.steps))
 
@@ -29,7 +29,7 @@ def steps_of(data: Trajectories, episodes: slice) -> slice:
     return slice(data.starts[episodes.start], data.starts[last] + data.lengths[last])
 
 
-def sample_of(
+def subsample(
     data: Trajectories, most: int, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[Trajectories, np.ndarray]:
     """About `most` steps with some of every label, and the episode that each piece is of.
@@ -38,12 +38,12 @@ def sample_of(
     """
     if data.steps <= most:
         return data, np.arange(data.episodes)
-    longest = max(most // max(len(np.unique(labels)), LEAST_PIECES), 1)
+    longest = max(most // max(len(np.unique(labels)), MIN_PIECES), 1)
     counts = -(-data.lengths // longest)
     owners = np.repeat(np.arange(data.episodes), counts)
     offsets = longest * (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
     lengths = np.minimum(data.lengths[owners] - offsets, longest)
-    acted = np.logical_or.reduceat(data.acted, data.starts[owners] + offsets)
+    acted = np.logical_or.reduceat(data.action_known, data.starts[owners] + offsets)
 
     turns, order = np.empty(len(owners)), rng.permutation(len(owners))
     order = order[np.argsort(~acted[order], kind="stable")]
@@ -53,7 +53,7 @@ def sample_of(
         turns[own] = np.arange(len(own)) / len(own) ** 0.5
     order = order[np.argsort(turns[order], kind="stable")]
     kept = np.sort(order[lengths[order].cumsum() <= most])
-    return data.part(owners[kept], offsets[kept], lengths[kept]), owners[kept]
+    return data.subset(owners[kept], offsets[kept], lengths[kept]), owners[kept]
 
 
 def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
     whole = None
     for episodes, result in _results(data, work):
         if whole is None:
-            whole = data.scratch.empty((places[-1], *result.shape[1:]), result.dtype)
+            whole = data.store.empty((places[-1], *result.shape[1:]), result.dtype)
         whole[places[episodes.start] : places[episodes.stop]] = result
     assert whole is not None
     return whole
@@ -70,17 +70,19 @@ def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
 
 def _results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray]]:
     """Each process works on the parts that it holds, and tells the others."""
-    groups = data.starts // min(data.rows_at_once, PART_ROWS) + data.holders
+    groups = data.starts // min(data.chunk_rows, PART_ROWS) + data.episode_process
     edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), data.episodes]
     parts = [slice(*pair) for pair in pairwise(edges)]
 
     def done(episodes: slice) -> np.ndarray:
-        return work(data.part(np.arange(episodes.start, episodes.stop)).alone(), episodes)
+        return work(data.subset(np.arange(episodes.start, episodes.stop)).alone(), episodes)
 
     if (peers := data.peers) is None:
         yield from ((episodes, done(episodes)) for episodes in parts)
         return
-    queues = ([p for p in parts if data.holders[p.start] == at] for at in range(peers.count))
+    queues = (
+        [p for p in parts if data.episode_process[p.start] == at] for at in range(peers.count)
+    )
     for turn in zip_longest(*queues):
         content = io.BytesIO()
         if own := turn[peers.index]:

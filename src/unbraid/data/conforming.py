@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from unbraid.data.actions import ActionSpace, Choice, Range
+from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.data.angles import angle_notes
 from unbraid.data.conforming_images import reframed
 from unbraid.data.fields import as_text, matching_key, numbered
@@ -78,7 +78,7 @@ def conformed(
     if own.number_parts == observations.number_parts:
         rows = data.step_observations()
     else:
-        rows = data.scratch.empty((data.steps, observations.numbers), np.float32)
+        rows = data.store.empty((data.steps, observations.numbers), np.float32)
         for block in _blocks(data, own.numbers + observations.numbers):
             rows[block], strange[block] = _observations(data, block, observations, findings)
     # One-hot columns in another order make the same space.
@@ -86,15 +86,15 @@ def conformed(
         encoded, legal = data.encoded_actions(), data.legal_actions()
     else:
         flags = sum(actions.output_sizes[2:]) * actions.masked
-        encoded = data.scratch.empty((data.steps, len(actions.columns)), np.float32)
-        legal = data.scratch.empty((data.steps, flags), bool)
+        encoded = data.store.empty((data.steps, len(actions.columns)), np.float32)
+        legal = data.store.empty((data.steps, flags), bool)
         for block in _blocks(data, len(data.action_names) + flags):
             done, legal[block] = _actions(data, block, actions.recorded, action_names, findings)
             encoded[block] = actions.from_recorded(done)
-            unknown = (encoded[block][:, list(actions.choices)] < 0).any(1)
-            strange[block] |= unknown & data.acted[block]
+            unknown = (encoded[block][:, list(actions.discrete)] < 0).any(1)
+            strange[block] |= unknown & data.action_known[block]
     spaces, decisions = (observations, actions), (rows, encoded, legal)
-    result = framed.recast(spaces, normaliser, decisions, data.acted & ~strange)
+    result = framed.recast(spaces, normaliser, decisions, data.action_known & ~strange)
     overruled = angle_notes(own.angles + data.action_space.angles)
     kept = [note for note in data.notes if note not in overruled]
     result.notes = [*kept, *notes, *findings.told()]
@@ -144,7 +144,7 @@ def _actions(
     recorded = data.action_space.to_recorded(data.encoded_actions(rows))
     given = [
         Column(each.name, each.unscaled(values))
-        if isinstance(each, Range)
+        if isinstance(each, Continuous)
         else Column(each.name, values.astype(int), each.values, each.offered)
         for each, values in zip(own.columns, recorded.T, strict=True)
     ]
@@ -164,7 +164,7 @@ def _actions(
     encoded = np.empty((len(recorded), len(columns)), np.float32)
     laid_out = list(space.columns)
     for at, (wanted, column) in enumerate(zip(space.columns, columns, strict=True)):
-        if isinstance(wanted, Choice):
+        if isinstance(wanted, Discrete):
             encoded[:, at] = column.positions(wanted.values, findings)
             if set(wanted.values) <= set(column.offered):
                 laid_out[at] = structs.replace(wanted, offered=column.offered)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from unbraid.data.fields import matching_key
-from unbraid.data.images import Picture, left_out
+from unbraid.data.images import ImageSpec, left_out
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
@@ -35,7 +35,7 @@ def reframed(data: Trajectories, space: ObservationSpace) -> tuple[Trajectories,
         cameras.append((columns, _levels(name, own[name], picture, notes)))
     if names == list(own) and all(levels is None for _, levels in cameras):
         return data, notes
-    frames = data.scratch.empty((data.steps, space.width - space.numbers), np.uint8)
+    frames = data.store.empty((data.steps, space.width - space.numbers), np.uint8)
     for block in blocks_of(frames) if cameras else ():
         given = data.step_frames(block)
         parts = [given[:, at] if levels is None else levels[given[:, at]] for at, levels in cameras]
@@ -43,11 +43,11 @@ def reframed(data: Trajectories, space: ObservationSpace) -> tuple[Trajectories,
     return data.with_frames(frames), notes
 
 
-def _pictures(space: ObservationSpace) -> dict[str, Picture]:
-    return {part.name: part.picture for part in space.parts if part.picture}
+def _pictures(space: ObservationSpace) -> dict[str, ImageSpec]:
+    return {part.name: part.image for part in space.parts if part.image}
 
 
-def _matched(own: dict[str, Picture], wanted: dict[str, Picture]) -> list[str]:
+def _matched(own: dict[str, ImageSpec], wanted: dict[str, ImageSpec]) -> list[str]:
     """The log's name for each of the run's images. A lone image needs no name to match."""
     if len(own) == len(wanted) == 1:
         return list(own)
@@ -60,7 +60,7 @@ def _matched(own: dict[str, Picture], wanted: dict[str, Picture]) -> list[str]:
     return [by_key[matching_key(name)] for name in wanted]
 
 
-def _levels(name: str, own: Picture, wanted: Picture, notes: list[str]) -> np.ndarray | None:
+def _levels(name: str, own: ImageSpec, wanted: ImageSpec, notes: list[str]) -> np.ndarray | None:
     """What each byte becomes. A log of real numbers was put into bytes by its own range."""
     ranges = {(own.low, own.high), (wanted.low, wanted.high)}
     if len(ranges) == 1:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Behaviour(Struct, frozen=True):
+class EngineSpec(Struct, frozen=True):
     """Unity's. An action is `continuous` amounts, and then one id for each of `branches`."""
 
     sensors: tuple[tuple[int, ...], ...]  # Their shapes, in Unity's order.

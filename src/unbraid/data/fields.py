@@ -8,13 +8,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from unbraid.data.stores.array_store import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
 # Keys of nested dicts and positions in tuples. Empty for a lone array.
 KeyPath = tuple[str | int, ...]
-MOST_DEPTH = 32
-MOST_PARTS = 10_000
+MAX_DEPTH = 32
+MAX_PARTS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,9 @@ class Field:
 
     def at(self, rows: np.ndarray | slice) -> "Field":
         values = (
-            self.values[rows] if isinstance(rows, slice) else scratch().taken(self.values, rows)
+            self.values[rows]
+            if isinstance(rows, slice)
+            else current_store().taken(self.values, rows)
         )
         return replace(self, values=values)
 
@@ -78,7 +80,7 @@ def numbered(name: str, count: int) -> list[str]:
 def leaves(tree: Any) -> Iterator[tuple[KeyPath, Any]]:
     """The arrays of nested dicts. Keys are sorted, so that the order never rests on a writer's."""
     waiting: list[tuple[KeyPath, Any]] = [((), tree)]
-    for _ in range(MOST_PARTS):
+    for _ in range(MAX_PARTS):
         if not waiting:
             return
         path, branch = waiting.pop()
@@ -87,13 +89,13 @@ def leaves(tree: Any) -> Iterator[tuple[KeyPath, Any]]:
             waiting += [((*path, key), branch[key]) for key in sorted(branch, reverse=True)]
         else:
             yield path, branch
-    raise InputError(f"it nests more than {MOST_PARTS:,} arrays and groups, which is the limit.")
+    raise InputError(f"it nests more than {MAX_PARTS:,} arrays and groups, which is the limit.")
 
 
 def require_shallow(path: KeyPath) -> None:
-    if len(path) > MOST_DEPTH:
+    if len(path) > MAX_DEPTH:
         raise InputError(
-            f"{dotted(path[:4])}… is nested more than {MOST_DEPTH} deep, which is the limit."
+            f"{dotted(path[:4])}… is nested more than {MAX_DEPTH} deep, which is the limit."
         )
 
 
@@ -146,7 +148,9 @@ def first_not_flag(values: np.ndarray) -> tuple[int, ...]:
 
 
 def side_by_side(tables: Sequence[np.ndarray]) -> np.ndarray:
-    return scratch().filled(len(tables[0]), lambda at: np.hstack([each[at] for each in tables]))
+    return current_store().filled(
+        len(tables[0]), lambda at: np.hstack([each[at] for each in tables])
+    )
 
 
 def as_text(values: Any) -> list[str]:
@@ -165,7 +169,7 @@ def concatenated(fields: Sequence[Field]) -> Field:
     words = sorted({word for field in fields for word in field.words})
     shape = (-1, *fields[0].shape)
     values = [
-        scratch().taken(np.searchsorted(words, field.words), field.values)
+        current_store().taken(np.searchsorted(words, field.words), field.values)
         if words
         else field.values
         for field in fields
@@ -173,9 +177,9 @@ def concatenated(fields: Sequence[Field]) -> Field:
     finals = [field.final.reshape(shape) for field in fields if field.final is not None]
     return replace(
         fields[0],
-        values=scratch().joined([each.reshape(shape) for each in values]),
+        values=current_store().joined([each.reshape(shape) for each in values]),
         words=tuple(words),
         discrete=next((field.discrete for field in fields if field.discrete is not None), None),
         ids=fields[0].ids if len({field.ids for field in fields}) == 1 else (),
-        final=scratch().joined(finals) if len(finals) == len(fields) and not words else None,
+        final=current_store().joined(finals) if len(finals) == len(fields) and not words else None,
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.data.actions import ActionSpace, Entry, Range
+from unbraid.data.actions import ActionSpace, Continuous, Entry
 from unbraid.errors import InputError
 
 
@@ -25,11 +25,11 @@ def encoded_action(space: ActionSpace, given: Any) -> np.ndarray | None:
             values = [values.index(1)]
         encoded: list[Any] = []
         for column, value in zip(space.recorded.columns, values, strict=True):
-            if isinstance(column, Range):
+            if isinstance(column, Continuous):
                 encoded.append(column.scaled_with_rounding(_finite(value)))
-            elif isinstance(value, str) != column.in_words:
+            elif isinstance(value, str) != column.has_strings:
                 raise ValueError(f"{column.name} is {value!r}")
-            elif not (column.in_words or _finite(value).is_integer()):
+            elif not (column.has_strings or _finite(value).is_integer()):
                 raise ValueError(f"{column.name} is {value!r}, which is no id")
             else:
                 encoded.append(column.values.index(value) if value in column.values else np.nan)

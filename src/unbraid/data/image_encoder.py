@@ -77,7 +77,7 @@ def stacks(
     """
     (mean, gain), first = pixels, 0
     steps = ((frames.reshape(len(frames), space.history, -1) - mean) * gain).clip(-LIMIT, LIMIT)
-    for picture in space.pictures:
+    for picture in space.images:
         own, sides = steps[:, :, first : (first := first + prod(picture.frame))], picture.frame[:2]
         stacked = xp.moveaxis(own.reshape(*own.shape[:2], *picture.frame), 1, 3)
         margins = [(0, geometry.margin(side)) for side in sides]
@@ -99,7 +99,7 @@ def _linear(weight: np.ndarray, bias: np.ndarray, rows: np.ndarray) -> np.ndarra
 
 
 @dataclass(frozen=True, eq=False)
-class Sight(Normaliser):
+class ImageEncoder(Normaliser):
     """The normaliser of observations with images. A state is the numbers, and then the features."""
 
     space: ObservationSpace
@@ -113,7 +113,7 @@ class Sight(Normaliser):
 
     def states(self, numbers: np.ndarray, frames: np.ndarray) -> np.ndarray:
         recorded = numbers.reshape(len(frames), self.space.history * self.space.numbers)
-        numbers = self.space.continuous(recorded)
+        numbers = self.space.unwrap_angles(recorded)
         first = numbers.shape[1]
         rows = np.empty((len(frames), len(self.mean)), np.float32)
         rows[:, :first] = numbers
@@ -144,9 +144,9 @@ class Sight(Normaliser):
         return super().tensors() | tensors
 
 
-def normaliser_in(tensors: Mapping[str, np.ndarray], space: ObservationSpace) -> Normaliser:
+def restore_normaliser(tensors: Mapping[str, np.ndarray], space: ObservationSpace) -> Normaliser:
     mean, gain = tensors["normaliser/mean"], tensors["normaliser/gain"]
-    if not space.pictures:
+    if not space.images:
         return normaliser_for(space, mean, gain)
     convolutions = tuple(map(tuple, tensors["geometry/convolutions"].tolist()))
     encoders = tuple(
@@ -154,8 +154,8 @@ def normaliser_in(tensors: Mapping[str, np.ndarray], space: ObservationSpace) ->
             (tensors[f"encoder{image}/layer{at}/weight"], tensors[f"encoder{image}/layer{at}/bias"])
             for at in range(len(convolutions) + 1)
         )
-        for image in range(len(space.pictures))
+        for image in range(len(space.images))
     )
     pixels = Normaliser(tensors["pixels/mean"], tensors["pixels/gain"])
     geometry = Geometry(convolutions, bool(tensors["geometry/pooled"][0]))
-    return Sight(mean, gain, space, pixels, encoders, geometry)
+    return ImageEncoder(mean, gain, space, pixels, encoders, geometry)

@@ -9,20 +9,20 @@ from msgspec import Struct
 
 from unbraid.errors import InputError, abridged
 
-LEAST_SIDE = 32
-MOST_SIDE = 8192
-MOST_CHANNELS = 256  # Of an image, times the history.
+MIN_SIDE = 32
+MAX_SIDE = 8192
+MAX_CHANNELS = 256  # Of an image, times the history.
 FRAME_SIDE = 128  # Larger images are shrunk.
-MOST_AS_NUMBERS = 4096
+MAX_AS_NUMBERS = 4096
 # Half, and a little: an average that ends in .5 then rounds alike in every runtime.
 ROUNDING = np.float32(0.5 + 2**-13)
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
     """By one step's shape, channels first or last. A small grid of real numbers is none."""
-    if len(shape) not in (2, 3) or sorted(shape)[-2] < LEAST_SIDE:
+    if len(shape) not in (2, 3) or sorted(shape)[-2] < MIN_SIDE:
         return False
-    return dtype == "uint8" or len(shape) == 3 or prod(shape) > MOST_AS_NUMBERS
+    return dtype == "uint8" or len(shape) == 3 or prod(shape) > MAX_AS_NUMBERS
 
 
 def left_out(images: Iterable[str], why: str = "") -> tuple[str, ...]:
@@ -31,7 +31,7 @@ def left_out(images: Iterable[str], why: str = "") -> tuple[str, ...]:
     return (f"Images that are not used{why and ', '}{why}: {abridged(names)}.",) if names else ()
 
 
-class Picture(Struct, frozen=True):
+class ImageSpec(Struct, frozen=True):
     shape: tuple[int, ...]  # As the user has it.
     # The values that become 0 and 255.
     low: float = 0.0
@@ -41,14 +41,14 @@ class Picture(Struct, frozen=True):
         if len(self.shape) not in (2, 3) or min(self.shape) < 1:
             raise InputError(f"an image needs two or three axes, and this has shape {self.shape}.")
         height, width, channels = self.layout
-        if max(height, width) > MOST_SIDE or channels > MOST_CHANNELS:
+        if max(height, width) > MAX_SIDE or channels > MAX_CHANNELS:
             raise InputError(
-                f"an image has shape {self.shape}, and the limits are {MOST_SIDE} pixels a side "
-                f"and {MOST_CHANNELS} channels. Shrink it, or pass --column NAME=ignore."
+                f"an image has shape {self.shape}, and the limits are {MAX_SIDE} pixels a side "
+                f"and {MAX_CHANNELS} channels. Shrink it, or pass --column NAME=ignore."
             )
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Picture":
+    def of(cls, values: np.ndarray) -> "ImageSpec":
         if values.dtype == np.uint8:
             return cls(values.shape[1:])
         low, high = float(values.min()), float(values.max())

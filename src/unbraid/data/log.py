@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unbraid.data.engine_spec import Behaviour
+from unbraid.data.engine_spec import EngineSpec
 from unbraid.data.fields import Field
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.errors import InputError
@@ -28,7 +28,7 @@ class Log:
     varying: dict[str, str] = field(default_factory=dict)
 
     # One entry per step, where there are any.
-    acted: np.ndarray | None = None  # False where the action was not recorded.
+    action_known: np.ndarray | None = None  # False where the action was not recorded.
     masks: np.ndarray | None = None  # A flag per id, true where it is legal.
     origins: np.ndarray | None = None  # The row in the file, where that is not the position.
 
@@ -38,7 +38,7 @@ class Log:
     bounded: bool = True  # False where nothing marked the episodes, and all rows are one.
     roles: dict[str, str] = field(default_factory=dict)
     unread: tuple[str, ...] = ()  # The images that were passed over.
-    behaviour: Behaviour | None = None
+    engine: EngineSpec | None = None
     notes: tuple[str, ...] = ()
 
     @property

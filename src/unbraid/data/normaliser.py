@@ -32,9 +32,9 @@ class Normaliser:
             strict=True,
         )
         mean = np.sum(sums, 0) / len(rows)
-        deviation = np.sqrt(sum(((block - mean) ** 2).sum(0) for block in blocks()) / len(rows))
-        varies = (np.min(lows, 0) < np.max(highs, 0)) & (deviation > 1e-30)
-        gain = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+        std = np.sqrt(sum(((block - mean) ** 2).sum(0) for block in blocks()) / len(rows))
+        varies = (np.min(lows, 0) < np.max(highs, 0)) & (std > 1e-30)
+        gain = np.divide(1, std, out=np.zeros_like(std), where=varies)
         return cls(mean.astype(np.float32), gain.astype(np.float32))
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ class AngleNormaliser(Normaliser):
     space: ObservationSpace
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return super().__call__(self.space.continuous(rows))
+        return super().__call__(self.space.unwrap_angles(rows))
 
 
 def normaliser_for(space: ObservationSpace, mean: np.ndarray, gain: np.ndarray) -> Normaliser:

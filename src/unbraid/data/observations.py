@@ -4,18 +4,19 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
 from unbraid.data.angles import Angle, to_continuous
 from unbraid.data.fields import Field, KeyPath, as_text, distinct, dotted, numbered
-from unbraid.data.images import MOST_CHANNELS, Picture
-from unbraid.data.stores.array_store import BLOCK_BYTES, blocks_of, scratch
+from unbraid.data.images import MAX_CHANNELS, ImageSpec
+from unbraid.data.stores.array_store import BLOCK_BYTES, blocks_of, current_store
 from unbraid.data.stores.memmap import is_mapped
 from unbraid.errors import InputError, abridged, naming
 
-MOST_INPUTS = 4096
-MOST_IMAGES = 16
+MAX_INPUTS = 4096
+MAX_IMAGES = 16
 # float32 has seven digits. A map coordinate or a clock would spend most on what never changes.
 FAR_FROM_ZERO = 1e3
 
@@ -28,19 +29,19 @@ class Part(Struct, frozen=True, omit_defaults=True):
     categories: tuple[int | str, ...] = ()
     labels: tuple[str, ...] = ()
     offsets: tuple[float, ...] = ()  # Taken off each column before it is rounded to float32.
-    picture: Picture | None = None
+    image: ImageSpec | None = msgspec.field(default=None, name="picture")
 
     @classmethod
     def of(cls, field: Field) -> "Part":
         if field.image:
             with naming(field.name or "observations"):
                 whole = field.shrunk_from
-                picture = Picture(whole) if whole else Picture.of(field.values)
-            return cls(field.path, picture.shape, picture=picture)
+                picture = ImageSpec(whole) if whole else ImageSpec.of(field.values)
+            return cls(field.path, picture.shape, image=picture)
         categories: tuple[int | str, ...] = field.words
         if field.discrete and not field.words:
             seen = [distinct(each) for each in (field.values, field.final) if each is not None]
-            declared = [np.array(ids[: MOST_INPUTS + 1]) for ids in field.ids]
+            declared = [np.array(ids[: MAX_INPUTS + 1]) for ids in field.ids]
             found = np.unique(np.concatenate([*seen, *declared]))
             if (found != np.round(found)).any():
                 raise InputError(
@@ -56,9 +57,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
     @property
     def width(self) -> int:
-        return prod(self.picture.frame if self.picture else self.shape) * (
-            len(self.categories) or 1
-        )
+        return prod(self.image.frame if self.image else self.shape) * (len(self.categories) or 1)
 
     def column_names(self) -> list[str]:
         """One for each of its values."""
@@ -67,7 +66,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     def features(self, given: Any) -> np.ndarray:
         """Shaped (..., width), where the dots are whatever axes `given` has before `shape`."""
         try:
-            in_bytes = self.picture and getattr(given, "dtype", None) == np.uint8
+            in_bytes = self.image and getattr(given, "dtype", None) == np.uint8
             values = np.asarray(given, object if self.categories else None if in_bytes else float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The observation's {self.name} must be numbers: {error}") from None
@@ -83,8 +82,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
             values = self._positions(values)[:, None] == np.arange(len(self.categories))
         elif not np.isfinite(values).all():
             raise InputError(f"The {self.name} holds NaN or an infinite value.")
-        if self.picture:
-            frames = self.picture.frames(values.reshape(-1, *self.shape))
+        if self.image:
+            frames = self.image.frames(values.reshape(-1, *self.shape))
             return frames.reshape(*leading, self.width).astype(np.float32)
         return (values.reshape(*leading, self.width) - np.array(self.offsets or 0)).astype(
             np.float32
@@ -118,22 +117,22 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         only = parts[0] if len(parts) == 1 else None
         shape = only.shape if only and only.shape else (sum(prod(part.shape) for part in parts),)
         plain = only is not None and not (
-            only.path or only.categories or only.labels or only.offsets or only.picture
+            only.path or only.categories or only.labels or only.offsets or only.image
         )
         space = cls(shape, () if plain else parts, history)
-        if history * space.numbers > MOST_INPUTS:
+        if history * space.numbers > MAX_INPUTS:
             widest = max(space.number_parts, key=lambda part: part.width)
             raise InputError(
                 f"a policy would have {history * space.numbers} inputs beside any images, and the "
-                f"limit is {MOST_INPUTS}. The widest part is {widest.name}, of shape "
+                f"limit is {MAX_INPUTS}. The widest part is {widest.name}, of shape "
                 f"{widest.shape}. Log fewer values, lower --history, or pass --column NAME=ignore. "
                 "An image needs an axis for its height and one for its width."
             )
-        channels = history * max((each.frame[2] for each in space.pictures), default=0)
-        if len(space.pictures) > MOST_IMAGES or channels > MOST_CHANNELS:
+        channels = history * max((each.frame[2] for each in space.images), default=0)
+        if len(space.images) > MAX_IMAGES or channels > MAX_CHANNELS:
             raise InputError(
-                f"a policy would see {len(space.pictures)} images with up to {channels} channels, "
-                f"and the limits are {MOST_IMAGES} and {MOST_CHANNELS}. Lower --history, or pass "
+                f"a policy would see {len(space.images)} images with up to {channels} channels, "
+                f"and the limits are {MAX_IMAGES} and {MAX_CHANNELS}. Lower --history, or pass "
                 "--column NAME=ignore."
             )
         return space
@@ -149,12 +148,12 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         return self.history * self.width
 
     @property
-    def pictures(self) -> tuple[Picture, ...]:
-        return tuple(part.picture for part in self.parts if part.picture)
+    def images(self) -> tuple[ImageSpec, ...]:
+        return tuple(part.image for part in self.parts if part.image)
 
     @property
     def number_parts(self) -> tuple[Part, ...]:
-        return tuple(part for part in self.all_parts if not part.picture)
+        return tuple(part for part in self.all_parts if not part.image)
 
     @property
     def numbers(self) -> int:
@@ -175,7 +174,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
             for _ in part.categories or [None]
         ]
 
-    def continuous(self, numbers: np.ndarray) -> np.ndarray:
+    def unwrap_angles(self, numbers: np.ndarray) -> np.ndarray:
         """[row, history × width], with each step's angles in their continuous form."""
         if not self.angles:
             return numbers
@@ -205,7 +204,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
             return table - part.offsets if part.offsets else table
 
         parts = list(zip(self.number_parts, own, strict=True))
-        rows = scratch().empty((len(columns[0]), self.numbers), np.float32)
+        rows = current_store().empty((len(columns[0]), self.numbers), np.float32)
         # In blocks that fit the cache: a table's columns are written across the rows.
         size = min(BLOCK_BYTES // 8 // max(self.numbers, 1), 4096)
         for start in range(0, len(rows) if own else 0, size):
@@ -216,13 +215,13 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
 
     def frames(self, fields: Sequence[Field]) -> np.ndarray:
         """A log's images, as a row of bytes for each step."""
-        own = list(zip(self.pictures, (field for field in fields if field.image), strict=True))
+        own = list(zip(self.images, (field for field in fields if field.image), strict=True))
         steps, pixels, first = len(fields[0].values), self.width - self.numbers, 0
         if len(own) == 1 and _is_ready(own[0][1].values, np.uint8):
             picture, field = own[0]
             if field.table.shape[1] == pixels and not picture.channels_first:
                 return field.table
-        frames = scratch().empty((steps, pixels), np.uint8)
+        frames = current_store().empty((steps, pixels), np.uint8)
         for picture, field in own:
             columns = slice(first, first := first + prod(picture.frame))
             for block in blocks_of(field.values):
@@ -293,7 +292,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         def described(part: Part) -> str:
             shape = f" {list(part.shape)}" if part.shape else ""
             categories = f" ({abridged(part.categories, most=6)})" if part.categories else ""
-            return f"{part.name}{shape}{categories}{' (image)' * bool(part.picture)}"
+            return f"{part.name}{shape}{categories}{' (image)' * bool(part.image)}"
 
         step = abridged([described(part) for part in self.parts]) or f"shape {self.shape}"
         return step if self.history == 1 else f"{step}; the last {self.history} steps"

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from unbraid.data.roles import key_of, role_by_name
 from unbraid.errors import InputError, abridged
 
-MOST_HISTORY = 256
+MAX_HISTORY = 256
 ACTION_ROLES = {"action": None, "discrete-action": True, "continuous-action": False}
 ROLES = (
     "episode",
@@ -36,7 +36,7 @@ class ReadOptions(Struct, frozen=True):
     action_kind: str | None = None
     columns: dict[str, str] = {}
     episode_length: Annotated[int, Meta(ge=1, le=2**62)] | None = None
-    history: Annotated[int, Meta(ge=1, le=MOST_HISTORY)] = 1
+    history: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 1
     scores: str | None = None
     missing_action: str | None = None
     decimal: Literal[".", ","] | None = None

@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 
 from unbraid.data.fields import Field, as_text
-from unbraid.data.images import MOST_AS_NUMBERS, is_image, left_out
+from unbraid.data.images import MAX_AS_NUMBERS, is_image, left_out
 from unbraid.data.log import Log, require_usable
 from unbraid.data.options import ACTION_ROLES, ReadOptions
-from unbraid.data.stores.array_store import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
 
@@ -56,7 +56,7 @@ def cut(log: Log, most: int) -> Log:
     last = numbers == pieces[owners] - 1
 
     def with_final(field: Field) -> Field:
-        final = scratch().taken(field.values, lengths.cumsum() - last)
+        final = current_store().taken(field.values, lengths.cumsum() - last)
         if field.final is not None:
             final[last] = field.final
         return replace(field, final=final)
@@ -103,7 +103,7 @@ def _with_images(log: Log, options: ReadOptions) -> Log:
             raise InputError(f"{name} cannot be an image: it holds words.")
         if role == "image" or (guessed and role is None and options.images):
             field, roles[name] = replace(field, image=True, labels=()), "image"
-        elif guessed and role is None and prod(field.shape) > MOST_AS_NUMBERS:
+        elif guessed and role is None and prod(field.shape) > MAX_AS_NUMBERS:
             roles[name] = "ignore"
             unused.append(name)
             continue
@@ -122,7 +122,7 @@ def _allowed(name: str, role: str, roles: tuple[str, ...]) -> str:
 
 
 def _with_missing_actions(log: Log, marker: str | None) -> Log:
-    acted = np.ones(log.steps, bool) if log.acted is None else log.acted.copy()
+    acted = np.ones(log.steps, bool) if log.action_known is None else log.action_known.copy()
     if marker is not None:
         for block in blocks_of(max((field.table for field in log.actions), key=np.size)):
             marked = np.hstack([_marked(field.at(block), marker) for field in log.actions])
@@ -130,12 +130,12 @@ def _with_missing_actions(log: Log, marker: str | None) -> Log:
             acted[block] &= ~(marked.any(1) if marker.casefold() == "nan" else marked.all(1))
     if acted.all():
         notes = (f"No action is {marker}, which --missing-action names.",) if marker else ()
-        return replace(log, acted=None, notes=log.notes + notes)
+        return replace(log, action_known=None, notes=log.notes + notes)
     if not acted.any():
         raise InputError("every action is missing, so there is nothing to learn.")
     # A recorded action stands in, so that no range, id or check ever meets the marker.
     first = acted.argmax()
-    stand_ins = scratch().filled(
+    stand_ins = current_store().filled(
         log.steps, lambda at: np.where(acted[at], np.arange(at.start, at.stop), first)
     )
     note = (
@@ -143,7 +143,7 @@ def _with_missing_actions(log: Log, marker: str | None) -> Log:
         f"{log.place_of(int(acted.argmin()))}. They serve as context, and are never cloned."
     )
     actions = tuple(field.at(stand_ins) for field in log.actions)
-    return replace(log, actions=actions, acted=acted, notes=(*log.notes, note))
+    return replace(log, actions=actions, action_known=acted, notes=(*log.notes, note))
 
 
 def _marked(field: Field, marker: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 from unbraid.errors import InputError, abridged
 
 RESERVED = ("best", "switch")
-MOST_LETTERS = 100
+MAX_LETTERS = 100
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -24,8 +24,8 @@ def fault_of(name: str) -> str | None:
         return "it is a number"
     if name_key(name) in RESERVED:
         return "that word already names a policy"
-    if len(name) > MOST_LETTERS:
-        return f"it has more than {MOST_LETTERS} letters"
+    if len(name) > MAX_LETTERS:
+        return f"it has more than {MAX_LETTERS} letters"
     if any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
         return "it holds a control character"
     return None

@@ -1,8 +1,8 @@
 """Episodes, checked and ready to train on."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,22 +17,28 @@ from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.column_names import with_column_names
 from unbraid.data.groups import Groups
-from unbraid.data.image_encoder import Sight
+from unbraid.data.image_encoder import ImageEncoder
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
-from unbraid.data.stores.array_store import Memory, Scratch, blocks_of, scratch, within
-from unbraid.data.stores.history import Lazy, Rows, Windows
-from unbraid.data.stores.shards import Peers, holders_of
-from unbraid.data.stores.step_arrays import Columns
+from unbraid.data.stores.array_store import (
+    ArrayStore,
+    Memory,
+    blocks_of,
+    current_store,
+    memory_budget,
+)
+from unbraid.data.stores.history import HistoryStack, LazyRows, Rows
+from unbraid.data.stores.shards import ProcessGroup, assign_processes
+from unbraid.data.stores.step_arrays import StepArrays
 
 ALL = slice(None)
 WORKING_SHARE = 1 / 10  # Of the memory budget, for one array of states.
 SIDE_COLUMNS = 32
-LEAST_ROWS = 1024
+MIN_ROWS = 1024
 
 
 class Source(Struct, frozen=True):
@@ -55,42 +61,51 @@ class Trajectories:
         self.action_space, actions, guesses = encode_actions(log, options)
         self.observation_space = space = ObservationSpace.of(log.observations, options.history)
         self.action_names = tuple(at for each in log.actions for at in each.column_names("action"))
-        self.options, self.scratch = options, scratch()
-        self.budget = self.scratch.budget
+        self.options, self.store = options, current_store()
+        self.budget = self.store.budget
         self.sources = tuple(sources)
         self.lengths = log.lengths
         self.terminated = log.terminated
         self.episode_ids = log.episode_ids
         self.metadata, self.varying = log.metadata, log.varying
         self.groups: Groups | None = None
-        self.roles, self.behaviour = log.roles, log.behaviour
+        self.roles, self.engine = log.roles, log.engine
         self.notes = [*log.notes, *guesses]
         self.starts = log.lengths.cumsum() - log.lengths
-        self.acted = np.ones(log.steps, bool) if log.acted is None else log.acted
+        self.action_known = (
+            np.ones(log.steps, bool) if log.action_known is None else log.action_known
+        )
         self.steps = log.steps
-        self.peers: Peers | None = None
-        self.holders = np.zeros(len(log.lengths), int)  # The process that holds each episode.
-        self.portions = np.ones(len(log.lengths))  # Of a recorded episode, which `cut_at` divides.
-        self.goes_on = np.zeros(len(log.lengths), bool)  # Whether the next row follows its last.
+        self.peers: ProcessGroup | None = None
+        self.episode_process = np.zeros(
+            len(log.lengths), int
+        )  # The process that holds each episode.
+        self.episode_fractions = np.ones(
+            len(log.lengths)
+        )  # Of a recorded episode, which `cut_at` divides.
+        self.continues = np.zeros(len(log.lengths), bool)  # Whether the next row follows its last.
         self._following: np.ndarray | None = None  # `final_states`, where they are worked out.
         log = with_whole_masks(self.action_space, log)
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
         # As the log lays them out.
-        self.masks = None if log.masks is None else self.scratch.copied(log.masks)
-        self._rewards = None if log.rewards is None else self.scratch.copied(log.rewards, float)
+        self.masks = None if log.masks is None else self.store.copied(log.masks)
+        self._rewards = None if log.rewards is None else self.store.copied(log.rewards, float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
         if options.angles:
             angles = AngleDetector(log).in_observations(rows, space.number_names())
             self.observation_space = structs.replace(space, angles=angles)
             self.notes += angle_notes(angles + self.action_space.angles)
         frames = space.frames(log.observations)
-        self._columns = Columns(
-            *(Windows(each, self.starts, space.history) for each in (rows, frames)),
-            *(Windows(each, self.starts) for each in (actions, legal, np.empty((log.steps, 0)))),
+        self._columns = StepArrays(
+            *(HistoryStack(each, self.starts, space.history) for each in (rows, frames)),
+            *(
+                HistoryStack(each, self.starts)
+                for each in (actions, legal, np.empty((log.steps, 0)))
+            ),
         )
         finals = [field.final for field in log.observations if field.final is not None]
-        complete = len(finals) == len(log.observations) and not space.pictures
+        complete = len(finals) == len(log.observations) and not space.images
         self._final_observations = space.rows(log.observations, finals) if complete else None
         self.fingerprints = self._columns.fingerprints(log, self._rewards)
         self.fingerprint = self.fingerprints[space.history - 1]
@@ -137,7 +152,7 @@ class Trajectories:
             missing_action=missing_action,
             angles=angles,
         )
-        with within(memory):
+        with memory_budget(memory):
             log = log_from_arrays(
                 observations,
                 actions,
@@ -161,7 +176,7 @@ class Trajectories:
     @property
     def unit(self) -> str:
         """What its episodes are to the user."""
-        return "segment" if (self.portions < 1).any() else "episode"
+        return "segment" if (self.episode_fractions < 1).any() else "episode"
 
     @property
     def action_kind(self) -> ActionKind:
@@ -186,11 +201,11 @@ class Trajectories:
     @property
     def has_actions(self) -> np.ndarray:
         """For each episode, whether any of its actions is known."""
-        return np.logical_or.reduceat(self.acted, self.starts)
+        return np.logical_or.reduceat(self.action_known, self.starts)
 
     @property
     def state_size(self) -> int:
-        """Of `standard_observations`."""
+        """Of `states`."""
         return len(self.normaliser.mean)
 
     @property
@@ -200,36 +215,35 @@ class Trajectories:
         return 3 * space.numbers + space.width + 4 * len(self.action_space.columns)
 
     @property
-    def rows_at_once(self) -> int:
+    def chunk_rows(self) -> int:
         """How many steps one piece of work may hold, with all that it derives from them."""
         width = self.state_size + sum(self.action_space.output_sizes) + SIDE_COLUMNS
-        return max(int(WORKING_SHARE * self.budget) // (4 * width), LEAST_ROWS)
+        return max(int(WORKING_SHARE * self.budget) // (4 * width), MIN_ROWS)
 
     @property
     def fits(self) -> bool:
-        return self.steps <= self.rows_at_once
+        return self.steps <= self.chunk_rows
 
     @property
     def at_hand(self) -> bool:
         """Whether an array may have a row for every step."""
         return self.fits and self.peers is None
 
-    def within(self, budget: int) -> "Trajectories":
-        return self.altered(budget=budget)
-
-    def shared_among(self, peers: Peers, store: Scratch) -> "Trajectories":
+    def shared_among(self, peers: ProcessGroup, store: ArrayStore) -> "Trajectories":
         """With the observations and actions of this process's episodes alone."""
-        holders = holders_of(self.lengths, peers.count)
-        first, stop = (self.lengths[holders < at].sum() for at in (peers.index, peers.index + 1))
+        episode_process = assign_processes(self.lengths, peers.count)
+        first, stop = (
+            self.lengths[episode_process < at].sum() for at in (peers.index, peers.index + 1)
+        )
         rewards, finals = (
             None if each is None else store.copied(each)
             for each in (self._rewards, self._final_observations)
         )
-        return self.altered(
+        return self.replace(
             normaliser=self.normaliser,
             peers=peers,
-            holders=holders,
-            scratch=store,
+            episode_process=episode_process,
+            current_store=store,
             budget=store.budget,
             masks=None,
             _columns=self._columns.shared(slice(first, stop), peers, store),
@@ -239,18 +253,18 @@ class Trajectories:
 
     def alone(self) -> "Trajectories":
         """For episodes that this process holds."""
-        return self.altered(peers=None, _columns=self._columns.alone())
+        return self.replace(peers=None, _columns=self._columns.alone())
 
     def acting_only_at(self, flags: np.ndarray) -> "Trajectories":
-        return self.altered(acted=self.acted & flags)
+        return self.replace(action_known=self.action_known & flags)
 
-    def acted_part(self) -> tuple["Trajectories", np.ndarray]:
+    def with_known_actions(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
-        if self.acted.all():
+        if self.action_known.all():
             return self, np.arange(self.episodes)
-        rows, filled = self.scratch.empty((int(np.count_nonzero(self.acted)),), int), 0
-        for block in blocks_of(self.acted):
-            found = block.start + np.flatnonzero(self.acted[block])
+        rows, filled = self.store.empty((int(np.count_nonzero(self.action_known)),), int), 0
+        for block in blocks_of(self.action_known):
+            found = block.start + np.flatnonzero(self.action_known[block])
             rows[filled : (filled := filled + len(found))] = found
         counts = np.diff(np.searchsorted(rows, self.starts), append=len(rows))
         episodes = np.flatnonzero(counts)
@@ -259,7 +273,7 @@ class Trajectories:
         part._final_observations = part._rewards = None
         return part, episodes
 
-    def part(
+    def subset(
         self, episodes: np.ndarray, offsets: np.ndarray | int = 0, lengths: np.ndarray | None = None
     ) -> "Trajectories":
         """Those episodes, or a stretch of each. Their observations are not copied."""
@@ -278,24 +292,24 @@ class Trajectories:
         return part
 
     def _only(self, episodes: np.ndarray, lengths: np.ndarray, rows: np.ndarray) -> "Trajectories":
-        return self.altered(
+        return self.replace(
             normaliser=self.normaliser,
             steps=len(rows),
             lengths=lengths,
             starts=lengths.cumsum() - lengths,
             terminated=self.terminated[episodes],
-            holders=self.holders[episodes],
-            portions=self.portions[episodes],
-            goes_on=np.zeros(len(episodes), bool),
+            episode_process=self.episode_process[episodes],
+            episode_fractions=self.episode_fractions[episodes],
+            continues=np.zeros(len(episodes), bool),
             _following=None,
             episode_ids=[self.episode_ids[at] for at in episodes],
             metadata={},
             groups=self.groups and self.groups.at(episodes),
-            acted=self.acted[rows],
+            action_known=self.action_known[rows],
             _columns=self._columns.only(rows),
         )
 
-    def altered(self, **changes: Any) -> "Trajectories":
+    def replace(self, **changes: Any) -> "Trajectories":
         other = copy.copy(self)
         vars(other).update(changes)
         return other
@@ -303,14 +317,16 @@ class Trajectories:
     def seen_by(
         self, normaliser: Normaliser, advance: Callable[[int], None] = lambda _: None
     ) -> "Trajectories":
-        """With the states that a `Sight` makes of its images. Without images, as it is."""
-        if not isinstance(normaliser, Sight) or vars(self).get("normaliser") is normaliser:
+        """With the states that a `ImageEncoder` makes of its images. Without images, as it is."""
+        if not isinstance(normaliser, ImageEncoder) or vars(self).get("normaliser") is normaliser:
             return self
-        columns = self._columns.seen_by(normaliser, self.scratch, advance)
-        return self.altered(normaliser=normaliser, _columns=columns)
+        columns = self._columns.seen_by(normaliser, self.store, advance)
+        return self.replace(normaliser=normaliser, _columns=columns)
 
     def with_frames(self, frames: np.ndarray) -> "Trajectories":
-        return self.altered(_columns=self._columns._replace(frames=Windows(frames, self.starts)))
+        return self.replace(
+            _columns=self._columns._replace(frames=HistoryStack(frames, self.starts))
+        )
 
     def recast(
         self,
@@ -322,35 +338,35 @@ class Trajectories:
         """The same episodes with other numbers, actions and legal actions."""
         (seen, done), (rows, actions, legal) = spaces, decisions
         columns = self._columns._replace(
-            numbers=Windows(rows, self.starts, seen.history),
-            frames=replace(self._columns.frames, history=seen.history),
-            actions=Windows(actions, self.starts),
-            legal=Windows(legal, self.starts),
+            numbers=HistoryStack(rows, self.starts, seen.history),
+            frames=dataclasses.replace(self._columns.frames, history=seen.history),
+            actions=HistoryStack(actions, self.starts),
+            legal=HistoryStack(legal, self.starts),
         )
-        other = self.altered(observation_space=seen, action_space=done, acted=acted)
+        other = self.replace(observation_space=seen, action_space=done, action_known=acted)
         other._columns, other._final_observations = columns, None
         vars(other).pop("normaliser", None)
-        return other.seen_by(normaliser).altered(normaliser=normaliser)
+        return other.seen_by(normaliser).replace(normaliser=normaliser)
 
     def per_step(self, per_episode: np.ndarray) -> np.ndarray:
         return np.repeat(per_episode, self.lengths, axis=0)
 
-    def owners(self, rows: np.ndarray) -> np.ndarray:
+    def episode_of(self, rows: np.ndarray) -> np.ndarray:
         """Each row's episode."""
         return np.searchsorted(self.starts, rows, "right") - 1
 
     def column(self, rows_at: Callable[[np.ndarray], Any], rows: np.ndarray | None = None) -> Any:
-        """`rows_at` those rows, or at all. If they are too many to hold, a `Lazy` of it."""
+        """`rows_at` those rows, or at all. If they are too many to hold, a `LazyRows` of it."""
         if rows is None:
-            return rows_at(np.arange(self.steps)) if self.at_hand else Lazy(self.steps, rows_at)
-        if len(rows) <= self.rows_at_once:
+            return rows_at(np.arange(self.steps)) if self.at_hand else LazyRows(self.steps, rows_at)
+        if len(rows) <= self.chunk_rows:
             return rows_at(rows)
-        return Lazy(len(rows), lambda at: rows_at(rows[at]))
+        return LazyRows(len(rows), lambda at: rows_at(rows[at]))
 
     def raw_observations(self, rows: Rows = ALL) -> np.ndarray:
         """As a policy takes them."""
         space = self.observation_space
-        if not space.pictures:
+        if not space.images:
             return self._columns.numbers[rows]
         parts = self.numbers_and_frames(rows)
         steps = [each.reshape(len(each), space.history, -1) for each in parts if each.shape[1]]
@@ -358,17 +374,17 @@ class Trajectories:
 
     def step_observations(self, rows: Rows = ALL) -> np.ndarray:
         """The numbers, without the history."""
-        return replace(self._columns.numbers, history=1)[rows]
+        return dataclasses.replace(self._columns.numbers, history=1)[rows]
 
     def step_frames(self, rows: Rows = ALL) -> np.ndarray:
-        return replace(self._columns.frames, history=1)[rows]
+        return dataclasses.replace(self._columns.frames, history=1)[rows]
 
     def numbers_and_frames(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Each with the history, and as recorded."""
         return self._columns.numbers[rows], self._columns.frames[rows]
 
-    def standard_observations(self, rows: Rows = ALL) -> np.ndarray:
-        if self.observation_space.pictures:
+    def states(self, rows: Rows = ALL) -> np.ndarray:
+        if self.observation_space.images:
             return self._columns.states[rows]
         return self.normaliser(self._columns.numbers[rows])
 
@@ -378,7 +394,7 @@ class Trajectories:
             return self._following[episodes]
         lasts = self.starts[episodes] + self.lengths[episodes] - 1
         if self._final_observations is None:
-            return self.standard_observations(lasts)
+            return self.states(lasts)
         final = self._final_observations[episodes]
         return self.normaliser(
             np.hstack([self._columns.numbers[lasts][:, final.shape[1] :], final])

@@ -51,7 +51,7 @@ def game_for(
     env = make_atari(env_id, shape, **options)
     if "full_action_space" in options or actions.kind != "discrete":
         return env
-    (choice,) = actions.choices.values()
+    (choice,) = actions.discrete.values()
     own = {action.value for action in env.get_wrapper_attr("ale").getMinimalActionSet()}
     ids = set(choice.offered or choice.values)
     # They all fit the short list, while in the full one some would be of no use.

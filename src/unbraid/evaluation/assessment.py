@@ -6,21 +6,21 @@ from unbraid.clustering.sample import rows_within, spread_rows
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation import diversity
-from unbraid.evaluation.anomaly import norms_of
+from unbraid.evaluation.anomaly import fit_novelty_models
 from unbraid.evaluation.consistency import consistency, greedy_actions
 from unbraid.evaluation.findings import Assessment, Consistency, StyleFindings
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.intervals import interval
-from unbraid.evaluation.novelty import Norms
+from unbraid.evaluation.novelty import NoveltyModels
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.learners.best_style import episode_returns
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
-from unbraid.training.likelihoods import row_log_likelihoods
+from unbraid.training.likelihoods import step_log_likelihoods
 from unbraid.training.monitor import Monitor
 from unbraid.training.pixel_bc import states_in
 
-MOST_ROWS = 10_000  # For the consistency of one policy.
+MAX_ROWS = 10_000  # For the consistency of one policy.
 
 
 def assess(
@@ -29,7 +29,7 @@ def assess(
     policies: tuple[Policy, ...],
     rng: np.random.Generator,
     monitor: Monitor,
-) -> tuple[Assessment, Norms]:
+) -> tuple[Assessment, NoveltyModels]:
     with monitor.progress("judging styles", 3) as advance:
         held_out = HeldOut(data, styles, rng)
         advance(1)
@@ -44,15 +44,15 @@ def assess(
             )
             for style, policy in enumerate(policies)
         )
-        most = data.rows_at_once // (diversity.POINTS * styles.count) + 2
+        most = data.chunk_rows // (diversity.POINTS * styles.count) + 2
         episodes = [_some_episodes(held_out, style, most, rng) for style in range(styles.count)]
         transport = diversity.transport(episodes, data.state_size, rng)
         assessment = Assessment(
             verdict, findings, transport, diversity.discrimination(episodes, rng)
         )
-        norms = norms_of(held_out, styles.frequencies)
+        novelty_models = fit_novelty_models(held_out, styles.frequencies)
         advance(1)
-    return assessment, norms
+    return assessment, novelty_models
 
 
 def _held_out_consistency(held_out: HeldOut, style: int) -> Consistency | None:
@@ -71,13 +71,13 @@ def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> 
         if not chosen.any():
             continue
         episodes = held_out.sample.episodes[chosen]
-        rows, _ = spread_rows(data, episodes, rows_within(data.lengths[episodes], MOST_ROWS, 2))
+        rows, _ = spread_rows(data, episodes, rows_within(data.lengths[episodes], MAX_ROWS, 2))
         recorded.append(data.encoded_actions(rows))
         likeliest.append(greedy_actions(policy, data, rows))
         if isinstance(policy.core, MLP) and not policy.core.squashed:
             layers, states = policy.core.layers, states_in(policy.normaliser, data, rows)
             columns = states, recorded[-1], data.legal_actions(rows)
-            likelihoods.append(row_log_likelihoods(data.action_space, layers, *columns))
+            likelihoods.append(step_log_likelihoods(data.action_space, layers, *columns))
     if not recorded:
         return None
     pooled = np.concatenate(likelihoods) if likelihoods else None
@@ -89,8 +89,8 @@ def _some_episodes(
 ) -> list[np.ndarray]:
     data, own = held_out.data, held_out.sample.episodes[held_out.labels == style]
     episodes = []
-    for episode in rng.permutation(own)[: min(most, diversity.MOST_EPISODES)]:
+    for episode in rng.permutation(own)[: min(most, diversity.MAX_EPISODES)]:
         rows = data.starts[episode] + diversity.thinned(np.arange(data.lengths[episode]))
         vectors = data.action_space.as_vectors(data.encoded_actions(rows))
-        episodes.append(np.hstack([data.standard_observations(rows), vectors]))
+        episodes.append(np.hstack([data.states(rows), vectors]))
     return episodes

@@ -14,7 +14,7 @@ def greedy_actions(policy: Policy, data: Trajectories, rows: np.ndarray) -> np.n
     space, legal = data.action_space, data.legal_actions(rows)
     states = states_in(policy.normaliser, data, rows)
     actions = policy.core.choose(space, states, legal if legal.shape[1] else None, None)
-    if ranges := list(space.ranges):
+    if ranges := list(space.continuous):
         actions[:, ranges] = actions[:, ranges].clip(*space.bounds)
     return actions
 
@@ -26,7 +26,7 @@ def consistency(
     log_likelihoods: np.ndarray | None = None,
 ) -> Consistency:
     """Actions are encoded, so each continuous column counts by its deviation in the whole log."""
-    choices, ranges = list(space.choices), list(space.ranges)
+    choices, ranges = list(space.discrete), list(space.continuous)
     accuracy = explained = log_likelihood = None
     if choices:
         accuracy = float((recorded[:, choices] == likeliest[:, choices]).mean())
@@ -37,7 +37,7 @@ def consistency(
         # A style that always does the same has no variance, and is explained if it is foreseen.
         explained = float(1 - error / max(values.var(0).sum(), 1e-3))
         # A density changes with its unit. The probability of being at a bound does not.
-        scales = [each.scale for each in space.ranges.values()]
+        scales = [each.scale for each in space.continuous.values()]
         units = ((values > low) & (values < high)).mean(0) @ np.log(scales)
     if log_likelihoods is not None:
         log_likelihood = float(log_likelihoods.mean(dtype=float) - units)

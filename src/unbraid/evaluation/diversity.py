@@ -15,9 +15,9 @@ from unbraid.clustering.occupancy import random_frequencies
 Episodes = Sequence[Sequence[np.ndarray]]
 
 POINTS = 100  # Of an episode.
-MOST_EPISODES = 200  # Of a style.
+MAX_EPISODES = 200  # Of a style.
 PAIRS = 400
-MOST_CANDIDATES = 10
+MAX_CANDIDATES = 10
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:
@@ -69,13 +69,13 @@ def skill(vectors: Sequence[np.ndarray]) -> float:
         squares = np.outer((one**2).sum(1), (other**2).sum(1)) - (one @ other.T) ** 2
         return float(np.sqrt(np.maximum(squares, 0)).mean())
 
-    kept = [own[:MOST_EPISODES] for own in vectors]
+    kept = [own[:MAX_EPISODES] for own in vectors]
     return float(np.mean([area(*pair) for pair in combinations(kept, 2)]))
 
 
 def reward_components(returns: np.ndarray, totals: Mapping[str, np.ndarray]) -> tuple[str, ...]:
     """The most entries of `info` whose totals add up to every episode's return, if several do."""
-    names = sorted(totals, key=lambda name: "reward" not in name.casefold())[:MOST_CANDIDATES]
+    names = sorted(totals, key=lambda name: "reward" not in name.casefold())[:MAX_CANDIDATES]
     rounding = 1e-4 * np.abs(returns).max()
     for size in range(len(names), 1, -1):
         for chosen in combinations(names, size):

@@ -12,13 +12,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from unbraid.data.actions import ActionSpace, Choice
+from unbraid.data.actions import ActionSpace, Discrete
 from unbraid.data.observations import ObservationSpace
 from unbraid.envs import atari
 from unbraid.errors import InputError, naming
 
 # For environments that set no limit of their own, where a greedy policy can circle for ever.
-MOST_STEPS = 10_000
+MAX_STEPS = 10_000
 # No text, since the id may come from someone else's run folder.
 OPTION = re.compile(r"(\w+)=(true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?)", re.IGNORECASE)
 
@@ -34,13 +34,13 @@ def make(
         sys.path.append("")
     try:
         if atari.is_atari(name):
-            # ALE ends a game after half an hour. `MOST_STEPS` frames are under three minutes.
+            # ALE ends a game after half an hour. `MAX_STEPS` frames are under three minutes.
             return atari.game_for(name, observations.shape, actions, **options)
         env = gymnasium.make(name, **options)
     except Exception as error:
         raise InputError(f"The environment {env_id!r} cannot be made: {error}") from None
     if env.spec is None or env.spec.max_episode_steps is None:
-        env = gymnasium.wrappers.TimeLimit(env, MOST_STEPS)
+        env = gymnasium.wrappers.TimeLimit(env, MAX_STEPS)
     return env
 
 
@@ -120,11 +120,13 @@ def _require_fit(env: gymnasium.Env, observations: ObservationSpace, actions: Ac
 
 def _accepts(space: gymnasium.Space, actions: ActionSpace) -> bool:
     """Whether the lowest and the highest action can both be played."""
-    if actions.ranges and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if actions.continuous and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return False
     if not actions.entries and prod(space.shape or ()) != prod(actions.shape):
         return False
-    highest = [len(each.values) - 1 if isinstance(each, Choice) else 0 for each in actions.columns]
+    highest = [
+        len(each.values) - 1 if isinstance(each, Discrete) else 0 for each in actions.columns
+    ]
     try:
         ends = (np.zeros(len(highest)), np.array(highest))
         return all(space.contains(action_for(space, actions.decode(end))) for end in ends)

@@ -16,14 +16,14 @@ class HeldOut:
     """`labels` are those of the sample's episodes, and `data` holds the steps that have actions."""
 
     def __init__(self, whole: Trajectories, styles: Styles, rng: np.random.Generator) -> None:
-        self.data, judged = whole.altered(groups=styles.groups).acted_part()
+        self.data, judged = whole.replace(groups=styles.groups).with_known_actions()
         self.sample, self.count = Sample.of(self.data, rng), styles.count
         self.episodes = judged[self.sample.episodes]
         self.labels = styles.labels[self.episodes]
         # A shared encoder has learned from the others' actions, so they test nothing.
         origins = styles.timeline_in(whole).segments.episode
         unseen = unseen_episodes(np.bincount(origins, whole.has_actions) > 0)[origins]
-        unseen |= not whole.observation_space.pictures
+        unseen |= not whole.observation_space.images
         self._unseen = unseen[self.episodes]
         self.networks = CrossFit(self.sample, self.labels, self.count, rng)
         self.networks.fit_both(self.labels[:, None] == np.arange(self.count), effort=3)

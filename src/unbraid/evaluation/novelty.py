@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.policy.layers import Layers, layer_tensors, layers_in
+from unbraid.policy.layers import Layers, layer_tensors, restore_layers
 
 PREFIX = "novelty/"
 
 
 @dataclass(frozen=True, eq=False)
-class Norm:
+class NoveltyModel:
     """What a style's episodes are like, by a clone and a centre that had not seen them."""
 
     clone: Layers
@@ -20,12 +20,12 @@ class Norm:
     reach: np.ndarray  # and how far above it an episode of the style may lie.
     length: np.ndarray  # The median.
 
-    def oddness(self, signs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def anomaly_score(self, signs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         return (excess(signs, self.usual, lengths / self.length) / self.reach).max(1)
 
 
 # None for a style with too few episodes to say what is usual.
-Norms = tuple[Norm | None, ...]
+NoveltyModels = tuple[NoveltyModel | None, ...]
 ARRAYS = ("centre", "usual", "reach", "length")
 
 
@@ -34,18 +34,18 @@ def excess(signs: np.ndarray, usual: np.ndarray, relative_lengths: np.ndarray) -
     return (signs - usual) * np.sqrt(np.minimum(relative_lengths, 1))[:, None]
 
 
-def norm_tensors(norms: Norms) -> dict[str, np.ndarray]:
+def novelty_tensors(novelty_models: NoveltyModels) -> dict[str, np.ndarray]:
     tensors: dict[str, np.ndarray] = {}
-    for style, norm in enumerate(norms):
+    for style, norm in enumerate(novelty_models):
         if norm:
             tensors |= layer_tensors(norm.clone, f"{PREFIX}{style}/")
             tensors |= {f"{PREFIX}{style}/{name}": getattr(norm, name) for name in ARRAYS}
     return tensors
 
 
-def norms_in(tensors: Mapping[str, np.ndarray], styles: int) -> Norms:
+def restore_novelty_models(tensors: Mapping[str, np.ndarray], styles: int) -> NoveltyModels:
     return tuple(
-        Norm(layers_in(tensors, own), *(tensors[own + name] for name in ARRAYS))
+        NoveltyModel(restore_layers(tensors, own), *(tensors[own + name] for name in ARRAYS))
         if f"{own}centre" in tensors
         else None
         for own in (f"{PREFIX}{style}/" for style in range(styles))

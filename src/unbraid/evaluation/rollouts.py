@@ -45,12 +45,12 @@ class _Seat:
 
     def __init__(self, policy: Policy, env: gymnasium.Env, number: int, start: int) -> None:
         self._policy, self.env, self.episode = policy, env, Episode(number)
-        self.inputs, self.memory = np.zeros(0, np.float32), policy.first_memory(1)[0]
+        self.inputs, self.memory = np.zeros(0, np.float32), policy.initial_state(1)[0]
         self._see(*env.reset(seed=start))
 
     def step(self, state: np.ndarray, encoded: np.ndarray) -> bool:
         """Whether the episode goes on."""
-        if self.episode.number < diversity.MOST_EPISODES:
+        if self.episode.number < diversity.MAX_EPISODES:
             self.episode.states.append(state)
             self.episode.actions.append(encoded)
         action = action_for(self.env.action_space, self._policy.action_space.decode(encoded))

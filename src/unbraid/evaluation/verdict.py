@@ -14,12 +14,12 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.tree import DecisionTreeClassifier
 
 from unbraid.clustering.embedding.embedder import RESOLUTION
-from unbraid.clustering.embedding.fitting import fit_views
-from unbraid.clustering.geometry import LEAST_UNITS, SLICES, means_of, separation, whitened
+from unbraid.clustering.embedding.fitting import fit_embedder
+from unbraid.clustering.geometry import MIN_UNITS, SLICES, means_of, separation, whitened
 from unbraid.clustering.search.tree_search import ERROR_RATE, search
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Styles
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.roles import key_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
@@ -40,11 +40,11 @@ def verdict_on(
 ) -> Verdict:
     sample, count = held_out.sample, styles.count
     history = bool(styles.discriminant and styles.discriminant.views.scores.history)
-    views = fit_views(sample, rng, Monitor(), history)
+    views = fit_embedder(sample, rng, Monitor(), history)
     units = Units.of(sample, views, views.of_some(sample.data, sample.episodes))
     labels = means_of(np.eye(count)[held_out.labels], units.owners, sample.lengths).argmax(1)
     second = search(units, count, rng, Monitor())
-    if count == 1 and (len(units) < 2 * LEAST_UNITS or not units.players.any()):
+    if count == 1 and (len(units) < 2 * MIN_UNITS or not units.players.any()):
         return Verdict(None, doubts=(Doubt((0,), "too few"),))
     if count == 1:
         splits = [tree.splits[0] for tree in (styles.tree, second) if tree and tree.splits]
@@ -55,7 +55,7 @@ def verdict_on(
     again = second.levels[:, second.supported - 1]
     usual = [np.bincount(again[labels == style], minlength=1).argmax() for style in range(count)]
     sizes = np.bincount(labels, minlength=count)
-    doubts = [Doubt((style,), "too few") for style in np.flatnonzero(sizes < LEAST_UNITS).tolist()]
+    doubts = [Doubt((style,), "too few") for style in np.flatnonzero(sizes < MIN_UNITS).tolist()]
     fits = means_of(held_out.networks.per_step_of_all(), units.owners, sample.lengths)
     least = np.inf
     for pair in _neighbours(units, labels):
@@ -83,7 +83,7 @@ def verdict_on(
 
 def _neighbours(units: Units, labels: np.ndarray) -> list[tuple[int, int]]:
     """The pairs of styles, large enough to test, of which one is among the other's nearest."""
-    styles = np.flatnonzero(np.bincount(labels) >= LEAST_UNITS).tolist()
+    styles = np.flatnonzero(np.bincount(labels) >= MIN_UNITS).tolist()
     centres = means_of(units.joint, labels, np.ones(len(labels)))
     pairs = sorted(
         combinations(styles, 2), key=lambda at: np.linalg.norm(np.subtract(*centres[[*at]]))
@@ -123,7 +123,7 @@ def tracked(labels: np.ndarray, data: Trajectories) -> Iterator[Tracked]:
     """What gives the styles away by itself. Every style counts the same."""
     shares = 1 / np.bincount(labels)[labels]
     tree = DecisionTreeClassifier(
-        max_leaf_nodes=labels.max() + 1, min_samples_leaf=LEAST_UNITS, random_state=0
+        max_leaf_nodes=labels.max() + 1, min_samples_leaf=MIN_UNITS, random_state=0
     )
     lengths = data.lengths[:, None]
     groupings: dict[str | None, np.ndarray] = {
@@ -135,7 +135,7 @@ def tracked(labels: np.ndarray, data: Trajectories) -> Iterator[Tracked]:
         table = np.zeros((len(distinct), labels.max() + 1))
         np.add.at(table, (groups, labels), shares)
         accuracy = float(table.max(1).sum() / table.sum())
-        if accuracy >= TRACKING_ACCURACY and len(distinct) * LEAST_UNITS <= len(labels):
+        if accuracy >= TRACKING_ACCURACY and len(distinct) * MIN_UNITS <= len(labels):
             yield Tracked(column, accuracy)
 
 
@@ -156,7 +156,7 @@ def _circumstances(data: Trajectories) -> dict[str | None, np.ndarray]:
         low, high = (end.reduceat(ids, part.starts) for end in (np.minimum, np.maximum))
         return np.where(low == high, low, -1)
 
-    for (_, kind), ids in zip(kinds, for_episodes(data, lasting).T if kinds else (), strict=True):
+    for (_, kind), ids in zip(kinds, map_episodes(data, lasting).T if kinds else (), strict=True):
         if (ids >= 0).all():
             found[kind.name] = ids
     return found

@@ -24,9 +24,9 @@ from unbraid.evaluation.environments import action_for, environments, make
 from unbraid.policy.policy import Policy
 
 STARTS = range(5)
-MOST_FRAMES = 100
-MOST_PIXELS = 240
-MOST_SECONDS = 120
+MAX_FRAMES = 100
+MAX_PIXELS = 240
+MAX_SECONDS = 120
 BYTES_IN_ALL = 1_000_000
 
 
@@ -56,7 +56,7 @@ def animations(policies: Sequence[Policy], env_id: str) -> list[bytes]:
                 input=msgspec.json.encode(script),
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 capture_output=True,
-                timeout=MOST_SECONDS,
+                timeout=MAX_SECONDS,
                 check=True,
             )
         except (OSError, subprocess.SubprocessError) as error:
@@ -70,7 +70,7 @@ def _replay(script: Script, folder: Path) -> None:
     with make(script.env, script.observations, script.space, render_mode="rgb_array") as env:
         for at, (start, actions) in enumerate(script.episodes):
             env.reset(seed=start)
-            frames, stride = [Image.fromarray(np.asarray(env.render()))], len(actions) / MOST_FRAMES
+            frames, stride = [Image.fromarray(np.asarray(env.render()))], len(actions) / MAX_FRAMES
             for step, encoded in enumerate(np.array(actions), 1):
                 _, _, *ends, _ = env.step(
                     action_for(env.action_space, script.space.decode(encoded))
@@ -86,7 +86,7 @@ def _replay(script: Script, folder: Path) -> None:
 
 def _encoded(frames: list[Image.Image], pause: int, most_bytes: int) -> bytes:
     for frame in frames:
-        frame.thumbnail((MOST_PIXELS, MOST_PIXELS))
+        frame.thumbnail((MAX_PIXELS, MAX_PIXELS))
     content, pauses = io.BytesIO(), [pause] * (len(frames) - 1) + [1000]
     frames[0].save(content, "webp", save_all=True, append_images=frames[1:], duration=pauses)
     if content.tell() > most_bytes and len(frames) > 1:

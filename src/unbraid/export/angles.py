@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.data.angles import ROUNDING, Angle, full_circles
 from unbraid.export.graph import Graph, Value
 
-LEAST_COSINE = 1e-12
+MIN_COSINE = 1e-12
 
 
 def to_continuous(graph: Graph, angles: Sequence[Angle], rows: Value, width: int) -> Value:
@@ -46,7 +46,7 @@ def from_continuous(
 
 def _arctan2(graph: Graph, sine: Value, cosine: Value) -> Value:
     """Up to a whole turn. ONNX has only the arctangent of a ratio."""
-    cosine = graph("Where", graph("Less", graph("Abs", cosine), LEAST_COSINE), LEAST_COSINE, cosine)
+    cosine = graph("Where", graph("Less", graph("Abs", cosine), MIN_COSINE), MIN_COSINE, cosine)
     radians = graph("Atan", graph("Div", sine, cosine))
     return graph("Where", graph("Less", cosine, 0), graph("Add", radians, np.pi), radians)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.data.action_kinds import MOST_IDS
-from unbraid.data.actions import ActionSpace, Choice, Range
-from unbraid.data.engine_spec import Behaviour
+from unbraid.data.action_kinds import MAX_IDS
+from unbraid.data.actions import ActionSpace, Continuous, Discrete
+from unbraid.data.engine_spec import EngineSpec
 from unbraid.errors import InputError
 from unbraid.export.graph import Graph, Value
 from unbraid.export.policies import Response, in_units
@@ -32,14 +32,14 @@ class Control(NamedTuple):
 
 
 def controls_of(
-    space: ActionSpace, behaviour: Behaviour | None, mask_width: int | None, given: str | None
+    space: ActionSpace, engine: EngineSpec | None, mask_width: int | None, given: str | None
 ) -> list[Control]:
     """As `given`, or as the engine recorded them, or else as the logs suggest."""
     space = space.recorded
     if given is not None:
         parts = _parsed(given)
-    elif behaviour:
-        parts = [(False, behaviour.continuous), *((True, size) for size in behaviour.branches)]
+    elif engine:
+        parts = [(False, engine.continuous), *((True, size) for size in engine.branches)]
     else:
         parts = _guessed(space, mask_width)
     controls, first = [], 0
@@ -62,9 +62,9 @@ def described(controls: Sequence[Control]) -> str:
     return ",".join(f"{'discrete' if c.discrete else 'continuous'}:{c.size}" for c in controls)
 
 
-def ids_of(choice: Choice | Range) -> list[int]:
+def ids_of(choice: Discrete | Continuous) -> list[int]:
     """The engine's id of each learned value. A word's is its position."""
-    if isinstance(choice, Range):
+    if isinstance(choice, Continuous):
         # A button that was never pressed is read as an amount that never changes.
         return [int(choice.low)] if choice.low == choice.high == int(choice.low) else []
     among = choice.offered or choice.values
@@ -80,8 +80,8 @@ def amounts_at(
 ) -> Value:
     """In the user's units. A stick that keys drove may have been learned as a choice."""
     parts = [in_units(graph, space, amounts)] if amounts else []
-    places = list(space.recorded.ranges)
-    for (at, choice), own in zip(space.choices.items(), scores, strict=True):
+    places = list(space.recorded.continuous)
+    for (at, choice), own in zip(space.discrete.items(), scores, strict=True):
         if at in columns:
             parts.append(graph("Gather", ids_of(choice), graph("ArgMax", own, axis=1)))
             places.append(at)
@@ -91,8 +91,8 @@ def amounts_at(
 def logits_of(graph: Graph, space: ActionSpace, control: Control, response: Response) -> Value:
     """One for each of the control's ids. The highest is 0."""
     column = space.columns[control.first]
-    if isinstance(column, Choice):
-        own = response.scores[list(space.choices).index(control.first)]
+    if isinstance(column, Discrete):
+        own = response.scores[list(space.discrete).index(control.first)]
     else:
         own = graph.columns(str(response.amounts), [0])
     own = graph("Sub", own, graph("ReduceMax", own, axes=[1]))
@@ -116,9 +116,9 @@ def _guessed(space: ActionSpace, mask_width: int | None) -> list[tuple[bool, int
 
     def size(at: int) -> int:
         column = space.columns[at]
-        if isinstance(column, Range) or min(ids := ids_of(column)) < 0:
+        if isinstance(column, Continuous) or min(ids := ids_of(column)) < 0:
             return 0
-        flags = mask_width if len(space.choices) == 1 else None
+        flags = mask_width if len(space.discrete) == 1 else None
         return max(max(ids) + 1, len(column.offered), flags or 0, 2)
 
     entries = [at for at, entry in enumerate(space.entries) for _ in range(prod(entry.shape))]
@@ -130,17 +130,17 @@ def _guessed(space: ActionSpace, mask_width: int | None) -> list[tuple[bool, int
     ]
 
 
-def _require_fit(column: Choice | Range, control: Control) -> None:
+def _require_fit(column: Discrete | Continuous, control: Control) -> None:
     if not control.discrete:
-        if isinstance(column, Choice) and column.in_words:
+        if isinstance(column, Discrete) and column.has_strings:
             raise InputError(f"{column.name} holds words, so it cannot be continuous.")
     elif not ids_of(column):
         raise InputError(
             f"{column.name} was learned as an amount, and the engine wants an id. Fit again with "
             f"--column '{column.name}=discrete-action'."
         )
-    elif not 0 <= min(ids := ids_of(column)) <= max(ids) < control.size <= MOST_IDS:
+    elif not 0 <= min(ids := ids_of(column)) <= max(ids) < control.size <= MAX_IDS:
         raise InputError(
             f"{column.name} runs from {min(ids)} to {max(ids)}, and the engine's ids from 0 to "
-            f"{control.size - 1}, of at most {MOST_IDS}. Give --actions as the agent has them."
+            f"{control.size - 1}, of at most {MAX_IDS}. Give --actions as the agent has them."
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from unbraid.data.actions import Range
+from unbraid.data.actions import Continuous
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
 from unbraid.export.graph import FLOAT, Graph, Value
@@ -42,7 +42,7 @@ def _require_runnable(policy: Policy, controls: Sequence[Control]) -> None:
     forgets = "carries no memory between steps"
     reasons = {
         "passes one flat row, and this policy sees images. Fit again with --column NAME=ignore": (
-            seen.pictures
+            seen.images
         ),
         f"{forgets}, and this policy has a history. Stack the observations in get_obs": (
             seen.history > 1
@@ -58,7 +58,7 @@ def _require_runnable(policy: Policy, controls: Sequence[Control]) -> None:
         if holds:
             raise InputError(f"Godot's plugin {reason}.")
     for column in (space.columns[at] for c in controls if not c.discrete for at in c.columns):
-        values = [column.low, column.high] if isinstance(column, Range) else ids_of(column)
+        values = [column.low, column.high] if isinstance(column, Continuous) else ids_of(column)
         if np.abs(values).max() > 1 + ROUNDING:
             raise InputError(
                 f"Godot's plugin clamps continuous actions to ±1, and {column.name} runs from "

@@ -4,32 +4,32 @@ from math import prod
 
 import numpy as np
 
-from unbraid.data.image_encoder import Encoder, Geometry, Sight
-from unbraid.data.images import ROUNDING, Picture
+from unbraid.data.image_encoder import Encoder, Geometry, ImageEncoder
+from unbraid.data.images import ROUNDING, ImageSpec
 from unbraid.data.normaliser import LIMIT
 from unbraid.export.graph import Graph, Value
 
 
-def image_features(graph: Graph, sight: Sight, images: list[Value]) -> list[Value]:
+def image_features(graph: Graph, image_encoder: ImageEncoder, images: list[Value]) -> list[Value]:
     """`images` has an input for each of the space's pictures."""
-    space, found, first = sight.space, [], 0
-    for picture, encoder, given in zip(space.pictures, sight.encoders, images, strict=True):
+    space, found, first = image_encoder.space, [], 0
+    for picture, encoder, given in zip(space.images, image_encoder.encoders, images, strict=True):
         own = slice(first, first := first + prod(picture.frame))
         mean, gain = (
             each[own].reshape(picture.frame).transpose(2, 0, 1)
-            for each in (sight.pixels.mean, sight.pixels.gain)
+            for each in (image_encoder.pixels.mean, image_encoder.pixels.gain)
         )
         standard = graph("Mul", graph("Sub", _frames(graph, picture, given), mean), gain)
         height, width, channels = picture.frame
         stack = graph.shaped(
             graph.clipped(standard, -LIMIT, LIMIT), space.history * channels, height, width
         )
-        found.append(_encoded(graph, sight.geometry, encoder, stack, (height, width)))
+        found.append(_encoded(graph, image_encoder.geometry, encoder, stack, (height, width)))
     return found
 
 
-def _frames(graph: Graph, picture: Picture, images: Value) -> Value:
-    """`Picture.frames`, with the channels first and each step of a history as a row."""
+def _frames(graph: Graph, picture: ImageSpec, images: Value) -> Value:
+    """`ImageSpec.frames`, with the channels first and each step of a history as a row."""
     if picture.channels_first:
         images = graph.shaped(images, *picture.shape)
     else:

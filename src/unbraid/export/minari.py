@@ -13,7 +13,7 @@ from urllib.parse import quote
 import h5py
 import numpy as np
 
-from unbraid.data.actions import ActionSpace, Choice, Range
+from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.data.fields import Field, KeyPath, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.observations import Part
@@ -44,16 +44,16 @@ def write_minari(
         for number, (episode, start, stop) in enumerate(stretches.tolist()):
             group = file.create_group(f"episode_{number}")
             rows = starts[episode] + np.arange(start, stop)
-            goes_on = int(stop < log.lengths[episode])
+            continues = int(stop < log.lengths[episode])
             for leaf in seen:
-                final = leaf.values[rows[-1] + goes_on]
-                if leaf.final is not None and not goes_on:
+                final = leaf.values[rows[-1] + continues]
+                if leaf.final is not None and not continues:
                     final = leaf.final[episode]
                 whole = np.append(leaf.values[rows], [final], 0)
                 _store(group, ("observations", *leaf.path), leaf.stored(whole))
             for leaf in done:
                 _store(group, ("actions", *leaf.path), leaf.stored(leaf.values[rows]))
-            _outcomes(group, log, rows, goes_on, bool(log.terminated[episode] and not goes_on))
+            _outcomes(group, log, rows, continues, bool(log.terminated[episode] and not continues))
             group.attrs.update(_attributes(log, episode) | {"id": number, "total_steps": len(rows)})
             if len(rows) < log.lengths[episode]:
                 group.attrs["source_start"] = start
@@ -82,13 +82,14 @@ def write_minari(
             each.image and each.shrunk_from not in ((), each.shape) for each in log.observations
         ),
         "The logs have no rewards, so they are written as 0.": log.rewards is None,
-        f"Where an action is missing, another stands in, and infos/{ACTED} is false.": log.acted
-        is not None,
+        f"Where an action is missing, another stands in, and infos/{ACTED} is false.": (
+            log.action_known is not None
+        ),
     }
     return [note for note, holds in lacking.items() if holds]
 
 
-def _outcomes(group: h5py.Group, log: Log, rows: np.ndarray, goes_on: int, ended: bool) -> None:
+def _outcomes(group: h5py.Group, log: Log, rows: np.ndarray, continues: int, ended: bool) -> None:
     last = rows == rows[-1]
     group["rewards"] = (
         np.zeros(len(rows)) if log.rewards is None else log.rewards[rows].astype(float)
@@ -96,9 +97,9 @@ def _outcomes(group: h5py.Group, log: Log, rows: np.ndarray, goes_on: int, ended
     group["terminations"] = last & ended
     group["truncations"] = last & (not ended)
     infos = group.create_group("infos")
-    for key, flags in ((MASK, log.masks), (ACTED, log.acted)):
+    for key, flags in ((MASK, log.masks), (ACTED, log.action_known)):
         if flags is not None:
-            infos[key] = flags[np.append(rows, rows[-1] + goes_on)]
+            infos[key] = flags[np.append(rows, rows[-1] + continues)]
 
 
 def _attributes(log: Log, episode: int) -> dict[str, Any]:
@@ -119,9 +120,9 @@ def _observations(fields: Sequence[Field]) -> list[Leaf]:
     leaves = []
     for field in fields:
         part = Part.of(field)
-        if part.picture:
+        if part.image:
             box = _box(np.zeros(field.shape, int), np.full(field.shape, 255), np.dtype(np.uint8))
-            leaves.append(Leaf(field.path, box, field.values, field.final, part.picture.in_bytes))
+            leaves.append(Leaf(field.path, box, field.values, field.final, part.image.in_bytes))
         else:
             ids = [part.categories] * prod(field.shape) if part.categories else None
             leaves += _leaves(field, ids)
@@ -143,13 +144,15 @@ def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
         if len(space.columns) == 1 and not log.nested_actions:
             field = replace(field, path=())
         if len({type(column) for column in own}) == 1:
-            ids = [each.offered or each.values for each in own if isinstance(each, Choice)]
-            leaves += _leaves(field, ids or None, [each for each in own if isinstance(each, Range)])
+            ids = [each.offered or each.values for each in own if isinstance(each, Discrete)]
+            leaves += _leaves(
+                field, ids or None, [each for each in own if isinstance(each, Continuous)]
+            )
             continue
         # No Minari space mixes ids and amounts, so each column becomes an entry of a tuple.
         for at, column in enumerate(own):
             single = Field((*field.path, at), field.table[:, at])
-            if isinstance(column, Choice):
+            if isinstance(column, Discrete):
                 leaves += _leaves(single, [column.offered or column.values])
             else:
                 leaves += _leaves(single, None, [column])
@@ -157,7 +160,7 @@ def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
 
 
 def _leaves(
-    field: Field, ids: Sequence[Sequence[int | str]] | None, ranges: Sequence[Range] = ()
+    field: Field, ids: Sequence[Sequence[int | str]] | None, ranges: Sequence[Continuous] = ()
 ) -> list[Leaf]:
     """`ids` are each column's, where they are discrete. Only actions have `ranges`."""
     if field.words:

@@ -4,30 +4,30 @@ import numpy as np
 
 from unbraid.data.actions import ActionSpace
 from unbraid.export.graph import FLOAT, Graph, Value
-from unbraid.policy.head import LOG_DEVIATION_RANGE
+from unbraid.policy.head import LOG_STD_RANGE
 from unbraid.policy.mlp import MLP
-from unbraid.policy.residual_actor import Actor
+from unbraid.policy.residual_actor import ResidualActor
 
 NEVER = -1e30
 
 
 def core_outputs(
-    graph: Graph, core: MLP | Actor, space: ActionSpace, states: Value, draws: bool
+    graph: Graph, core: MLP | ResidualActor, space: ActionSpace, states: Value, sample: bool
 ) -> tuple[Value | None, Value | None, Value | None]:
-    """The ranges' greedy values, a draw of them if it `draws`, and the choices' logits.
+    """The ranges' greedy values, a draw of them if it `sample`, and the choices' logits.
 
     None where there are none. An actor, and a squashed policy, draw their greedy values.
     """
-    if isinstance(core, Actor):
+    if isinstance(core, ResidualActor):
         return (greedy := _actor(graph, core, states)), greedy, None
-    outputs, ranges = graph.network(core.layers, states), len(space.ranges)
+    outputs, ranges = graph.network(core.layers, states), len(space.continuous)
     if core.squashed:
         return (greedy := _from_unit(graph, space, graph("Tanh", outputs))), greedy, None
     logits = range(2 * ranges, sum(space.output_sizes))
     mean = drawn = graph.columns(outputs, range(ranges)) if ranges else None
-    if mean and draws:
-        deviation = _deviation(graph, graph.columns(outputs, range(ranges, 2 * ranges)))
-        drawn = graph("Add", mean, graph("Mul", deviation, graph("RandomNormalLike", mean)))
+    if mean and sample:
+        std = _deviation(graph, graph.columns(outputs, range(ranges, 2 * ranges)))
+        drawn = graph("Add", mean, graph("Mul", std, graph("RandomNormalLike", mean)))
     return mean, drawn, graph.columns(outputs, logits) if logits else None
 
 
@@ -41,7 +41,7 @@ def _from_unit(graph: Graph, space: ActionSpace, unit: Value) -> Value:
     return graph("Add", graph("Mul", unit, (high - low) / 2), (low + high) / 2)
 
 
-def _actor(graph: Graph, actor: Actor, states: Value) -> Value:
+def _actor(graph: Graph, actor: ResidualActor, states: Value) -> Value:
     support, radius = actor.support, actor.described.radius
     space, styles = support.coordinates.space, len(support.behaviours)
     width = len(space.columns)
@@ -61,9 +61,9 @@ def _actor(graph: Graph, actor: Actor, states: Value) -> Value:
         candidates.append(graph.clipped(candidate, *space.bounds))
     if radius is None:
         pairs = (graph.joined([states, each]) for each in candidates)
-        merits = graph.joined([graph.network(actor.chooser, pair) for pair in pairs])
+        merits = graph.joined([graph.network(actor.value_network, pair) for pair in pairs])
     else:
-        merits = graph.network(actor.chooser, states)
+        merits = graph.network(actor.value_network, states)
     logits = graph.network(support.classifier, states)
     merits = credible_merits(graph, logits, merits, support.region.credibility)
     chosen = graph("Equal", graph("ArgMax", merits, axis=1), graph.ints(range(styles)))
@@ -76,6 +76,6 @@ def _actor(graph: Graph, actor: Actor, states: Value) -> Value:
 
 
 def _deviation(graph: Graph, spread: Value) -> Value:
-    low, high = LOG_DEVIATION_RANGE
+    low, high = LOG_STD_RANGE
     bent = graph("Mul", graph("Tanh", graph("Mul", spread, 0.5)), (high - low) / 2)
     return graph("Exp", graph("Add", bent, (low + high) / 2))

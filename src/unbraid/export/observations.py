@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from unbraid.data.angles import full_circles
-from unbraid.data.image_encoder import Sight
+from unbraid.data.image_encoder import ImageEncoder
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.export.angles import to_continuous
@@ -31,7 +31,11 @@ def states_from(
 
     @cache
     def states_by(normaliser: Normaliser) -> Value:
-        seen = image_features(graph, normaliser, images) if isinstance(normaliser, Sight) else []
+        seen = (
+            image_features(graph, normaliser, images)
+            if isinstance(normaliser, ImageEncoder)
+            else []
+        )
         centred = graph("Sub", graph.joined([*own, *seen]), normaliser.mean)
         return graph.clipped(graph("Mul", centred, normaliser.gain), -LIMIT, LIMIT)
 

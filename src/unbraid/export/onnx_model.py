@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from unbraid.data.actions import ActionSpace, Choice
+from unbraid.data.actions import ActionSpace, Discrete
 from unbraid.data.masks import mask_places
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.export.graph import FLOAT, INT64, Graph, Value
@@ -20,8 +20,8 @@ def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
     """`mask_width` is that of the logs' masks, where it is known."""
     graph, seen, space = Graph(), policy.observation_space, policy.action_space
     states_by, legal = states_from(graph, seen, *_inputs(graph, seen)), None
-    if space.choices and space.masked:
-        width = mask_width or sum(len(_ids(each)) for each in space.choices.values())
+    if space.discrete and space.masked:
+        width = mask_width or sum(len(_ids(each)) for each in space.discrete.values())
         flags = graph.columns(graph.input("action_mask", [width]), mask_places(space, width))
         legal = graph("Greater", flags, 0.5)
     memory = graph.input("memory", [2]) if isinstance(policy, Switch) else None
@@ -36,7 +36,7 @@ def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
 
 def _images(space: ObservationSpace) -> dict[str, Part]:
     """By the name of their input."""
-    parts = [part for part in space.parts if part.picture]
+    parts = [part for part in space.parts if part.image]
     if len(parts) == len(space.parts) == 1:
         return {"observation": parts[0]}
     return {f"image_{at}": part for at, part in enumerate(parts)}
@@ -45,7 +45,7 @@ def _images(space: ObservationSpace) -> dict[str, Part]:
 def _inputs(graph: Graph, space: ObservationSpace) -> tuple[Value | None, list[Value]]:
     """The numbers, if there are any, and the images."""
     steps = (space.history,) * (space.history > 1)
-    shape = (number_count(space),) if space.pictures else space.shape
+    shape = (number_count(space),) if space.images else space.shape
     numbers = graph.input("observation", steps + shape) if space.number_parts else None
     return numbers, [graph.input(name, steps + p.shape) for name, p in _images(space).items()]
 
@@ -54,12 +54,12 @@ def _action(graph: Graph, space: ActionSpace, amounts: Value | None, scores: lis
     kind, parts = (FLOAT if amounts else INT64), []
     if amounts:
         parts.append(in_units(graph, space, amounts))
-    for choice, own in zip(space.choices.values(), scores, strict=True):
+    for choice, own in zip(space.discrete.values(), scores, strict=True):
         codes = graph.ints(codes_of(choice.values, _ids(choice)))
         parts.append(graph("Cast", graph("Gather", codes, graph("ArgMax", own, axis=1)), to=kind))
     action = graph.joined(parts)
     if space.kind == "hybrid":
-        action = graph.columns(action, np.argsort([*space.recorded.ranges, *space.choices]))
+        action = graph.columns(action, np.argsort([*space.recorded.continuous, *space.discrete]))
     if space.one_hot:
         action = graph("Cast", graph("Equal", action, graph.ints(range(space.shape[0]))), to=INT64)
     graph.output("action", action, kind, space.shape)
@@ -67,18 +67,18 @@ def _action(graph: Graph, space: ActionSpace, amounts: Value | None, scores: lis
 
 def _probabilities(graph: Graph, space: ActionSpace, scores: list[Value]) -> None:
     parts = []
-    for choice, own in zip(space.choices.values(), scores, strict=True):
+    for choice, own in zip(space.discrete.values(), scores, strict=True):
         chances, ids = graph("Softmax", own, axis=1), _ids(choice)
         if ids != choice.values:
             known = {value: at for at, value in enumerate(choice.values)}
             spread = graph.columns(chances, [known.get(each, 0) for each in ids])
             chances = graph("Mul", spread, [each in known for each in ids])
         parts.append(chances)
-    width = sum(len(_ids(choice)) for choice in space.choices.values())
+    width = sum(len(_ids(choice)) for choice in space.discrete.values())
     graph.output("probabilities", graph.joined(parts), FLOAT, [width])
 
 
-def _ids(choice: Choice) -> tuple[int | str, ...]:
+def _ids(choice: Discrete) -> tuple[int | str, ...]:
     return choice.offered or choice.values
 
 
@@ -92,7 +92,7 @@ def _legend(seen: ObservationSpace, space: ActionSpace) -> dict[str, list[dict[s
         ],
         "action": [
             {"name": each.name, "values": _ids(each)}
-            if isinstance(each, Choice)
+            if isinstance(each, Discrete)
             else {"name": each.name, "low": each.low, "high": each.high}
             for each in space.recorded.columns
         ],

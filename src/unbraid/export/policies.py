@@ -1,4 +1,4 @@
-"""Any policy as ONNX, `policy/ensembles.py`'s too: from observations to amounts and choices' scores."""
+"""Any policy as ONNX, ensembles too: from observations to amounts and choices' scores."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -28,26 +28,26 @@ def response_of(
     states_by: StatesBy,
     legal: Value | None,
     memory: Value | None = None,
-    draws: bool = False,
+    sample: bool = False,
 ) -> Response:
     """`legal` has a flag for each logit. A switch needs its `memory`."""
     space = policy.action_space
     if isinstance(policy, Blend | Switch):
-        members = [response_of(graph, p, states_by, legal, draws=draws) for p in policy.members]
+        members = [response_of(graph, p, states_by, legal, sample=sample) for p in policy.members]
         if isinstance(policy, Blend):
-            return _blended(graph, policy, members, draws)
+            return _blended(graph, policy, members, sample)
         assert memory
         chosen, memory = _chosen(graph, policy, states_by(policy.normaliser), memory)
         weights = [graph.columns(chosen, [at]) for at in range(len(members))]
-        return _mixed(graph, space, members, weights, weights * draws)._replace(memory=memory)
+        return _mixed(graph, space, members, weights, weights * sample)._replace(memory=memory)
     states = states_by(policy.normaliser)
-    amounts, drawn, logits = core_outputs(graph, policy.core, space, states, draws)
+    amounts, drawn, logits = core_outputs(graph, policy.core, space, states, sample)
     if logits and legal:
         logits = graph("Where", legal, logits, NEVER)
     starts = np.cumsum([0, *space.output_sizes[2:]])
     scores = [
         graph.columns(str(logits), range(start, start + len(choice.values)))
-        for start, choice in zip(starts, space.choices.values(), strict=False)
+        for start, choice in zip(starts, space.discrete.values(), strict=False)
     ]
     return Response(amounts, drawn, scores)
 
@@ -55,17 +55,17 @@ def response_of(
 def in_units(graph: Graph, space: ActionSpace, amounts: Value) -> Value:
     """A column for each range of `space.recorded`."""
     low, high, centre, scale = np.transpose(
-        [(each.low, each.high, each.centre, each.scale) for each in space.ranges.values()]
+        [(each.low, each.high, each.centre, each.scale) for each in space.continuous.values()]
     )
     values = graph.clipped(graph("Add", graph("Mul", amounts, scale), centre), low, high)
     if not space.angles:
         return values
-    return from_continuous(graph, space.angles, values, list(space.ranges))
+    return from_continuous(graph, space.angles, values, list(space.continuous))
 
 
-def _blended(graph: Graph, policy: Blend, members: Sequence[Response], draws: bool) -> Response:
+def _blended(graph: Graph, policy: Blend, members: Sequence[Response], sample: bool) -> Response:
     picks = []
-    if draws and (amounts := members[0].amounts):
+    if sample and (amounts := members[0].amounts):
         point = graph("RandomUniformLike", graph.columns(amounts, [0]))
         edges = [-1, *policy.weights.cumsum()[:-1], 2]
         below = [graph("Cast", graph("Less", point, edge), to=FLOAT) for edge in edges]
@@ -87,7 +87,7 @@ def _mixed(
         return graph("Sum", *(graph("Mul", *pair) for pair in zip(values, shares, strict=True)))
 
     amounts = drawn = None
-    if space.ranges:
+    if space.continuous:
         amounts = total([graph.clipped(str(each.amounts), *space.bounds) for each in members])
         drawn = total([each.drawn for each in members], picks) if picks else amounts
     chances = (
@@ -98,19 +98,21 @@ def _mixed(
 
 
 def _chosen(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
-    """`Chooser.chosen`: the style, one-hot, and the next memory."""
-    chooser, patience = policy.chooser, policy.chooser.patience
+    """`StyleSelector.chosen`: the style, one-hot, and the next memory."""
+    selector, hysteresis = policy.selector, policy.selector.hysteresis
     style, held = (graph.columns(memory, [at]) for at in (0, 1))
 
     def flags(styles: Value) -> Value:
         away = graph("Abs", graph("Sub", styles, range(len(policy.members))))
         return graph("Less", away, 0.5)
 
-    logits, values = (graph.network(each, states) for each in (chooser.classifier, chooser.values))
-    merits = credible_merits(graph, logits, values, patience.credibility)
+    logits, values = (
+        graph.network(each, states) for each in (selector.classifier, selector.values)
+    )
+    merits = credible_merits(graph, logits, values, hysteresis.credibility)
     own = graph("ReduceMax", graph("Where", flags(style), merits, NEVER), axes=[1])
-    least = graph("Sub", graph("ReduceMax", merits, axes=[1]), patience.margin)
-    content = graph("Or", graph("Less", held, patience.hold), graph("GreaterOrEqual", own, least))
+    least = graph("Sub", graph("ReduceMax", merits, axes=[1]), hysteresis.margin)
+    content = graph("Or", graph("Less", held, hysteresis.hold), graph("GreaterOrEqual", own, least))
     stays = graph("And", graph("Greater", held, 0), content)
     style = graph("Where", stays, style, graph("Cast", graph("ArgMax", merits, axis=1), to=FLOAT))
     held = graph("Where", stays, graph("Add", held, 1), 1)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.engine_spec import Behaviour, sensor_name
+from unbraid.data.engine_spec import EngineSpec, sensor_name
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
@@ -21,14 +21,14 @@ from unbraid.policy.policy import Policy
 
 MODEL_VERSION = 3
 SWITCH_MEMORY = 2
-MOST_COLOURS = 4
+MAX_COLOURS = 4
 
 
 def unity_model(
-    policy: Policy, controls: Sequence[Control], behaviour: Behaviour | None
+    policy: Policy, controls: Sequence[Control], engine: EngineSpec | None
 ) -> onnx.ModelProto:
     graph, seen, space = Graph(), policy.observation_space, policy.action_space
-    row, legend = _sensed(graph, seen, behaviour)
+    row, legend = _sensed(graph, seen, engine)
     branches = [each for each in controls if each.discrete]
     masks = graph.input("action_masks", [sum(b.size for b in branches)]) if branches else None
 
@@ -52,9 +52,9 @@ def unity_model(
     states_by = states_from(
         graph, seen, *_apart(graph, seen, graph.shaped(row, seen.history, width))
     )
-    legal = _legal(graph, space, branches, masks) if masks and space.choices else None
+    legal = _legal(graph, space, branches, masks) if masks and space.discrete else None
     held = graph.sliced(memory, 0, split) if switches else None
-    response = response_of(graph, policy, states_by, legal, held, draws=True)
+    response = response_of(graph, policy, states_by, legal, held, sample=True)
     graph.fact("version_number", [MODEL_VERSION])
     graph.fact("memory_size", [size])
     if columns := [at for each in controls if not each.discrete for at in each.columns]:
@@ -67,26 +67,22 @@ def unity_model(
     return graph.model({"sensors": legend, "actions": described(controls)})
 
 
-def _sensed(
-    graph: Graph, space: ObservationSpace, behaviour: Behaviour | None
-) -> tuple[Value, str]:
+def _sensed(graph: Graph, space: ObservationSpace, engine: EngineSpec | None) -> tuple[Value, str]:
     """One step's parts side by side, as `act` takes them; and what each input is."""
-    sensors = _recorded(space, behaviour) if behaviour else _derived(space)
+    sensors = _recorded(space, engine) if engine else _derived(space)
     flat, legend = {}, []
     for at, (shape, parts) in enumerate(sensors):
         if len(shape) > 3:
             raise InputError(f"Unity's sensors have up to three axes, and one would be {shape}.")
-        picture = parts[0].picture if parts else None
+        picture = parts[0].image if parts else None
         # What Unity recorded has its channels first, however many, unless it is an older camera.
-        turned = (
-            picture and not picture.channels_first and not (behaviour and shape[-1] > MOST_COLOURS)
-        )
+        turned = picture and not picture.channels_first and not (engine and shape[-1] > MAX_COLOURS)
         if picture and turned:
             shape = (picture.layout[2], *picture.layout[:2])
         value = graph.input(sensor_name(at), shape)
         if turned:
             value = graph("Transpose", value, perm=[0, 2, 3, 1])
-        if picture and not behaviour:
+        if picture and not engine:
             # A camera gives 0 to 1.
             value = graph("Add", graph("Mul", value, picture.high - picture.low), picture.low)
         if parts:
@@ -103,14 +99,14 @@ def _sensed(
 Sensors = list[tuple[tuple[int, ...], list[Part]]]
 
 
-def _recorded(space: ObservationSpace, behaviour: Behaviour) -> Sensors:
+def _recorded(space: ObservationSpace, engine: EngineSpec) -> Sensors:
     """Unity feeds every sensor, those that were ignored too."""
     parts = space.all_parts
-    if len(behaviour.sensors) == 1:
-        return [(behaviour.sensors[0], list(parts))]
+    if len(engine.sensors) == 1:
+        return [(engine.sensors[0], list(parts))]
     return [
         (shape, [part for part in parts if part.name == sensor_name(at)])
-        for at, shape in enumerate(behaviour.sensors)
+        for at, shape in enumerate(engine.sensors)
     ]
 
 
@@ -124,7 +120,7 @@ def _derived(space: ObservationSpace) -> Sensors:
 
 
 def _apart(graph: Graph, space: ObservationSpace, steps: Value) -> tuple[Value | None, list[Value]]:
-    edges = list(accumulate([number_count(space), *(prod(each.shape) for each in space.pictures)]))
+    edges = list(accumulate([number_count(space), *(prod(each.shape) for each in space.images)]))
     numbers = graph.sliced(steps, 0, edges[0], axis=2) if edges[0] else None
     return numbers, [graph.sliced(steps, start, stop, axis=2) for start, stop in pairwise(edges)]
 
@@ -133,7 +129,7 @@ def _legal(graph: Graph, space: ActionSpace, branches: Sequence[Control], masks:
     """A flag for each of the policy's logits. What Unity takes for an amount has no mask."""
     offsets = np.cumsum([0, *(each.size for each in branches)])
     starts = {each.first: start for each, start in zip(branches, offsets, strict=False)}
-    owners = [(at, each) for at, choice in space.choices.items() for each in ids_of(choice)]
+    owners = [(at, each) for at, choice in space.discrete.items() for each in ids_of(choice)]
     flags = graph.columns(masks, [starts[at] + each if at in starts else 0 for at, each in owners])
     return graph("Greater", graph("Add", flags, [at not in starts for at, _ in owners]), 0.5)
 

@@ -32,12 +32,12 @@ class Learner(base.Learner, frozen=True, kw_only=True):
         """A network for each style, of the form that `work.network` makes."""
         raise InputError(f"The learner {self.name} must define policies(self, work).")
 
-    def sized_for(self, data: Trajectories) -> Self:
+    def with_defaults(self, data: Trajectories) -> Self:
         return self
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> base.Learned:
+    ) -> base.LearnedPolicies:
         timeline = styles.timeline_in(data)
         networks = self.policies(Workbench(data, styles.count, timeline, rng, monitor))
         if not isinstance(networks, Sequence) or len(networks) != styles.count:
@@ -47,7 +47,7 @@ class Learner(base.Learner, frozen=True, kw_only=True):
             )
         seen = data.observation_space, data.normaliser
         policies = (Policy(*seen, self._core(each, data), data.action_space) for each in networks)
-        return base.Learned(tuple(policies)).require_finite(data)
+        return base.LearnedPolicies(tuple(policies)).require_finite(data)
 
     def _core(self, network: Any, data: Trajectories) -> MLP:
         width, wanted = data.state_size, sum(data.action_space.output_sizes)

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from unbraid.data.fields import Field, concatenated
-from unbraid.data.images import MOST_AS_NUMBERS
+from unbraid.data.images import MAX_AS_NUMBERS
 from unbraid.data.log import Log
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, abridged, naming
 
 
@@ -28,7 +28,7 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
             _require_alike(first, log)
 
     def stacked(name: str) -> np.ndarray:
-        return scratch().joined([getattr(log, name) for log in logs])
+        return current_store().joined([getattr(log, name) for log in logs])
 
     counts = [len(log.lengths) for log in logs]
     metadata = {column: np.repeat(names, counts).tolist()} if column else {}
@@ -38,7 +38,9 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
             for log, count in zip(logs, counts, strict=True)
             for value in log.metadata.get(key, [""] * count)
         ]
-    acted = [np.ones(log.steps, bool) if log.acted is None else log.acted for log in logs]
+    acted = [
+        np.ones(log.steps, bool) if log.action_known is None else log.action_known for log in logs
+    ]
     noted: dict[str, list[str]] = {}
     for log, name in zip(logs, names, strict=True):
         for note in log.notes:
@@ -56,30 +58,32 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
             for log, name in zip(logs, names, strict=True)
             for key, place in log.varying.items()
         },
-        acted=np.concatenate(acted) if any(log.acted is not None for log in logs) else None,
+        action_known=np.concatenate(acted)
+        if any(log.action_known is not None for log in logs)
+        else None,
         masks=None if first.masks is None else stacked("masks"),
-        origins=scratch().joined([_origins(log) for log in logs]),
+        origins=current_store().joined([_origins(log) for log in logs]),
         mask_names=first.mask_names,
         nested_actions=first.nested_actions,
         never_one_hot=any(log.never_one_hot for log in logs),
         roles={name: role for log in logs for name, role in log.roles.items()},
         unread=tuple(dict.fromkeys(name for log in logs for name in log.unread)),
-        behaviour=next((log.behaviour for log in logs if log.behaviour), None),
+        engine=next((log.engine for log in logs if log.engine), None),
         notes=tuple(f"{abridged(where, most=3)}: {note}" for note, where in noted.items()),
     )
 
 
 def _with_masks(log: Log) -> Log:
     """A recording of Unity's has none if nothing was ever forbidden in it."""
-    if log.masks is not None or not log.behaviour:
+    if log.masks is not None or not log.engine:
         return log
-    return replace(log, masks=np.broadcast_to(True, (log.steps, sum(log.behaviour.branches))))
+    return replace(log, masks=np.broadcast_to(True, (log.steps, sum(log.engine.branches))))
 
 
 def _origins(log: Log) -> np.ndarray:
     if log.origins is not None:
         return log.origins
-    return scratch().filled(log.steps, lambda block: np.arange(block.start, block.stop))
+    return current_store().filled(log.steps, lambda block: np.arange(block.start, block.stop))
 
 
 def _matched(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> tuple[Field, ...]:
@@ -101,7 +105,7 @@ def _matched(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> tuple
         if one.shrunk_from != other.shrunk_from:
             raise InputError(f"their {name} are images of different sizes.")
         # Bytes run to 255 and real numbers mostly to 1, so half of the images would be black.
-        pictured = one.image or other.image or prod(one.shape) > MOST_AS_NUMBERS
+        pictured = one.image or other.image or prod(one.shape) > MAX_AS_NUMBERS
         if pictured and (one.values.dtype == np.uint8) != (other.values.dtype == np.uint8):
             raise InputError(
                 f"their {name} are images of {one.values.dtype} and of {other.values.dtype}."
@@ -127,9 +131,9 @@ def difference(first: Sequence[str], second: Sequence[str]) -> str:
 
 
 def _require_alike(first: Log, other: Log) -> None:
-    if first.behaviour and other.behaviour and first.behaviour != other.behaviour:
+    if first.engine and other.engine and first.engine != other.engine:
         raise InputError(
-            f"one has {first.behaviour.describe()}, and the other {other.behaviour.describe()}."
+            f"one has {first.engine.describe()}, and the other {other.engine.describe()}."
         )
     if (first.rewards is None) != (other.rewards is None):
         raise InputError("only one of them has rewards.")

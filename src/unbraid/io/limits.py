@@ -4,10 +4,10 @@ from unbraid.errors import InputError
 
 ALWAYS_BELIEVED = 2**28
 # Deflate, which ZIP and HDF5 use, cannot pass 1,032.
-MOST_COMPRESSION = 2000
+MAX_COMPRESSION = 2000
 
 
-def require_believable(what: str, declared: int, stored: int, most: int = MOST_COMPRESSION) -> None:
+def require_believable(what: str, declared: int, stored: int, most: int = MAX_COMPRESSION) -> None:
     if declared > max(ALWAYS_BELIEVED, most * stored):
         raise InputError(
             f"{what} would unpack to {declared:,} bytes from {stored:,}, and past "

@@ -9,7 +9,7 @@ import numpy as np
 from unbraid.data.log import Log, require_usable
 from unbraid.data.options import ReadOptions
 from unbraid.data.roles import key_of, role_by_name
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, abridged, naming
 from unbraid.io.tables import cells
 from unbraid.io.tables.files import load_table
@@ -23,7 +23,7 @@ def with_scores(log: Log, options: ReadOptions) -> Log:
         return log
     with naming(options.scores):
         scores, notes = _scores(log, Path(options.scores).expanduser(), options.decimal)
-        rewards = scratch().copied(np.broadcast_to(0.0, log.steps))
+        rewards = current_store().copied(np.broadcast_to(0.0, log.steps))
         rewards[log.lengths.cumsum() - 1] = scores
         if log.rewards is not None:
             notes.append("The scores replace the log's own rewards.")

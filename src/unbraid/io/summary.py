@@ -23,7 +23,7 @@ def summary(data: Trajectories) -> dict[str, Any]:
         "mean_return": None if data.returns is None else float(data.returns.mean()),
         "metadata": list(data.metadata),
         "columns": data.roles,
-        "missing_actions": int((~data.acted).sum()),
+        "missing_actions": int((~data.action_known).sum()),
         "fingerprint": data.fingerprint,
         "notes": [*data.notes, *group_suggestions(data)],
     }

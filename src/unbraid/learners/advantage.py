@@ -3,17 +3,17 @@
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from msgspec import Meta, structs
+from msgspec import Meta, field, structs
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.chunks import for_episodes, steps_of
+from unbraid.data.chunks import map_episodes, steps_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.advantage_estimation import Valuation
 from unbraid.learners.bc import BC
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import Weights
 from unbraid.training.setting_types import Discount, Positive, Steps
-from unbraid.training.train_state import passes
+from unbraid.training.train_state import steps_for_epochs
 
 VALUE_EPOCHS = 10
 VALUE_STEP_RANGE = (800, 6000)
@@ -37,14 +37,14 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
     temperature: Positive = 1.0
     max_weight: Annotated[float, Meta(ge=1, le=1e6)] | None = None
     discount: Discount = 0.995
-    trace: Annotated[float, Meta(ge=0, le=1)] = 0.9
+    td_lambda: Annotated[float, Meta(ge=0, le=1)] = field(default=0.9, name="trace")
     value_steps: Steps | None = None
 
-    def sized_for(self, data: Trajectories) -> Self:
-        steps = passes(data, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
-        most = MAX_WEIGHT_OF_CHOICES if data.action_space.choices else MAX_WEIGHT_OF_AMOUNTS
+    def with_defaults(self, data: Trajectories) -> Self:
+        steps = steps_for_epochs(data, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
+        most = MAX_WEIGHT_OF_CHOICES if data.action_space.discrete else MAX_WEIGHT_OF_AMOUNTS
         return structs.replace(
-            super().sized_for(data),
+            super().with_defaults(data),
             value_steps=self.value_steps or steps,
             max_weight=self.max_weight or most,
         )
@@ -57,17 +57,17 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
             monitor.note("Every step earns the same, so no action is better: styles are cloned.")
             return np.ones_like
         valuation = Valuation(
-            self.hidden, self.rank, self.batch_size, self.value_steps, self.discount, self.trace
+            self.hidden, self.rank, self.batch_size, self.value_steps, self.discount, self.td_lambda
         )
         shared = self.advantage == "shared"
         posterior = np.ones((data.episodes, 1)) if shared else styles.posterior
         advantages = valuation.advantages(data, posterior, rng, monitor)
         labels, most = styles.labels, self.max_weight
-        means, deviations = moments(data, advantages, labels)
+        means, stds = moments(data, advantages, labels)
 
         def weights(rows: np.ndarray) -> np.ndarray:
-            own = labels[data.owners(rows)]
-            standard = (advantages[rows] - means[own]) / deviations[own]
+            own = labels[data.episode_of(rows)]
+            standard = (advantages[rows] - means[own]) / stds[own]
             return advantage_weights(standard, self.temperature, most)
 
         return weights
@@ -89,8 +89,8 @@ def moments(
         centred = values[steps_of(data, episodes)] - part.per_step(means[labels[episodes]])
         return np.add.reduceat(centred**2, part.starts)
 
-    deviations = np.sqrt(np.bincount(labels, for_episodes(data, squares)) / sizes)
-    return means, np.where(deviations > 0, deviations, 1)
+    stds = np.sqrt(np.bincount(labels, map_episodes(data, squares)) / sizes)
+    return means, np.where(stds > 0, stds, 1)
 
 
 def advantage_weights(advantages: np.ndarray, temperature: float, most: float) -> np.ndarray:

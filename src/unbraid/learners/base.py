@@ -15,7 +15,7 @@ from unbraid.training.monitor import Monitor
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedPolicies:
     policies: tuple[Policy, ...] = ()  # One for each style.
     actor: Policy | None = None  # One that draws on all the styles, and is the best.
 
@@ -25,7 +25,7 @@ class Learned:
             with np.errstate(all="ignore"):
                 sizes = [np.square(each).sum() for each in policy.tensors().values()]
                 actions = policy.encoded(
-                    data.raw_observations(slice(32 if data.observation_space.pictures else 256))
+                    data.raw_observations(slice(32 if data.observation_space.images else 256))
                 )
             if not (np.isfinite(sizes).all() and np.isfinite(actions).all()):
                 raise TrainingError("The last step of training diverged. Lower the learning rate.")
@@ -39,11 +39,11 @@ class Learner(Struct, frozen=True, forbid_unknown_fields=True):
     takes_images: ClassVar[bool] = True
     on_images: ClassVar[Mapping[str, int]] = {}  # Other defaults.
 
-    def sized_for(self, data: Trajectories) -> Self:
+    def with_defaults(self, data: Trajectories) -> Self:
         """With the defaults that follow from the data filled in."""
         raise NotImplementedError
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> Learned:
+    ) -> LearnedPolicies:
         raise NotImplementedError

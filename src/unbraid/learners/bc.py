@@ -7,18 +7,18 @@ import numpy as np
 from msgspec import structs
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.trajectories import Trajectories
-from unbraid.learners.base import Learned, Learner
+from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import best_style
 from unbraid.models.adapters import StyledMLP
-from unbraid.training.cloning import CloneStep, CloningRows, policies_of, weight_decay
+from unbraid.training.cloning import CloningBatch, CloningStep, policies_of, weight_decay
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.pixel_bc import seeing_policies
-from unbraid.training.samplers import Weights, draws_by
+from unbraid.training.samplers import Weights, step_sampler
 from unbraid.training.setting_types import BatchSize, Hidden, Positive, Rank, Steps
-from unbraid.training.train_state import Trainee, passes
+from unbraid.training.train_state import TrainState, steps_for_epochs
 
 EPOCHS = 16
 EPOCHS_ON_IMAGES = 6  # The encoder has had some already.
@@ -39,9 +39,9 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
     learning_rate: Positive = 2e-3
     rank: Rank = 9
 
-    def sized_for(self, data: Trajectories) -> Self:
-        epochs = EPOCHS_ON_IMAGES if data.observation_space.pictures else EPOCHS
-        steps = passes(data, epochs, self.batch_size, *STEP_RANGE)
+    def with_defaults(self, data: Trajectories) -> Self:
+        epochs = EPOCHS_ON_IMAGES if data.observation_space.images else EPOCHS
+        steps = steps_for_epochs(data, epochs, self.batch_size, *STEP_RANGE)
         return structs.replace(self, steps=self.steps or steps)
 
     def step_weights(
@@ -51,12 +51,12 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> Learned:
+    ) -> LearnedPolicies:
         assert self.steps is not None
         merits, timeline = self.step_weights(data, styles, rng, monitor), styles.timeline_in(data)
 
         def weights(rows: np.ndarray) -> np.ndarray:
-            return merits(rows) * data.acted[rows]
+            return merits(rows) * data.action_known[rows]
 
         def sums(part: Trajectories, episodes: slice) -> np.ndarray:
             rows = data.starts[episodes.start] + np.arange(part.steps)
@@ -66,24 +66,24 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
         shares = np.ones(styles.count)
         if (best := best_style(data, styles)) is not None:
             shares[best] = max(styles.count - 1, 1)
-        shares /= for_episodes(data, sums).sum(0)
+        shares /= map_episodes(data, sums).sum(0)
 
         def own(rows: np.ndarray) -> np.ndarray:
             return timeline.at(rows) * shares
 
-        draws = draws_by(data, lambda rows: weights(rows) * own(rows).sum(1))
+        sampler = step_sampler(data, lambda rows: weights(rows) * own(rows).sum(1))
 
         decay = 0.0 if self.plain else weight_decay(data.state_size, data.steps)
-        update = CloneStep(data.action_space, self.learning_rate, balanced=not self.plain)
+        update = CloningStep(data.action_space, self.learning_rate, balanced=not self.plain)
         sizes = (data.state_size, *self.hidden, sum(data.action_space.output_sizes))
         network = StyledMLP.create(sizes, styles.count, self.rank, rng)
         stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        if data.observation_space.pictures:
+        if data.observation_space.images:
             policies = seeing_policies(
-                data, own, network, stage, update, draws, decay, rng, monitor
+                data, own, network, stage, update, sampler, decay, rng, monitor
             )
         else:
-            rows, state = CloningRows.of(data, own), Trainee.of(network)
-            state = train(stage, update, state, rows, draws, monitor, lookup=decay)
+            rows, state = CloningBatch.of(data, own), TrainState.of(network)
+            state = train(stage, update, state, rows, sampler, monitor, constants=decay)
             policies = policies_of(state.model, data)
-        return Learned(policies).require_finite(data)
+        return LearnedPolicies(policies).require_finite(data)

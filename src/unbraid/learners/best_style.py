@@ -31,6 +31,9 @@ def episode_returns(data: Trajectories, labels: np.ndarray) -> np.ndarray:
     assert data.returns is not None
     if data.unit == "episode":
         return data.returns
-    played = np.bincount(labels, data.portions)[labels]
+    played = np.bincount(labels, data.episode_fractions)[labels]
     means = np.bincount(labels, data.returns)[labels] / played
-    return means + (data.returns - means * data.portions) * np.bincount(labels)[labels] / played
+    return (
+        means
+        + (data.returns - means * data.episode_fractions) * np.bincount(labels)[labels] / played
+    )

@@ -28,32 +28,32 @@ def log_likelihood(
     """
     if legal.shape[1]:
         outputs = masked(space, outputs, legal, jnp)
-    mean, log_deviation, logits = split_outputs(space, outputs, jnp)
+    mean, log_std, logits = split_outputs(space, outputs, jnp)
     total = jnp.zeros(len(actions))
-    if ranges := space.ranges:
+    if ranges := space.continuous:
         low, high = space.bounds
         values = actions[:, np.array(list(ranges))]
-        columns = censored_gaussian(values, mean, log_deviation, low, high)
+        columns = censored_gaussian(values, mean, log_std, low, high)
         if balanced:
-            columns *= jax.lax.stop_gradient(jnp.exp(log_deviation))
+            columns *= jax.lax.stop_gradient(jnp.exp(log_std))
         total += jnp.where(low < high, columns, 0).sum(1)
-    for at, scores in zip(space.choices, logits, strict=True):
+    for at, scores in zip(space.discrete, logits, strict=True):
         chosen = actions[:, at, None] == jnp.arange(scores.shape[1])
         total += jnp.where(chosen, jax.nn.log_softmax(scores), 0).sum(1)
     return total
 
 
 def censored_gaussian(
-    values: Array, mean: Array, log_deviation: Array, low: np.ndarray, high: np.ndarray
+    values: Array, mean: Array, log_std: Array, low: np.ndarray, high: np.ndarray
 ) -> Array:
     """Log-likelihood of a Gaussian draw that was clipped: a bound has the whole tail beyond it.
 
     Controllers saturate, so many recorded actions sit exactly at a bound. A plain Gaussian
     would pull its mean inside the bound and inflate its deviation to cover them.
     """
-    distance = (values - mean) * jnp.exp(-log_deviation)
+    distance = (values - mean) * jnp.exp(-log_std)
     tail = log_tail(jnp.where(values <= low, distance, -distance))
-    density = norm.logpdf(distance) - log_deviation
+    density = norm.logpdf(distance) - log_std
     return jnp.where((values <= low) | (values >= high), tail, density)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from unbraid.policy.layers import Layers, apply_layers
 
 
-def new_layers(sizes: Sequence[int], rng: np.random.Generator, last_gain: float = 0.1) -> Layers:
+def init_layers(sizes: Sequence[int], rng: np.random.Generator, last_gain: float = 0.1) -> Layers:
     """Random biases spread the first layer's kinks over the data, where inputs are few."""
 
     def layer(inputs: int, outputs: int, gain: float, offset: float) -> tuple[np.ndarray, ...]:

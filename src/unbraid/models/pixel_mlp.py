@@ -11,43 +11,48 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from unbraid.data.image_encoder import Geometry, Sight, convolved, stacks
+from unbraid.data.image_encoder import Geometry, ImageEncoder, convolved, stacks
 from unbraid.data.normaliser import LIMIT
 from unbraid.data.observations import ObservationSpace
 from unbraid.models.adapters import AdaptedLinear, StyledMLP
 
 # A convolution has few outputs and many rows, so each rank costs a tenth of the layer.
-MOST_RANK = 2
+MAX_RANK = 2
 
 
 class Scales(NamedTuple):
-    """A `Sight`'s means and gains, which no step changes."""
+    """A `ImageEncoder`'s means and gains, which no step changes."""
 
     pixels: tuple[np.ndarray, np.ndarray]
     states: tuple[np.ndarray, np.ndarray]
 
     @classmethod
-    def of(cls, sight: Sight) -> "Scales":
-        return cls((sight.pixels.mean, sight.pixels.gain), (sight.mean, sight.gain))
+    def of(cls, image_encoder: ImageEncoder) -> "Scales":
+        return cls(
+            (image_encoder.pixels.mean, image_encoder.pixels.gain),
+            (image_encoder.mean, image_encoder.gain),
+        )
 
 
-class SeeingMLP(eqx.Module):
+class PixelMLP(eqx.Module):
     encoders: tuple[tuple[AdaptedLinear, ...], ...]
     head: StyledMLP
     geometry: Geometry = eqx.field(static=True)
 
     @classmethod
-    def create(cls, sight: Sight, head: StyledMLP, rng: np.random.Generator) -> "SeeingMLP":
-        """Each of the head's styles starts out seeing as `sight` does."""
+    def create(
+        cls, image_encoder: ImageEncoder, head: StyledMLP, rng: np.random.Generator
+    ) -> "PixelMLP":
+        """Each of the head's styles starts out seeing as `image_encoder` does."""
         _, styles, rank = head.layers[0].down.shape
-        narrow = min(rank, MOST_RANK)
+        narrow = min(rank, MAX_RANK)
         encoders = tuple(
             tuple(
                 AdaptedLinear.around(weight, bias, styles, narrow, rng) for weight, bias in encoder
             )
-            for encoder in sight.encoders
+            for encoder in image_encoder.encoders
         )
-        return cls(encoders, head, sight.geometry)
+        return cls(encoders, head, image_encoder.geometry)
 
     def states(
         self,
@@ -68,7 +73,7 @@ class SeeingMLP(eqx.Module):
         mean, gain = scales.states
         return ((jnp.hstack([numbers, *features]) - mean) * gain).clip(-LIMIT, LIMIT)
 
-    def sight(self, like: Sight, style: int) -> Sight:
+    def image_encoder(self, like: ImageEncoder, style: int) -> ImageEncoder:
         encoders = tuple(tuple(layer.folded(style) for layer in each) for each in self.encoders)
         return replace(like, encoders=encoders)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
-LEAST_TIME_STEP, MOST_TIME_STEP = 0.02, 0.5
+MIN_TIME_STEP, MAX_TIME_STEP = 0.02, 0.5
 
 
 def linear_scan(
@@ -38,7 +38,7 @@ class S5(eqx.Module):
         arrays = (
             np.full(states, np.log(0.5)),
             np.linalg.eigvalsh(1j * (skew - skew.T))[states:],
-            rng.uniform(np.log(LEAST_TIME_STEP), np.log(MOST_TIME_STEP), states),
+            rng.uniform(np.log(MIN_TIME_STEP), np.log(MAX_TIME_STEP), states),
             rng.normal(0, width**-0.5, (width, 2 * states)),
             rng.normal(0, states**-0.5, (2 * states, width)),
             np.ones(width),

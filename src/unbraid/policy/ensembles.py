@@ -12,7 +12,7 @@ from unbraid.policy.head import chances, masked, split_outputs
 from unbraid.policy.layers import apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
-from unbraid.policy.style_selector import Chooser
+from unbraid.policy.style_selector import StyleSelector
 
 Mask = np.ndarray | None
 Draws = np.random.Generator | None
@@ -59,40 +59,40 @@ class Blend(Ensemble):
             np.tensordot(self.weights, each, 1) for each in zip(*parts, strict=True)
         )
         actions = np.empty((len(rows), len(space.columns)), np.float32)
-        actions[:, list(space.ranges)] = amounts
-        for at, own in zip(space.choices, choices, strict=True):
+        actions[:, list(space.continuous)] = amounts
+        for at, own in zip(space.discrete, choices, strict=True):
             actions[:, at] = own.argmax(1)
         return actions
 
     def _parts(self, member: Policy, rows: np.ndarray, legal: Mask) -> list[np.ndarray]:
         """Its amounts, and each choice's probabilities."""
         space = self.action_space
-        if not space.choices:
+        if not space.discrete:
             return [member.encoded(rows).clip(*space.bounds)]
         assert isinstance(member.core, MLP)
         outputs = apply_layers(member.core.layers, member.normaliser(rows))
         mean, _, logits = split_outputs(
             space, outputs if legal is None else masked(space, outputs, legal)
         )
-        return [mean.clip(*space.bounds) if space.ranges else mean, *map(chances, logits)]
+        return [mean.clip(*space.bounds) if space.continuous else mean, *map(chances, logits)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Switch(Ensemble):
     """Plays the style that its chooser names. Without a memory, it chooses afresh."""
 
-    chooser: Chooser
+    selector: StyleSelector
 
     def encoded(self, rows: np.ndarray, legal: Mask = None, rng: Draws = None) -> np.ndarray:
-        return self.carried_on(rows, legal, rng, self.first_memory(len(rows)))[0]
+        return self.carried_on(rows, legal, rng, self.initial_state(len(rows)))[0]
 
-    def first_memory(self, rows: int) -> np.ndarray:
+    def initial_state(self, rows: int) -> np.ndarray:
         return np.zeros((rows, 2), np.float32)
 
     def carried_on(
         self, rows: np.ndarray, legal: Mask, rng: Draws, memory: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        memory = self.chooser.chosen(self.normaliser(rows), memory)
+        memory = self.selector.chosen(self.normaliser(rows), memory)
         return self._played_by(memory[:, 0].astype(int), rows, legal, rng), memory
 
 

@@ -9,7 +9,7 @@ from unbraid.data.actions import ActionSpace
 
 # In units of the column's deviation in the data. The floor keeps a scripted, noiseless
 # controller's likelihood finite.
-LOG_DEVIATION_RANGE = (-3.5, 1.5)
+LOG_STD_RANGE = (-3.5, 1.5)
 
 
 def split_outputs(
@@ -17,7 +17,7 @@ def split_outputs(
 ) -> tuple[Any, Any, list[Any]]:
     """Means, log deviations, and each choice's logits. `xp` is NumPy or `jax.numpy`."""
     mean, spread, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
-    low, high = LOG_DEVIATION_RANGE
+    low, high = LOG_STD_RANGE
     return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(spread / 2), logits
 
 
@@ -30,13 +30,13 @@ def choose(
     """The likeliest encoded actions or, given `rng`, a draw. `mask` has a flag per logit."""
     if mask is not None:
         outputs = masked(space, outputs, mask)
-    mean, log_deviation, logits = split_outputs(space, outputs)
+    mean, log_std, logits = split_outputs(space, outputs)
     actions = np.empty((len(outputs), len(space.columns)), np.float32)
     if rng is not None:
-        mean = mean + np.exp(log_deviation) * rng.standard_normal(mean.shape)
+        mean = mean + np.exp(log_std) * rng.standard_normal(mean.shape)
         logits = [scores + rng.gumbel(size=scores.shape) for scores in logits]
-    actions[:, list(space.ranges)] = mean
-    for at, scores in zip(space.choices, logits, strict=True):
+    actions[:, list(space.continuous)] = mean
+    for at, scores in zip(space.discrete, logits, strict=True):
         actions[:, at] = scores.argmax(1)
     return actions
 
@@ -48,5 +48,5 @@ def chances(logits: np.ndarray) -> np.ndarray:
 
 def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
     """With no chance left to what is not legal. Finite, so that gradients stay so."""
-    first_logit = 2 * len(space.ranges)
+    first_logit = 2 * len(space.continuous)
     return xp.hstack([outputs[:, :first_logit], xp.where(legal, outputs[:, first_logit:], -1e30)])

@@ -30,7 +30,7 @@ def layer_tensors(layers: Layers, prefix: str = "") -> dict[str, np.ndarray]:
     }
 
 
-def layers_in(tensors: Mapping[str, np.ndarray], prefix: str = "") -> Layers:
+def restore_layers(tensors: Mapping[str, np.ndarray], prefix: str = "") -> Layers:
     names = (f"{prefix}layer{index}" for index in count())
     found = takewhile(lambda name: name.endswith("layer0") or f"{name}/bias" in tensors, names)
     return tuple((tensors[f"{name}/weight"], tensors[f"{name}/bias"]) for name in found)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from unbraid.data.actions import ActionSpace
 from unbraid.errors import InputError
 from unbraid.policy.head import choose
-from unbraid.policy.layers import Layers, apply_layers, layer_tensors, layers_in
+from unbraid.policy.layers import Layers, apply_layers, layer_tensors, restore_layers
 
 
 class MLPDescription(Struct, frozen=True, tag="relu-mlp", tag_field="kind", omit_defaults=True):
@@ -44,4 +44,4 @@ class MLP:
 
     @classmethod
     def restore(cls, described: MLPDescription, tensors: Mapping[str, np.ndarray]) -> "MLP":
-        return cls(layers_in(tensors), described.squashed)
+        return cls(restore_layers(tensors), described.squashed)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.image_encoder import normaliser_in
+from unbraid.data.image_encoder import restore_normaliser
 from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError
 from unbraid.policy.mlp import MLP, MLPDescription
-from unbraid.policy.residual_actor import Actor, ActorDescription
+from unbraid.policy.residual_actor import ActorDescription, ResidualActor
 
 Seed = int | np.random.Generator | None
 PolicyDescription = MLPDescription | ActorDescription
@@ -25,7 +25,7 @@ class Policy:
 
     observation_space: ObservationSpace
     normaliser: Normaliser
-    core: MLP | Actor
+    core: MLP | ResidualActor
     action_space: ActionSpace
 
     def act(
@@ -72,7 +72,7 @@ class Policy:
         rows = np.atleast_2d(inputs)
         legal = None if mask is None else encode_mask(self.action_space, mask, len(rows))
         if memory is None or len(memory) != len(rows):
-            memory = self.first_memory(len(rows))
+            memory = self.initial_state(len(rows))
         encoded, memory = self.carried_on(rows, legal, rng, memory)
         return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0]), memory
 
@@ -88,7 +88,7 @@ class Policy:
     ) -> np.ndarray:
         return self.core.choose(self.action_space, self.normaliser(rows), legal, rng)
 
-    def first_memory(self, rows: int) -> np.ndarray:
+    def initial_state(self, rows: int) -> np.ndarray:
         return np.zeros((rows, 0), np.float32)
 
     def carried_on(
@@ -121,12 +121,14 @@ class Policy:
         core = (
             MLP.restore(description, tensors)
             if isinstance(description, MLPDescription)
-            else Actor.restore(description, tensors, action_space)
+            else ResidualActor.restore(description, tensors, action_space)
         )
-        return cls(observation_space, normaliser_in(tensors, observation_space), core, action_space)
+        return cls(
+            observation_space, restore_normaliser(tensors, observation_space), core, action_space
+        )
 
 
-class Recent:
+class ObservationHistory:
     """The last observations of an episode. Its first stands in for those before it."""
 
     def __init__(self, space: ObservationSpace) -> None:
@@ -149,7 +151,7 @@ class Player:
 
     def reset(self) -> None:
         """Forgets the last episode. Its stream of random draws goes on."""
-        self._recent = Recent(self._policy.observation_space)
+        self._recent = ObservationHistory(self._policy.observation_space)
         self._memory: np.ndarray | None = None
 
     def act(self, observation: Any, *, mask: Any = None) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from unbraid.data.actions import ActionSpace, Range
+from unbraid.data.actions import ActionSpace, Continuous
 from unbraid.policy.head import split_outputs
-from unbraid.policy.layers import Layers, apply_layers, layer_tensors, layers_in
+from unbraid.policy.layers import Layers, apply_layers, layer_tensors, restore_layers
 
-MOST_SQUASHED = 0.999
+MAX_SQUASHED = 0.999
 UNBOUNDED = 1e9
 
 
@@ -35,24 +35,22 @@ class Coordinates:
         if not self.atanh:
             return self.actions
         reaches = UNBOUNDED * np.less(*self.actions.bounds)
-        columns = (Range("", -reach, reach, 0.0, 1.0) for reach in reaches.tolist())
+        columns = (Continuous("", -reach, reach, 0.0, 1.0) for reach in reaches.tolist())
         return ActionSpace(self.actions.shape, tuple(columns))
 
     def of(self, encoded: np.ndarray) -> np.ndarray:
         if not self.atanh:
             return encoded
-        return np.arctanh(self.actions.to_unit(encoded).clip(-MOST_SQUASHED, MOST_SQUASHED))
+        return np.arctanh(self.actions.to_unit(encoded).clip(-MAX_SQUASHED, MAX_SQUASHED))
 
     def encoded(self, actions: np.ndarray) -> np.ndarray:
         return self.actions.from_unit(np.tanh(actions)) if self.atanh else actions
 
 
-def departures(
-    actions: Any, mean: Any, deviation: Any, space: ActionSpace, xp: ModuleType = np
-) -> Any:
+def z_scores(actions: Any, mean: Any, std: Any, space: ActionSpace, xp: ModuleType = np) -> Any:
     """In deviations. An action at a bound stands for the nearest draw that is clipped to it."""
     low, high = space.bounds
-    steps = (actions - mean) / deviation
+    steps = (actions - mean) / std
     steps = xp.where(actions >= high, xp.maximum(steps, 0), steps)
     return xp.where(actions <= low, xp.minimum(steps, 0), steps)
 
@@ -83,7 +81,7 @@ class Support:
 
     def covers(self, states: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         actions = self.coordinates.of(encoded)[:, None]
-        steps = departures(actions, *self.gaussians(states), self.coordinates.space)
+        steps = z_scores(actions, *self.gaussians(states), self.coordinates.space)
         return (self.credible(states) & ((steps**2).sum(-1) <= self.region.threshold)).any(1)
 
     def tensors(self) -> dict[str, np.ndarray]:
@@ -96,7 +94,7 @@ class Support:
     def restore(
         cls, region: Region, tensors: Mapping[str, np.ndarray], actions: ActionSpace
     ) -> "Support":
-        classifier = layers_in(tensors, "classifier/")
+        classifier = restore_layers(tensors, "classifier/")
         styles = range(len(classifier[-1][1]))
-        behaviours = tuple(layers_in(tensors, f"behaviour{style}/") for style in styles)
+        behaviours = tuple(restore_layers(tensors, f"behaviour{style}/") for style in styles)
         return cls(region, Coordinates(actions, region.atanh), behaviours, classifier)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr
 
-from unbraid.clustering.e_step import bounded
+from unbraid.clustering.e_step import clip_log_likelihoods
 from unbraid.data.actions import ActionSpace
 from unbraid.data.given_actions import encoded_action
 from unbraid.data.masks import encode_mask
@@ -14,7 +14,7 @@ from unbraid.errors import InputError
 from unbraid.policy.head import chances, masked, split_outputs
 from unbraid.policy.layers import apply_layers
 from unbraid.policy.mlp import MLP
-from unbraid.policy.policy import Policy, Recent
+from unbraid.policy.policy import ObservationHistory, Policy
 
 
 class Tracker:
@@ -30,7 +30,7 @@ class Tracker:
 
     def reset(self) -> None:
         """Forgets the steps so far. Every style is then as likely as another."""
-        self._recent = Recent(self._first.observation_space)
+        self._recent = ObservationHistory(self._first.observation_space)
         self.probabilities = np.full(len(self._networks), 1 / len(self._networks))
         self._expected = self.probabilities
 
@@ -51,7 +51,7 @@ class Tracker:
             states = first.normaliser(inputs[None])
             outputs = np.vstack([apply_layers(layers, states) for layers in self._networks])
             outputs = outputs if legal is None else masked(space, outputs, legal)
-            fits = bounded(log_likelihoods(space, outputs, done)[None])[0]
+            fits = clip_log_likelihoods(log_likelihoods(space, outputs, done)[None])[0]
             belief = belief * np.exp(self._tempering * (fits - fits.max()))
         self.probabilities = belief / belief.sum()
         self._expected = self.probabilities @ self._transitions
@@ -60,14 +60,14 @@ class Tracker:
 
 def log_likelihoods(space: ActionSpace, outputs: np.ndarray, action: np.ndarray) -> np.ndarray:
     """`nn.distributions.log_likelihood` of one action, under each row of `outputs`."""
-    mean, log_deviation, logits = split_outputs(space, outputs.astype(float))
+    mean, log_std, logits = split_outputs(space, outputs.astype(float))
     total = np.zeros(len(outputs))
-    if ranges := space.ranges:
+    if ranges := space.continuous:
         (low, high), values = space.bounds, action[list(ranges)]
-        distance = (values.clip(low, high) - mean) * np.exp(-log_deviation)
+        distance = (values.clip(low, high) - mean) * np.exp(-log_std)
         tail = log_ndtr(np.where(values <= low, distance, -distance))
-        density = -(distance**2 + np.log(2 * np.pi)) / 2 - log_deviation
+        density = -(distance**2 + np.log(2 * np.pi)) / 2 - log_std
         total += np.where((values <= low) | (values >= high), tail, density) @ (low < high)
-    for at, scores in zip(space.choices, logits, strict=True):
+    for at, scores in zip(space.discrete, logits, strict=True):
         total += np.log(chances(scores)[:, int(action[at])] + 1e-300)
     return total

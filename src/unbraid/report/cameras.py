@@ -14,13 +14,13 @@ from unbraid.report.drawing import drawn, new_axes
 from unbraid.report.quoting import quoted, shortened, unquoted
 from unbraid.report.step_features import Readings
 
-MOST_ROWS = 2000  # Of a style,
+MAX_ROWS = 2000  # Of a style,
 ROWS_IN_ALL = 20_000  # and of all of them together.
 SCENE_ROWS = 200
 BLOCK_BYTES = 2**22
-MOST_CAMERAS = 4
+MAX_CAMERAS = 4
 STRIP = (2, 3)  # Rows and columns of frames.
-LEAST_CONTRAST = 8.0  # In grey levels. A smaller difference is never stretched to a full tint.
+MIN_CONTRAST = 8.0  # In grey levels. A smaller difference is never stretched to a full tint.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,9 @@ def views_of(data: Trajectories, readings: Readings) -> list[View]:
     views: list[View] = []
     first = 0
     for part in data.observation_space.parts:
-        if part.picture and len(views) < MOST_CAMERAS:
-            columns = slice(first, first := first + prod(part.picture.frame))
-            views.append(_view(part.name, _Camera(data, columns, part.picture.frame), readings))
+        if part.image and len(views) < MAX_CAMERAS:
+            columns = slice(first, first := first + prod(part.image.frame))
+            views.append(_view(part.name, _Camera(data, columns, part.image.frame), readings))
     return views
 
 
@@ -60,7 +60,7 @@ def _view(name: str, camera: _Camera, readings: Readings) -> View:
     scene = np.median(np.concatenate(list(camera.frames(spread))), 0).astype(np.float32)
     styles, means, departures = np.unique(readings.styles).tolist(), {}, {}
     for style in styles:
-        rows = readings.rows[readings.styles == style][: min(MOST_ROWS, ROWS_IN_ALL // len(styles))]
+        rows = readings.rows[readings.styles == style][: min(MAX_ROWS, ROWS_IN_ALL // len(styles))]
         totals = np.zeros((2, *scene.shape))
         for frames in camera.frames(rows):
             totals += frames.sum(0, float), np.abs(frames - scene).sum(0)
@@ -68,7 +68,7 @@ def _view(name: str, camera: _Camera, readings: Readings) -> View:
         means[style] = mean / 255
     everyone, others = sum(departures.values()), max(len(styles) - 1, 1)
     leads = {style: own - (everyone - own) / others for style, own in departures.items()}
-    full = max(LEAST_CONTRAST, *(np.quantile(each, 0.999) for each in leads.values()))
+    full = max(MIN_CONTRAST, *(np.quantile(each, 0.999) for each in leads.values()))
     return View(name, means, {style: (each / full).clip(0, 1) for style, each in leads.items()})
 
 
@@ -90,7 +90,7 @@ def mean_frame(view: View, style: int, name: str) -> Axes:
 def typical_frames(data: Trajectories, episode: int, name: str) -> Axes:
     """Frames of the first camera, evenly from the episode's start to its end."""
     axes = new_axes(f"Frames of a typical {data.unit} of {name}")
-    shape = data.observation_space.pictures[0].frame
+    shape = data.observation_space.images[0].frame
     steps = np.linspace(0, data.lengths[episode] - 1, prod(STRIP)).round().astype(int)
     camera = _Camera(data, slice(prod(shape)), shape)
     frames = np.concatenate(list(camera.frames(data.starts[episode] + steps))) / 255

@@ -16,7 +16,7 @@ from unbraid.report.sentences import StyleSummary, summaries_of
 from unbraid.report.step_features import Readings
 from unbraid.report.tables import style_names
 
-MOST_CARDS = 40
+MAX_CARDS = 40
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def cards_of(
     labels, names, plane = run.styles.labels, style_names(run.styles), readings.plane
     values = data.lengths if data.returns is None else data.returns
     summaries = summaries_of(data, labels, readings, names)
-    for style, name in enumerate(names[:MOST_CARDS]):
+    for style, name in enumerate(names[:MAX_CARDS]):
         typical, figures, example, is_cut = episodes.typical(style), [], None, False
         if style in readings.styles:
             figures += [mean_frame(view, style, name) for view in views]
@@ -56,7 +56,7 @@ def cards_of(
             style_figures.outcomes(values, labels, data.has_rewards, data.unit, style, name)
         )
         for episode in typical[:1]:
-            is_cut = data.lengths[episode] > route_figures.MOST_STEPS
+            is_cut = data.lengths[episode] > route_figures.MAX_STEPS
             if plane and plane.is_position:
                 example = route_figures.typical_route(data, episode, plane, style, name)
             elif views:

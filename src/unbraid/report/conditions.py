@@ -9,8 +9,8 @@ from unbraid.report.step_features import Columns
 from unbraid.report.tables import rounded
 
 CUTS = (0.2, 0.5, 0.8)
-LEAST_ROWS = 30
-LEAST_ADDED = 0.15  # Standard deviations of a step, beyond the difference on the whole.
+MIN_ROWS = 30
+MIN_ADDED = 0.15  # Standard deviations of a step, beyond the difference on the whole.
 TRIES = 4
 
 
@@ -47,8 +47,8 @@ class Conditions:
         counts = np.minimum(self._counts[style], sum(self._counts[each] for each in others))
         effects = np.subtract(*(s[:, :-1] / np.maximum(s[:, -1:], 1) for s in (ours, theirs)))
         added, shares = (effects - effects[0]) * np.sign(effects), ours[:, -1] / ours[0, -1]
-        added *= (np.abs(effects) > np.abs(effects[0])) & (added > LEAST_ADDED)
-        merits = added * ((counts >= LEAST_ROWS) * shares**0.25)[:, None]
+        added *= (np.abs(effects) > np.abs(effects[0])) & (added > MIN_ADDED)
+        merits = added * ((counts >= MIN_ROWS) * shares**0.25)[:, None]
         for _ in range(TRIES):
             when, deed = map(int, np.unravel_index(merits.argmax(), merits.shape))
             if not merits[when, deed]:

@@ -9,9 +9,9 @@ from scipy.special import stdtr
 from unbraid.report.step_features import Columns
 
 ERROR_RATE = 0.01  # Of telling any chance difference among one set of columns.
-LEAST_EFFECT = 0.4
+MIN_EFFECT = 0.4
 # Of a step's standard deviation. Without it, any gap between repeatable episodes would be vast.
-LEAST_SPREAD = 0.25
+MIN_SPREAD = 0.25
 # A difference counts for less if some other style goes this share of the way too.
 SHARED, SHARED_WEIGHT = 0.8, 0.6
 
@@ -32,7 +32,7 @@ class EpisodeMeans:
         self._styles, self._weights = columns.styles[firsts], np.bincount(places, columns.weights)
         shares = columns.weights / self._weights[places]
         self._means = csr_array((shares, (places, np.arange(len(places))))) @ columns.values
-        self._floor = LEAST_SPREAD * columns.values.std(0)
+        self._floor = MIN_SPREAD * columns.values.std(0)
         self._residuals, self._centres = self._means.copy(), {}
         for style in np.unique(self._styles).tolist():
             self._centres[style] = self._moments(self._styles == style)[0]
@@ -54,7 +54,7 @@ class EpisodeMeans:
         (theirs, their_variance, their_count) = self._moments(others)
         gaps = np.where(self._floor > 0, np.abs(ours - theirs), 0)
         effects = gaps / np.sqrt((our_variance + their_variance) / 2 + self._floor**2 + 1e-300)
-        clear, both = effects >= LEAST_EFFECT, own | others
+        clear, both = effects >= MIN_EFFECT, own | others
         # A t-test. With an episode or two of each style there is nothing to test by.
         if (freedom := both.sum() - len(np.unique(self._styles[both]))) > 1:
             within = np.average(self._residuals[both] ** 2, 0, self._weights[both])

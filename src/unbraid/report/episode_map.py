@@ -20,7 +20,7 @@ def coordinates(run: Run, data: Trajectories, wanted: np.ndarray) -> tuple[np.nd
     The axes are those that best tell the styles apart or, for a run that has none, the principal
     components of the episodes' states and actions.
     """
-    acted, judged = data.acted_part()
+    acted, judged = data.with_known_actions()
     kept = np.flatnonzero(np.isin(judged, wanted))
     if found := run.styles.discriminant:
         return judged[kept], found.points(found.views.of_some(acted, kept))[:, :2]

@@ -10,17 +10,17 @@ from unbraid.api.run import Run
 from unbraid.clustering.occupancy import embed
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.anomaly import signs_of
-from unbraid.evaluation.motion_quality import MEASURES, craft_of, ranks_of
+from unbraid.evaluation.motion_quality import MEASURES, motion_quality, ranks_of
 from unbraid.report.metadata import without_folder
 from unbraid.report.quoting import shortened
 from unbraid.report.tables import Table, cell, counted, figure, style_label
 
-MOST_EPISODES = 10_000
-MOST_BYTES = 1_500_000
-MOST_LETTERS = 48
+MAX_EPISODES = 10_000
+MAX_BYTES = 1_500_000
+MAX_LETTERS = 48
 NAMED = 3
 # The tail of any large style passes 1, which is set by a quantile of its own episodes.
-LEAST_ODDNESS = 1.5
+MIN_ODDNESS = 1.5
 
 
 class Episodes:
@@ -29,7 +29,7 @@ class Episodes:
     def __init__(
         self, run: Run, data: Trajectories, acted: Trajectories, judged: np.ndarray
     ) -> None:
-        """The last two are `data.acted_part()`."""
+        """The last two are `data.with_known_actions()`."""
         self._run, self._data, self._labels = run, data, run.styles.labels
         self.origins = run.styles.timeline_in(data).segments.episode
         order = np.random.default_rng(0).permutation(data.episodes)
@@ -37,17 +37,19 @@ class Episodes:
         for style in np.unique(self._labels):
             own = order[self._labels[order] == style]
             turns[own] = np.arange(len(own)) / len(own)
-        self.shown = np.sort(np.argsort(turns, kind="stable")[:MOST_EPISODES])
+        self.shown = np.sort(np.argsort(turns, kind="stable")[:MAX_EPISODES])
         kept = np.flatnonzero(np.isin(judged, self.shown))
         self._oddness, self._distances = np.full((2, data.episodes), np.nan)
-        self._craft = craft_of(data, self.shown, self._labels[self.shown], run.styles.clones)
+        self._motion_quality = motion_quality(
+            data, self.shown, self._labels[self.shown], run.styles.clones
+        )
         for style in np.unique(self._labels[judged[kept]]):
             own = kept[self._labels[judged[kept]] == style]
             embeddings = embed(acted, own, run.styles.frequencies)
             self._distances[judged[own]] = np.linalg.norm(embeddings - embeddings.mean(0), axis=1)
-            if run.norms and (norm := run.norms[style]):
+            if run.novelty_models and (norm := run.novelty_models[style]):
                 signs = signs_of(acted, own, embeddings, norm.clone, norm.centre)
-                self._oddness[judged[own]] = norm.oddness(signs, acted.lengths[own])
+                self._oddness[judged[own]] = norm.anomaly_score(signs, acted.lengths[own])
 
     def typical(self, style: int) -> list[int]:
         """Those nearest to the style in where they go, how they act, their length and return."""
@@ -57,18 +59,18 @@ class Episodes:
         lengths, returns = self._data.lengths[own], self._data.returns
         outcome = lengths if returns is None else returns[own]
         away = sum(np.abs(v - np.median(v)) / (v.std() or 1) for v in (lengths, outcome))
-        distances, oddness = self._distances[own], np.nan_to_num(self._oddness[own])
-        costs = distances / (distances.std() or 1) + away + 4 * np.maximum(oddness, 0)
+        distances, anomaly_score = self._distances[own], np.nan_to_num(self._oddness[own])
+        costs = distances / (distances.std() or 1) + away + 4 * np.maximum(anomaly_score, 0)
         return own[np.argsort(costs, kind="stable")[: min(NAMED, (len(own) + 1) // 2)]].tolist()
 
     def odd(self, style: int) -> list[int]:
-        own = np.flatnonzero((self._labels == style) & (self._oddness > LEAST_ODDNESS))
+        own = np.flatnonzero((self._labels == style) & (self._oddness > MIN_ODDNESS))
         return own[np.argsort(-self._oddness[own])[:NAMED]].tolist()
 
     def described(self, episode: int) -> dict[str, Any]:
         data, origin = self._data, int(self.origins[episode])
         earned = "" if data.returns is None else f", return {figure(data.returns[episode])}"
-        name = shortened(data.episode_ids[episode], MOST_LETTERS)
+        name = shortened(data.episode_ids[episode], MAX_LETTERS)
         place = "" if name.partition("[")[0] == str(origin) else f"no. {origin}, "
         facts = f"{place}{counted(data.lengths[episode], 'step')}{earned}"
         return {"number": origin, "name": name, "facts": facts}
@@ -77,7 +79,7 @@ class Episodes:
         """Of the styles, by their median episodes."""
         labels = self._labels[self.shown]
         styles = np.unique(labels)
-        own = (np.ma.masked_invalid(self._craft[labels == style]) for style in styles)
+        own = (np.ma.masked_invalid(self._motion_quality[labels == style]) for style in styles)
         medians = np.array([np.ma.median(each, 0).filled(np.nan) for each in own])
         ranks = ranks_of(medians)
         rows = [
@@ -113,15 +115,15 @@ class Episodes:
         }
         if data.returns is not None:
             columns["return"] = [float(f"{each:.6g}") for each in data.returns[shown]]
-        columns["rank"] = ranks_of(self._craft).tolist()
-        for name, measured in list(zip(MEASURES, self._craft.T, strict=True))[1:]:
+        columns["rank"] = ranks_of(self._motion_quality).tolist()
+        for name, measured in list(zip(MEASURES, self._motion_quality.T, strict=True))[1:]:
             columns[name] = _rounded(measured, 3)
         size, left_out = len(json.dumps(columns)), []
         for name in sorted(data.metadata, key=lambda name: name != first):
             cells = self._cells(without_folder(data.metadata[name]))
             # On the page, a character such as < takes six.
             needed = len(text := json.dumps(cells)) + 5 * sum(map(text.count, "<>&'"))
-            if size + needed > MOST_BYTES and name != first:
+            if size + needed > MAX_BYTES and name != first:
                 left_out.append(name)
             else:
                 columns[f"meta_{name}" if name in columns else name], size = cells, size + needed

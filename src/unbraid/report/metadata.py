@@ -14,9 +14,9 @@ from unbraid.report.quoting import shortened
 from unbraid.report.tables import Table, number, share
 from unbraid.storage.episodes import NUMBER
 
-MOST_LETTERS = 48
-MOST_VALUES = 20  # Of a column that is crossed with the styles; or twice as many as the styles.
-MOST_TABLES = 8
+MAX_LETTERS = 48
+MAX_VALUES = 20  # Of a column that is crossed with the styles; or twice as many as the styles.
+MAX_TABLES = 8
 IDENTIFIER = re.compile(
     r"(.+_)?(id|idx|index|uuid|guid|key|no|number|seed|match|game|session|run|trial|row|timestamp)"
     r"|(match|game|session|run|trial)_?(id|num)"
@@ -34,23 +34,23 @@ def metadata_tables(
         recurs = len(distinct) <= max(len(values) / 2, 2)
         if name == players or len(distinct) == 1:
             continue
-        if len(distinct) > MOST_VALUES and _is_measured(name, distinct):
+        if len(distinct) > MAX_VALUES and _is_measured(name, distinct):
             means.append([name, *_means(values, labels, len(names))])
-        if len(distinct) <= max(MOST_VALUES, 2 * len(names)) and recurs:
+        if len(distinct) <= max(MAX_VALUES, 2 * len(names)) and recurs:
             agreement = adjusted_rand_index(np.array(values, object), labels, data.lengths)
             crossed.append((agreement, _crossed(name, values, labels, names, data.unit)))
             means = [row for row in means if row[0] != name]
         elif recurs and not _is_measured(name, distinct):
             spreads.append([name, f"{len(distinct):,}", share(_share_with_one(values, labels))])
     crossed.sort(key=lambda pair: -pair[0])
-    tables = [table for _, table in crossed[:MOST_TABLES]]
+    tables = [table for _, table in crossed[:MAX_TABLES]]
     if means:
-        tables.append(Table("Means", ["column", *names], means[:MOST_VALUES]))
+        tables.append(Table("Means", ["column", *names], means[:MAX_VALUES]))
     if spreads:
         header = ["column", "values", "with one style"]
         footnote = f"Of the values that several {data.unit}s share, those whose styles all agree."
-        tables.append(Table("Columns with many values", header, spreads[:MOST_VALUES], footnote))
-    rows = [[table.title, f"{agreement:.2f}"] for agreement, table in crossed[:MOST_TABLES]]
+        tables.append(Table("Columns with many values", header, spreads[:MAX_VALUES], footnote))
+    rows = [[table.title, f"{agreement:.2f}"] for agreement, table in crossed[:MAX_TABLES]]
     footnote = "The adjusted Rand index is 1 for the same split, and 0 for chance."
     agreements = Table("Agreement with the metadata", ["column", "ARI"], rows, footnote)
     return tables, agreements if rows else None
@@ -83,7 +83,7 @@ def _crossed(
     cells: Mapping[tuple[str, int], int] = Counter(zip(values, labels.tolist(), strict=True))
     counts = {value: [cells[value, k] for k in range(len(names))] for value in sorted(set(values))}
     rows = [
-        [shortened(value, MOST_LETTERS) or "(empty)", *(f"{n:,}" if n else "·" for n in own)]
+        [shortened(value, MAX_LETTERS) or "(empty)", *(f"{n:,}" if n else "·" for n in own)]
         for value, own in sorted(counts.items(), key=lambda pair: np.argmax(pair[1]))
     ]
     return Table(name, ["value", *names], rows, f"Numbers of {unit}s.")

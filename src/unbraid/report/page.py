@@ -14,7 +14,7 @@ from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
 from unbraid.report import route_figures, run_figures, tables
 from unbraid.report.cameras import views_of
-from unbraid.report.cards import MOST_CARDS, cards_of
+from unbraid.report.cards import MAX_CARDS, cards_of
 from unbraid.report.colours import colour_of
 from unbraid.report.episode_map import episode_map
 from unbraid.report.episodes import Episodes
@@ -27,7 +27,7 @@ from unbraid.report.timelines import timelines, transitions_table
 from unbraid.report.tree import levels_of, splits_table
 from unbraid.report.verdict import verdict_lines, warning_lines
 
-MOST_CURVES = 9
+MAX_CURVES = 9
 # Lines of the verdict that use these words go to the end of the page.
 TECHNICAL = re.compile(r"\b(nats?|ARI|p-values?)\b")
 
@@ -47,7 +47,7 @@ def report_html(
     assert found
     labels, names = styles.labels, tables.style_names(styles)
     grid = any(each.env.endswith("unbraid/GridShooting-v0") for each in evaluations)
-    acted, judged = data.acted_part()
+    acted, judged = data.with_known_actions()
     readings = Readings.of(acted, labels[judged], grid and data.action_kind == "discrete")
     episodes, returns = Episodes(run, data, acted, judged), _returns(run, found, evaluations)
     players = Players.of(styles, episodes.origins, data.metadata)
@@ -83,18 +83,18 @@ def report_html(
         changes=changes,
         routes=_routes(data, labels, readings),
         cards=list(cards_of(run, data, readings, views_of(acted, readings), episodes, films)),
-        most_steps=route_figures.MOST_STEPS,
+        most_steps=route_figures.MAX_STEPS,
         levels=levels_of(tree, names) if tree else [],
         points=episode_map(run, data, episodes.shown),
         metadata=metadata if styles.count > 1 else [],
         columns=columns,
         left_out=left_out,
-        returns=run_figures.return_intervals(returns, names[:MOST_CARDS]) if returns else None,
+        returns=run_figures.return_intervals(returns, names[:MAX_CARDS]) if returns else None,
         return_tables=tables.return_tables(run, evaluations),
         figures=[each for each in reasons if TECHNICAL.search(each)],
         measures=list(filter(None, measures)),
         radar=_radar(run, found, data, returns),
-        curves=[run_figures.loss_curve(*each) for each in list(curves.items())[:MOST_CURVES]],
+        curves=[run_figures.loss_curve(*each) for each in list(curves.items())[:MAX_CURVES]],
     )
 
 
@@ -120,7 +120,7 @@ def _returns(run: Run, found: Assessment, evaluations: Sequence[Evaluation]) -> 
     """For each style's policy, and then the actor; or nothing, where no return is known."""
     played, estimates = next((e for e in evaluations if not e.sample), None), found.estimates
     rows: list[Returns] = []
-    for style, record in enumerate(run.manifest.styles[:MOST_CARDS]):
+    for style, record in enumerate(run.manifest.styles[:MAX_CARDS]):
         rows.append(row := {})
         if record.mean_return is not None:
             row["recorded"] = record.mean_return, found.styles[style].return_interval
@@ -137,13 +137,15 @@ def _returns(run: Run, found: Assessment, evaluations: Sequence[Evaluation]) -> 
 
 def _radar(run: Run, found: Assessment, data: Trajectories, returns: Sequence[Returns]) -> Markup:
     """SORL's three axes, with a shape for each style."""
-    count, names = run.styles.count, tables.style_names(run.styles)[:MOST_CARDS]
+    count, names = run.styles.count, tables.style_names(run.styles)[:MAX_CARDS]
     diversity = run.styles.diversity / np.log(count) if count > 1 else 0.0
     quality, kind = np.zeros(len(names)), "unknown"
     if returns:
         kind = list(returns[0])[-1]
         means = np.array([row[kind][0] for row in returns[: len(names)]])
-        scale = np.append(means, [] if data.returns is None else data.returns / data.portions)
+        scale = np.append(
+            means, [] if data.returns is None else data.returns / data.episode_fractions
+        )
         quality = (means - scale.min()) / np.ptp(scale) if np.ptp(scale) else np.ones(len(names))
     shapes = {
         name: (quality[style], diversity, own.held_out.overall if own.held_out else 0)

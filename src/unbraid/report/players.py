@@ -10,7 +10,7 @@ from unbraid.data.roles import names_a_person
 from unbraid.report.quoting import quoted
 from unbraid.report.tables import counted
 
-MOST_PLAYERS = 5000
+MAX_PLAYERS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Players:
         """Names, and how many episodes of which styles. Those who keep to the style come first."""
         own = np.flatnonzero(self.counts.argmax(1) == style)
         purity = self.counts[own, style] / self.counts[own].sum(1)
-        room = -(-MOST_PLAYERS * len(own) // len(self.names))
+        room = -(-MAX_PLAYERS * len(own) // len(self.names))
         return [
             (self.names[at], [(k, n) for k, n in enumerate(self.counts[at].tolist()) if n])
             for at in own[np.argsort(-purity, kind="stable")[:room]]

@@ -18,10 +18,10 @@ NO_PLACE = re.compile(
     r"[vd]|vel\w*|speed|acc\w*|dir\w*|rot\w*|ang\w*|quat\w*|force|torque|gyro|delta|rel\w*|to"
     r"|offset|look|aim|forward|facing|normal|scale|size|joints?|input|stick|move\w*"
 )
-MOST_ACTIONS = 4  # Three axes and a gripper. More are likely to be joints.
-LEAST_STEERING = 0.7  # The correlation of an action with the coordinate that it moves.
-MOST_STRIDE = 0.5  # Of a position in one step, in its standard deviations.
-MOST_CORRELATION = 0.9  # Beyond it, two columns are one quantity measured twice.
+MAX_ACTIONS = 4  # Three axes and a gripper. More are likely to be joints.
+MIN_STEERING = 0.7  # The correlation of an action with the coordinate that it moves.
+MAX_STRIDE = 0.5  # Of a position in one step, in its standard deviations.
+MAX_CORRELATION = 0.9  # Beyond it, two columns are one quantity measured twice.
 
 
 def named_positions(amounts: Named) -> dict[str, Pair]:
@@ -49,17 +49,17 @@ def steered_position(amounts: Named, strides: Named, actions: Sequence[np.ndarra
     """Neighbouring columns that the first two continuous actions move, or are targets for."""
 
     def steering(pair: Pair) -> float:
-        if any(strides[name].std() > MOST_STRIDE * amounts[name].std() for name in pair):
+        if any(strides[name].std() > MAX_STRIDE * amounts[name].std() for name in pair):
             return 0
         return min(
             max(_correlation(action, amounts[name]), _correlation(action, strides[name]))
             for name, action in zip(pair, actions, strict=False)
         )
 
-    if not 2 <= len(actions) <= MOST_ACTIONS:
+    if not 2 <= len(actions) <= MAX_ACTIONS:
         return None
     best = max(pairwise(amounts), key=steering, default=None)
-    return best if best and steering(best) >= LEAST_STEERING else None
+    return best if best and steering(best) >= MIN_STEERING else None
 
 
 def telling_pair(amounts: Named, styles: np.ndarray) -> Pair | None:
@@ -79,7 +79,7 @@ def telling_pair(amounts: Named, styles: np.ndarray) -> Pair | None:
 
 
 def repeats(one: np.ndarray, other: np.ndarray) -> bool:
-    return _correlation(one, other) >= MOST_CORRELATION
+    return _correlation(one, other) >= MAX_CORRELATION
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

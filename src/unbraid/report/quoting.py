@@ -1,13 +1,13 @@
 """The user's own words within the page's sentences."""
 
-MOST_LETTERS = 60
+MAX_LETTERS = 60
 # Around the user's own words, which the page sets as code. No name may hold them.
 OPEN, CLOSE = "\x02", "\x03"
 
 
 def quoted(name: object) -> str:
     text = "".join(each if each.isprintable() else " " for each in str(name))
-    return f"{OPEN}{shortened(text, MOST_LETTERS) or '(empty)'}{CLOSE}"
+    return f"{OPEN}{shortened(text, MAX_LETTERS) or '(empty)'}{CLOSE}"
 
 
 def unquoted(text: str) -> str:

@@ -13,16 +13,16 @@ from unbraid.report.drawing import GREY, INK, drawn, new_axes
 from unbraid.report.quoting import quoted, shortened, unquoted
 from unbraid.report.step_features import Plane, Readings
 
-MOST_STEPS = 400  # Of an episode, from its start.
-MOST_ROUTES = 240
+MAX_STEPS = 400  # Of an episode, from its start.
+MAX_ROUTES = 240
 POINTS_PER_ROUTE = 100
-MOST_INK = 250  # The length of all routes together, in widths of the picture.
-MOST_DOTS = 6000
-MOST_REWARDS = 25  # More are no events, and are not marked.
+MAX_INK = 250  # The length of all routes together, in widths of the picture.
+MAX_DOTS = 6000
+MAX_REWARDS = 25  # More are no events, and are not marked.
 
 
 def opening_rows(data: Trajectories, episode: int) -> np.ndarray:
-    return data.starts[episode] + np.arange(min(data.lengths[episode], MOST_STEPS))
+    return data.starts[episode] + np.arange(min(data.lengths[episode], MAX_STEPS))
 
 
 def framed(axes: Axes, plane: Plane, title: str) -> Axes:
@@ -47,13 +47,13 @@ def routes_of(data: Trajectories, labels: np.ndarray, plane: Plane) -> list[tupl
     for style in np.unique(labels):
         own = order[labels[order] == style]
         turns[own] = np.arange(len(own))
-    episodes = np.argsort(turns, kind="stable")[:MOST_ROUTES]
+    episodes = np.argsort(turns, kind="stable")[:MAX_ROUTES]
     rows = [opening_rows(data, each) for each in episodes]
     rows = [np.append(own[: -1 : 1 + (len(own) - 1) // POINTS_PER_ROUTE], own[-1]) for own in rows]
     routes = np.split(plane.at(data, np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
     size = np.maximum(np.ptp(plane.points, 0), 1e-12)
     ink = np.cumsum([np.linalg.norm(np.diff(each / size, axis=0), axis=1).sum() for each in routes])
-    kept = np.flatnonzero((ink <= MOST_INK) | (turns[episodes] == 0))
+    kept = np.flatnonzero((ink <= MAX_INK) | (turns[episodes] == 0))
     return [(int(labels[episodes[at]]), routes[at]) for at in kept]
 
 
@@ -74,7 +74,7 @@ def all_routes(routes: Sequence[tuple[int, np.ndarray]], plane: Plane) -> Axes:
 def all_states(readings: Readings, plane: Plane) -> Axes:
     """Where there is no position, lines between steps would mean nothing."""
     axes = new_axes("The states of all styles, a dot for each step", height=3.1)
-    shown = np.random.default_rng(0).permutation(len(plane.points))[:MOST_DOTS]
+    shown = np.random.default_rng(0).permutation(len(plane.points))[:MAX_DOTS]
     colours = list(map(colour_of, readings.styles[shown]))
     x, y = plane.points[shown].T
     axes.scatter(x, y, 3, colours, linewidths=0, alpha=0.6, rasterized=True)
@@ -89,7 +89,7 @@ def typical_route(data: Trajectories, episode: int, plane: Plane, style: int, na
     axes.plot(points[:, 0], points[:, 1], color=colour, linewidth=1.6)
     marks = {"start": ("o", points[:1], INK), "end": ("s", points[-1:], INK)}
     rewards = data.step_rewards(rows) if data.has_rewards else np.zeros(len(rows))
-    if np.count_nonzero(rewards) <= min(MOST_REWARDS, len(rows) / 2):
+    if np.count_nonzero(rewards) <= min(MAX_REWARDS, len(rows) / 2):
         marks |= {"reward": ("^", points[rewards > 0], "gold")}
         marks |= {"penalty": ("v", points[rewards < 0], GREY)}
     for label, (marker, places, face) in marks.items():
@@ -109,7 +109,7 @@ def typical_traces(
     axes = new_axes(f"The steps of a typical {data.unit} of {name}")
     rows = opening_rows(data, episode)
     traces = dict(zip(plane.names, plane.at(data, rows).T, strict=True)) if plane else {}
-    done = np.where(data.acted[rows, None], data.encoded_actions(rows), np.nan)
+    done = np.where(data.action_known[rows, None], data.encoded_actions(rows), np.nan)
     for at, column in enumerate(data.action_space.columns[: 4 - len(traces)]):
         traces[quoted(column.name)] = done[:, at]
     for lane, (title, values) in enumerate(traces.items()):

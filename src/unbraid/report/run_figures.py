@@ -9,7 +9,7 @@ from unbraid.report.colours import colour_of
 from unbraid.report.drawing import GREY, INK, drawn, new_axes
 from unbraid.report.quoting import shortened
 
-MOST_NAMED = 9
+MAX_NAMED = 9
 
 # Of one policy: for each kind of return that is known, its mean and its interval.
 Returns = dict[str, tuple[float, float | None]]
@@ -22,7 +22,7 @@ def radar(shapes: Mapping[str, Sequence[float]], corners: Sequence[str]) -> Axes
     angles = np.pi / 2 + np.arange(len(corners) + 1) * 2 * np.pi / len(corners)
     for at, (name, values) in enumerate(shapes.items()):
         closed = np.clip([*values, values[0]], 0, 1)
-        label = _ending(name) if at < MOST_NAMED else None
+        label = _ending(name) if at < MAX_NAMED else None
         axes.plot(angles, closed, "o-", color=colour_of(at), markersize=3, label=label)
         axes.fill(angles, closed, color=colour_of(at), alpha=0.2 / len(shapes))
     axes.set_xticks(angles[:-1] % (2 * np.pi), corners)

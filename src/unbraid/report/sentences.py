@@ -16,8 +16,8 @@ from unbraid.report.regions import regions_of
 from unbraid.report.step_features import Columns, Readings
 from unbraid.report.tables import figure, number, rounded, share
 
-MOST_SENTENCES = 6
-MOST_REWARDS = 8
+MAX_SENTENCES = 6
+MAX_REWARDS = 8
 BLOCK_STEPS = 2**20
 # What a style does describes it better than what it does rarely, or only in some situations.
 DISCOUNT = 0.7
@@ -92,7 +92,7 @@ class _Writer:
         if len(self._present) == 1:
             habits = [*self._payments(style), *self._habits(), *self._whereabouts(style)]
             return StyleSummary(outcome, habits)
-        found = self._differences(style, None, "the others")[:MOST_SENTENCES]
+        found = self._differences(style, None, "the others")[:MAX_SENTENCES]
         results = [text for _, text in self._outcomes.told(style, None, "the others")]
         headline, *details = found or results or [NO_DIFFERENCE]
         details += [each for each in self._whereabouts(style) if each not in found]
@@ -184,8 +184,8 @@ def _events(data: Trajectories, named: Mapping[float, str]) -> dict[str, np.ndar
     for start in range(0, data.steps if data.has_rewards else 0, BLOCK_STEPS):
         rewards = data.step_rewards(slice(start, start + BLOCK_STEPS))
         for size in np.unique(rewards[rewards != 0]):
-            np.add.at(counts[size], data.owners(start + np.flatnonzero(rewards == size)), 1)
-            if len(counts) > MOST_REWARDS:
+            np.add.at(counts[size], data.episode_of(start + np.flatnonzero(rewards == size)), 1)
+            if len(counts) > MAX_REWARDS:
                 return {}
     each = "an episode" if data.unit == "episode" else "a segment"
     return {

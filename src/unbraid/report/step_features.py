@@ -13,12 +13,12 @@ from unbraid.report import positions
 from unbraid.report.positions import Named, Pair
 from unbraid.report.quoting import quoted
 
-MOST_ROWS = 12_000  # Of a style,
-MOST_VALUES = 10**7  # and of all of them together.
-MOST_EPISODES = 1000  # Of a style.
-MOST_COLUMNS = 200
-MOST_OBJECTS = 8  # Whose distance from the player is measured.
-MOST_CELLS = 32  # Across a board.
+MAX_ROWS = 12_000  # Of a style,
+MAX_VALUES = 10**7  # and of all of them together.
+MAX_EPISODES = 1000  # Of a style.
+MAX_COLUMNS = 200
+MAX_OBJECTS = 8  # Whose distance from the player is measured.
+MAX_CELLS = 32  # Across a board.
 BLOCK_ROWS = 2000
 STILL = 0.05  # Of the mean distance covered in a step.
 
@@ -46,7 +46,7 @@ class Columns:
             means = np.bincount(styles, values)[sizes > 0] / sizes[sizes > 0]
             return float(means.std() / (values.std() or 1))
 
-        kept = set(sorted(columns, key=difference)[-MOST_COLUMNS:])
+        kept = set(sorted(columns, key=difference)[-MAX_COLUMNS:])
         names = [name for name in columns if name in kept]
         flags = np.array([columns[name].dtype == bool for name in names], bool)
         values = np.column_stack([np.zeros((len(styles), 0)), *(columns[name] for name in names)])
@@ -84,7 +84,7 @@ class Plane:
     def in_cells(self) -> bool:
         """Whether it is a board."""
         whole = (self.points == self.points.round()).all()
-        return bool(whole and np.ptp(self.points, 0).max() < MOST_CELLS)
+        return bool(whole and np.ptp(self.points, 0).max() < MAX_CELLS)
 
     def at(self, data: Trajectories, rows: np.ndarray) -> np.ndarray:
         """[row, axis]. Unlike the sample's log, `data` may have steps without actions."""
@@ -110,7 +110,7 @@ class Readings:
     def of(cls, data: Trajectories, labels: np.ndarray, grid: bool) -> "Readings":
         """Every step of `data` has an action. `grid` says that it is of the built-in game."""
         rows = _sample(data, labels)
-        episodes = data.owners(rows)
+        episodes = data.episode_of(rows)
         steps = partial(_columns, episodes, labels, data.lengths)
         observed, done = partial(_observed, data, grid), data.encoded_actions(rows)
         seen, sampled = observed(rows), np.unique(episodes)
@@ -136,7 +136,7 @@ class Readings:
         before, after = observed(earlier), observed(np.minimum(earlier + 1, lasts[episodes]))
         amounts = {name: v for name, v in situations.items() if v.dtype != bool and np.ptp(v)}
         strides = {name: after[name] - before[name] for name in amounts}
-        ranges, objects = data.action_space.ranges, positions.named_positions(amounts)
+        ranges, objects = data.action_space.continuous, positions.named_positions(amounts)
         position = (
             objects.pop(next(iter(objects)))
             if objects
@@ -160,9 +160,9 @@ def _sample(data: Trajectories, labels: np.ndarray) -> np.ndarray:
     """As many rows of each style, evenly over steps, so that long episodes weigh as in the log."""
     rng, styles, found = np.random.default_rng(0), np.unique(labels), []
     width = data.observation_space.numbers + sum(data.action_space.output_sizes)
-    most = min(MOST_ROWS, MOST_VALUES // (max(width, 100) * len(styles)) + 2)
+    most = min(MAX_ROWS, MAX_VALUES // (max(width, 100) * len(styles)) + 2)
     for style in styles:
-        members = rng.permutation(np.flatnonzero(labels == style))[:MOST_EPISODES]
+        members = rng.permutation(np.flatnonzero(labels == style))[:MAX_EPISODES]
         stops = data.lengths[members].cumsum()
         steps = rng.choice(stops[-1], min(most, stops[-1]), replace=False)
         places = np.searchsorted(stops, steps, "right")
@@ -215,8 +215,10 @@ def _with_flags(columns: Named, sample: Named) -> dict[str, np.ndarray]:
 
 def _deeds(data: Trajectories, done: np.ndarray) -> dict[str, np.ndarray]:
     space = data.action_space
-    columns = {quoted(each.name): each.unscaled(done[:, at]) for at, each in space.ranges.items()}
-    for at, choice in space.choices.items():
+    columns = {
+        quoted(each.name): each.unscaled(done[:, at]) for at, each in space.continuous.items()
+    }
+    for at, choice in space.discrete.items():
         if choice.values == (0, 1) and len(space.columns) > 1:
             columns[f"presses {quoted(choice.name)}"] = done[:, at] == 1
             continue
@@ -232,7 +234,7 @@ def _movement(
     speeds = np.linalg.norm(strides, axis=1)
     still = speeds <= STILL * speeds.mean()
     distances, moves = {}, {"stands still": still}
-    for name, pair in list(objects.items())[:MOST_OBJECTS]:
+    for name, pair in list(objects.items())[:MAX_OBJECTS]:
         offsets = _points(seen, pair) - _points(seen, position)
         distances[f"the distance to {quoted(name)}"] = np.linalg.norm(offsets, axis=1)
         moves[f"moves towards {quoted(name)}"] = ~still & ((offsets * strides).sum(1) > 0)

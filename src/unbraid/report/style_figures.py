@@ -14,7 +14,7 @@ from unbraid.report.quoting import shortened, unquoted
 from unbraid.report.route_figures import framed
 from unbraid.report.step_features import Columns, Plane, Readings
 
-MOST_BARS = 6
+MAX_BARS = 6
 BINS = 56
 
 
@@ -28,13 +28,16 @@ def whereabouts(readings: Readings, plane: Plane, style: int, name: str) -> Axes
     layers = [(~own, GREY, 0.45)] * (not plane.in_cells) + [(own, colour_of(style), 1)]
     for chosen, colour, most in layers:
         weights = readings.deeds.weights * chosen
-        visits, _ = np.histogramdd(plane.points, bins, limits, weights=weights)
-        if visits.any():
-            visits = visits if plane.in_cells else gaussian_filter(visits, 0.9)
+        occupancy_weight, _ = np.histogramdd(plane.points, bins, limits, weights=weights)
+        if occupancy_weight.any():
+            occupancy_weight = (
+                occupancy_weight if plane.in_cells else gaussian_filter(occupancy_weight, 0.9)
+            )
             ends = [to_rgba(colour, alpha) for alpha in (0, most)]
             # A dozen shades tell as much as 256, and compress far better.
             axes.imshow(
-                (visits.T / np.quantile(visits[visits > 0], 0.98)) ** 0.8,
+                (occupancy_weight.T / np.quantile(occupancy_weight[occupancy_weight > 0], 0.98))
+                ** 0.8,
                 LinearSegmentedColormap.from_list("", ends, 12),
                 vmin=0,
                 vmax=1,
@@ -54,7 +57,7 @@ def profile(columns: Columns, title: str, style: int, name: str) -> Axes:
     low = np.where(columns.flags, 0, columns.values.min(0))
     size = np.where(columns.flags, 1, np.maximum(np.ptp(columns.values, 0), 1e-12))
     means = [(columns.means(rows) - low) / size for rows, _, _ in sides]
-    shown = np.sort(np.argsort(-np.abs(means[0] - sum(means[1:])), kind="stable")[:MOST_BARS])
+    shown = np.sort(np.argsort(-np.abs(means[0] - sum(means[1:])), kind="stable")[:MAX_BARS])
     flags, places = columns.flags[shown], np.arange(len(shown))
     for (rows, shift, colour), mean in zip(sides, means, strict=True):
         axes.barh(places[flags] + shift, mean[shown][flags], 0.4, color=colour)

@@ -11,7 +11,7 @@ from unbraid.clustering.styles import Styles
 from unbraid.evaluation.findings import Assessment, Estimate, Estimates
 from unbraid.evaluation.scores import Evaluation
 
-MOST_INFO_COLUMNS = 4
+MAX_INFO_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def scores_table(evaluation: Evaluation, run: Run) -> Table:
     actor, best = evaluation.actor, None if evaluation.actor else run.best
     scores = (*evaluation.styles, *filter(None, [actor]))
     names = list(dict.fromkeys(name for score in scores for name in score.info))
-    names = names if len(names) <= MOST_INFO_COLUMNS else []
+    names = names if len(names) <= MAX_INFO_COLUMNS else []
     rows = [
         [
             "best" if score.style is None else style_label(run.styles.names, score.style, best),

@@ -9,9 +9,9 @@ from unbraid.report.colours import colour_of
 from unbraid.report.drawing import drawn, new_axes
 from unbraid.report.tables import Table, number, style_label
 
-MOST_LINES = 30
+MAX_LINES = 30
 SEGMENTS_PER_LINE = 40
-MOST_TABLED = 24
+MAX_TABLED = 24
 
 
 def lines_of(segments: Segments) -> list[np.ndarray]:
@@ -22,11 +22,11 @@ def lines_of(segments: Segments) -> list[np.ndarray]:
     sizes = np.diff(begins, append=len(segments))
     # Where few episodes switch, those are the ones to see.
     changing, steady = (_spread(np.flatnonzero(own)) for own in (sizes > 1, sizes == 1))
-    kept = np.concatenate([changing, _spread(steady, MOST_LINES - len(changing))])
+    kept = np.concatenate([changing, _spread(steady, MAX_LINES - len(changing))])
     return [begins[at] + np.arange(sizes[at]) for at in sorted(kept.tolist())]
 
 
-def _spread(among: np.ndarray, most: int = MOST_LINES) -> np.ndarray:
+def _spread(among: np.ndarray, most: int = MAX_LINES) -> np.ndarray:
     return among[np.linspace(0, len(among) - 1, min(most, len(among))).astype(int)]
 
 
@@ -47,7 +47,7 @@ def timelines(segments: Segments) -> Axes:
 def transitions_table(styles: Styles) -> Table:
     segments, transitions = styles.segments, styles.transitions
     assert segments is not None and transitions is not None
-    labels, shown = segments.style, range(min(styles.count, MOST_TABLED))
+    labels, shown = segments.style, range(min(styles.count, MAX_TABLED))
     later = np.flatnonzero(segments.start > 0)
     counts = np.zeros((styles.count, styles.count), int)
     np.add.at(counts, (labels[later - 1], labels[later]), 1)

@@ -12,7 +12,7 @@ from unbraid.report.quoting import quoted
 from unbraid.report.tables import Table, share
 
 KINDS = {"actions": "act differently", "states": "go elsewhere", "endings": "end elsewhere"}
-MOST_NAMED = 3
+MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _sentence(sides: Sequence[str], split: Split) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMED:
+    if len(names) > MAX_NAMED:
         return f"{names[0]} and {len(names) - 1} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 

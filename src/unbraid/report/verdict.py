@@ -3,7 +3,7 @@
 from unbraid.evaluation.findings import Verdict
 from unbraid.storage.manifest import Manifest
 
-MOST_DOUBTS = 3  # Of each cause.
+MAX_DOUBTS = 3  # Of each cause.
 CAUSES = {
     "too few": "Style {} has too few episodes or players to be tested.",
     "no gap": "Styles {} overlap: they look like slices of one cloud of episodes.",
@@ -33,9 +33,9 @@ def verdict_lines(manifest: Manifest, verdict: Verdict) -> list[str]:
     for cause, wording in CAUSES.items():
         doubted = [each.styles for each in verdict.doubts if each.cause == cause]
         sentences = [wording.format(" and ".join(names[at] for at in each)) for each in doubted]
-        lines += sentences[:MOST_DOUBTS]
-        if len(sentences) > MOST_DOUBTS:
-            lines.append(f"The same holds in {len(sentences) - MOST_DOUBTS} more cases.")
+        lines += sentences[:MAX_DOUBTS]
+        if len(sentences) > MAX_DOUBTS:
+            lines.append(f"The same holds in {len(sentences) - MAX_DOUBTS} more cases.")
     if not verdict.doubts:
         lines.append("Each lies apart from its neighbours.")
     if verdict.real and verdict.separation:

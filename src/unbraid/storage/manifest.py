@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from unbraid.clustering.e_step import Weighing
+from unbraid.clustering.e_step import EStep
 from unbraid.clustering.tree import Split
 from unbraid.data.actions import ActionSpace
-from unbraid.data.engine_spec import Behaviour
+from unbraid.data.engine_spec import EngineSpec
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Source
@@ -18,7 +18,7 @@ from unbraid.errors import InputError
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
 from unbraid.policy.policy import PolicyDescription
-from unbraid.policy.style_selector import Patience
+from unbraid.policy.style_selector import Hysteresis
 
 NAME = "manifest.json"
 CHECKPOINT = "unbraid-checkpoint"  # A folder within a run that is under way.
@@ -33,11 +33,11 @@ class DataRecord(Struct, frozen=True):
     episodes: int
     steps: int
     notes: tuple[str, ...]
-    options: ReadOptions = msgspec.field(default_factory=ReadOptions)
-    roles: dict[str, str] = msgspec.field(default_factory=dict)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    roles: dict[str, str] = field(default_factory=dict)
     mask_width: int | None = None
     action_names: tuple[str, ...] = ()  # The log's own, which a one-hot action's space lacks.
-    behaviour: Behaviour | None = None
+    engine: EngineSpec | None = field(default=None, name="behaviour")
 
 
 class StyleRecord(Struct, frozen=True):
@@ -82,7 +82,7 @@ class Manifest(Header, frozen=True):
     observation_space: ObservationSpace
     action_space: ActionSpace
     method: Algorithm
-    weighing: Weighing
+    e_step: EStep = field(name="weighing")
     held_out_gain: float
     learner: Algorithm | None
     styles: tuple[StyleRecord, ...]
@@ -92,7 +92,7 @@ class Manifest(Header, frozen=True):
     actor: PolicyDescription | None = None
     assessment: Assessment | None = None
     job: Job | None = None
-    chooser: Patience | None = None
+    selector: Hysteresis | None = field(default=None, name="chooser")
     switching: bool = False  # The weights hold a timeline and transitions.
     splits: tuple[Split, ...] | None = None  # Of the tree that the weights hold, if any.
     groups: GroupRecord | None = None

@@ -13,36 +13,36 @@ from unbraid.clustering.tree import Tree
 from unbraid.data.groups import Groups
 from unbraid.data.timeline import Timeline
 from unbraid.errors import InputError
-from unbraid.evaluation.novelty import Norms, norm_tensors, norms_in
+from unbraid.evaluation.novelty import NoveltyModels, novelty_tensors, restore_novelty_models
 from unbraid.policy.policy import Policy, PolicyDescription
-from unbraid.policy.style_selector import Chooser
+from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage.manifest import Manifest
 
 NAME = "weights.safetensors"
 TIMELINE = ("lengths", "firsts", "posterior")
-Weights = tuple[Styles, tuple[Policy, ...], Policy | None, Chooser | None, Norms]
+Weights = tuple[Styles, tuple[Policy, ...], Policy | None, StyleSelector | None, NoveltyModels]
 
 
 def encode_weights(
     styles: Styles,
     policies: Sequence[Policy],
     actor: Policy | None,
-    chooser: Chooser | None,
-    norms: Norms,
+    selector: StyleSelector | None,
+    novelty_models: NoveltyModels,
 ) -> bytes:
     tensors = {
         "styles/posterior": styles.posterior,
         "styles/frequencies": styles.frequencies,
         "styles/centres": styles.centres,
-        **norm_tensors(norms),
+        **novelty_tensors(novelty_models),
     }
     for kind, group in (("clone", styles.clones), ("policy", policies)):
         for style, policy in enumerate(group):
             tensors |= {f"{kind}{style}/{name}": each for name, each in policy.tensors().items()}
     if actor:
         tensors |= {f"actor/{name}": each for name, each in actor.tensors().items()}
-    if chooser:
-        tensors |= {f"chooser/{name}": each for name, each in chooser.tensors().items()}
+    if selector:
+        tensors |= {f"chooser/{name}": each for name, each in selector.tensors().items()}
     if styles.timeline and styles.transitions is not None:
         tensors |= {f"timeline/{name}": getattr(styles.timeline, name) for name in TIMELINE}
         tensors["styles/transitions"] = styles.transitions
@@ -92,7 +92,7 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
             method=manifest.method.name,
             settings=manifest.method.settings,
             clones=tuple(restored(f"clone{at}/", each.clone) for at, each in records),
-            weighing=manifest.weighing,
+            e_step=manifest.e_step,
             frequencies=tensors["styles/frequencies"],
             centres=tensors["styles/centres"],
             discriminant=Discriminant.restore(under("views/"))
@@ -107,8 +107,14 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
         )
         policies = [restored(f"policy{at}/", each.policy) for at, each in records if each.policy]
         actor = restored("actor/", manifest.actor) if manifest.actor else None
-        chooser = Chooser.restore(manifest.chooser, under("chooser/")) if manifest.chooser else None
-        norms = norms_in(tensors, len(records)) if manifest.assessment else ()
+        selector = (
+            StyleSelector.restore(manifest.selector, under("chooser/"))
+            if manifest.selector
+            else None
+        )
+        novelty_models = (
+            restore_novelty_models(tensors, len(records)) if manifest.assessment else ()
+        )
         blank = np.zeros((1, manifest.observation_space.size), np.float32)
         for policy in (styles.clones[0], *filter(None, [actor])):
             policy.respond(blank, None, None)
@@ -118,7 +124,7 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
         raise InputError(f"the manifest is damaged: it does not fit {NAME} ({error}).") from None
     except KeyError as error:
         raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None
-    return styles, tuple(policies), actor, chooser, norms
+    return styles, tuple(policies), actor, selector, novelty_models
 
 
 def _tree(tensors: Mapping[str, np.ndarray], manifest: Manifest) -> Tree | None:

@@ -19,7 +19,7 @@ from unbraid.errors import StorageError
 from unbraid.training.devices import Processes
 
 
-class Shelf(Protocol):
+class CheckpointStore(Protocol):
     def read(self, name: str) -> bytes:
         """Empty if there is nothing of that name."""
 
@@ -31,11 +31,11 @@ class Entry(NamedTuple):
     arrays: Sequence[np.ndarray]
 
 
-_SHELF: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
+_SHELF: ContextVar[CheckpointStore | None] = ContextVar("shelf", default=None)
 
 
 @contextmanager
-def kept_on(shelf: Shelf | None) -> Iterator[None]:
+def saving_to(shelf: CheckpointStore | None) -> Iterator[None]:
     """Of several processes, only the first has a shelf."""
     token = _SHELF.set(shelf)
     try:
@@ -44,18 +44,18 @@ def kept_on(shelf: Shelf | None) -> Iterator[None]:
         _SHELF.reset(token)
 
 
-def is_kept() -> bool:
+def is_saving() -> bool:
     return _SHELF.get() is not None
 
 
-def keep(name: str, entry: Entry) -> None:
+def save_entry(name: str, entry: Entry) -> None:
     if shelf := _SHELF.get():
         arrays = [np.frombuffer(json.dumps(entry.facts).encode(), np.uint8), *entry.arrays]
         tensors = {str(at): np.array(each, order="C") for at, each in enumerate(arrays)}
         shelf.write(name, safetensors.numpy.save(tensors | {"sha256": _checksum(arrays)}))
 
 
-def recalled(name: str) -> Entry | None:
+def load_entry(name: str) -> Entry | None:
     shelf = _SHELF.get()
     if not (content := Processes().broadcast(shelf.read(name) if shelf else b"")):
         return None

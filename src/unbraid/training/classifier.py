@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.models.mlp import new_layers, outputs_of
+from unbraid.models.mlp import init_layers, outputs_of
 from unbraid.policy.layers import Layers
-from unbraid.training.loop import Sizes, Tick, train
+from unbraid.training.loop import Sizes, StepContext, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.train_state import Trainee, annealed
+from unbraid.training.train_state import TrainState, warmup_cosine
 
 LEARNING_RATE = 3e-3
 
@@ -20,17 +20,19 @@ class StateRows(NamedTuple):
     posterior: np.ndarray
 
 
-def trained_classifier(
-    rows: StateRows, draws: np.ndarray, sizes: Sizes, rng: np.random.Generator, monitor: Monitor
+def fit_state_classifier(
+    rows: StateRows, sampler: np.ndarray, sizes: Sizes, rng: np.random.Generator, monitor: Monitor
 ) -> Layers:
     widths = rows.states.shape[1], *sizes.hidden, rows.posterior.shape[1]
-    network, stage = Trainee.of(new_layers(widths, rng)), sizes.stage("placing the styles", rng)
-    return jax.device_get(train(stage, _step, network, rows, draws, monitor).model)
+    network, stage = TrainState.of(init_layers(widths, rng)), sizes.stage("placing the styles", rng)
+    return jax.device_get(train(stage, _step, network, rows, sampler, monitor).model)
 
 
-def _step(state: Trainee[Layers], batch: StateRows, tick: Tick) -> tuple[Trainee[Layers], Array]:
+def _step(
+    state: TrainState[Layers], batch: StateRows, context: StepContext
+) -> tuple[TrainState[Layers], Array]:
     def loss(layers: Layers) -> Array:
         logits = outputs_of(layers, batch.states)
         return -(batch.posterior * jax.nn.log_softmax(logits)).sum(1).mean()
 
-    return state.descend(loss, annealed(LEARNING_RATE, tick.done))
+    return state.gradient_step(loss, warmup_cosine(LEARNING_RATE, context.progress))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 EXCHANGED_WORDS = 2**22
-LEAST_WORDS = 2**8
+MIN_WORDS = 2**8
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _mesh(each: int) -> Mesh:
 
 def _summed(words: np.ndarray) -> np.ndarray:
     # Few sizes, so few compilations.
-    padded = np.zeros((1, max(1 << (len(words) - 1).bit_length(), LEAST_WORDS)), np.uint32)
+    padded = np.zeros((1, max(1 << (len(words) - 1).bit_length(), MIN_WORDS)), np.uint32)
     padded[0, : len(words)] = words
     sharding = NamedSharding(_mesh(1), PartitionSpec("batch"))
     return np.asarray(_adder()(jax.make_array_from_process_local_data(sharding, padded)))[

@@ -11,25 +11,25 @@ from jaxtyping import Array
 from msgspec import Meta, Struct, structs
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.chunks import for_steps
-from unbraid.data.image_encoder import GEOMETRIES, Geometry, Sight
+from unbraid.data.chunks import map_steps
+from unbraid.data.image_encoder import GEOMETRIES, Geometry, ImageEncoder
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.adapters import StyledMLP
 from unbraid.models.distributions import log_likelihood
-from unbraid.models.mlp import new_layers
-from unbraid.models.pixel_mlp import Scales, SeeingMLP
+from unbraid.models.mlp import init_layers
+from unbraid.models.pixel_mlp import PixelMLP, Scales
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.cloning import weight_decay
-from unbraid.training.likelihoods import row_log_likelihoods
-from unbraid.training.loop import BLOCK_BYTES, Stage, Tick, stage_seed, train
+from unbraid.training.likelihoods import step_log_likelihoods
+from unbraid.training.loop import BLOCK_BYTES, Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.pixel_bc import SeenRows, states_in
-from unbraid.training.returns import first_returns
-from unbraid.training.samplers import Weights, drawn, draws_by
+from unbraid.training.pixel_bc import PixelBatch, states_in
+from unbraid.training.returns import monte_carlo_returns
+from unbraid.training.samplers import Weights, sample_rows, step_sampler
 from unbraid.training.setting_types import Steps
-from unbraid.training.train_state import Trainee, annealed, passes
+from unbraid.training.train_state import TrainState, steps_for_epochs, warmup_cosine
 
 BATCH_SIZE = 64
 LEARNING_RATES = {"layout": 2e-3, "details": 5e-3}
@@ -46,12 +46,12 @@ Width = Annotated[int, Meta(ge=1, le=512)]
 
 
 class _Trial(NamedTuple):
-    sight: Sight
+    image_encoder: ImageEncoder
     seen: float  # The mean log-likelihood of the actions that it was trained on,
     unseen: float  # and of the others.
 
 
-class Encoder(Struct, frozen=True, forbid_unknown_fields=True):
+class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
     """From the features, a head clones all actions, and a linear map gives back the return and
     a sketch of the frames, which keeps what no action depends on. Fields: docs/settings.md.
     """
@@ -61,50 +61,60 @@ class Encoder(Struct, frozen=True, forbid_unknown_fields=True):
     channels: tuple[Width, Width, Width] = (16, 32, 32)
     features: Width = 64
 
-    def sized_for(self, data: Trajectories) -> Self:
-        steps = self.steps or passes(data, EPOCHS, BATCH_SIZE, *STEP_RANGE)
+    def with_defaults(self, data: Trajectories) -> Self:
+        steps = self.steps or steps_for_epochs(data, EPOCHS, BATCH_SIZE, *STEP_RANGE)
         return structs.replace(self, steps=steps)
 
-    def trained(self, data: Trajectories, rng: np.random.Generator, monitor: Monitor) -> Sight:
+    def trained(
+        self, data: Trajectories, rng: np.random.Generator, monitor: Monitor
+    ) -> ImageEncoder:
         first = self._trial(self.kind or "layout", data, rng, monitor)
         gap = (first.seen - first.unseen) / len(data.action_space.columns)
         if self.kind or gap < MEMORISED_NATS:
-            return first.sight
+            return first.image_encoder
         second = self._trial("details", data, rng, monitor)
         if second.unseen <= first.unseen:
-            return first.sight
+            return first.image_encoder
         monitor.note(
             "The images' layout was only memorised, so the encoder looks at small details, "
             "wherever they are. More logs would help; --set encoder.kind=layout overrides it."
         )
-        return second.sight
+        return second.image_encoder
 
     def _trial(
         self, kind: str, data: Trajectories, rng: np.random.Generator, monitor: Monitor
     ) -> _Trial:
         assert self.steps
-        draws, tests = (draws_by(data, weights) for weights in _sides(data))
-        probes = [drawn(each, rng, min(PROBED_ROWS, data.steps)) for each in (draws, tests)]
-        sight, space = self._untrained(GEOMETRIES[kind], data, probes[0], rng), data.action_space
-        head = StyledMLP.create((len(sight.mean), *HIDDEN, sum(space.output_sizes)), 1, 0, rng)
-        cells = _sketches(sight.space, sight.pixels.mean[None]).shape[1]
-        outputs = 1 + (0 if sight.geometry.pooled else cells)
-        model = SeeingMLP.create(sight, head, rng), new_layers((len(sight.mean), outputs), rng)
+        sampler, tests = (step_sampler(data, weights) for weights in _sides(data))
+        probes = [sample_rows(each, rng, min(PROBED_ROWS, data.steps)) for each in (sampler, tests)]
+        image_encoder, space = (
+            self._untrained(GEOMETRIES[kind], data, probes[0], rng),
+            data.action_space,
+        )
+        head = StyledMLP.create(
+            (len(image_encoder.mean), *HIDDEN, sum(space.output_sizes)), 1, 0, rng
+        )
+        cells = _sketches(image_encoder.space, image_encoder.pixels.mean[None]).shape[1]
+        outputs = 1 + (0 if image_encoder.geometry.pooled else cells)
+        model = (
+            PixelMLP.create(image_encoder, head, rng),
+            init_layers((len(image_encoder.mean), outputs), rng),
+        )
 
         stage = Stage(f"seeing the {kind}", self.steps, BATCH_SIZE, stage_seed(rng))
         step, rows = (
-            _Step(sight.space, space, LEARNING_RATES[kind]),
-            SeenRows.of(data, _returns(data)),
+            _Step(image_encoder.space, space, LEARNING_RATES[kind]),
+            PixelBatch.of(data, _returns(data)),
         )
-        lookup = Scales.of(sight), weight_decay(len(sight.mean), data.steps)
+        constants = Scales.of(image_encoder), weight_decay(len(image_encoder.mean), data.steps)
         network, _ = train(
-            stage, step, Trainee.of(model), rows, draws, monitor, lookup=lookup
+            stage, step, TrainState.of(model), rows, sampler, monitor, constants=constants
         ).model
 
-        sight, layers = network.sight(sight, 0), network.head.folded(0)
-        states = [states_in(sight, data, probe) for probe in probes]
+        image_encoder, layers = network.image_encoder(image_encoder, 0), network.head.folded(0)
+        states = [states_in(image_encoder, data, probe) for probe in probes]
         seen, unseen = (
-            row_log_likelihoods(
+            step_log_likelihoods(
                 space, layers, own, data.encoded_actions(at), data.legal_actions(at)
             )
             .mean()
@@ -115,32 +125,32 @@ class Encoder(Struct, frozen=True, forbid_unknown_fields=True):
         numbers = data.normaliser
         features = Normaliser.of(np.vstack(states)[:, len(numbers.mean) :])
         mean, gain = np.append(numbers.mean, features.mean), np.append(numbers.gain, features.gain)
-        return _Trial(replace(sight, mean=mean, gain=gain), seen, unseen)
+        return _Trial(replace(image_encoder, mean=mean, gain=gain), seen, unseen)
 
     def _untrained(
         self, geometry: Geometry, data: Trajectories, probe: np.ndarray, rng: np.random.Generator
-    ) -> Sight:
+    ) -> ImageEncoder:
         space = data.observation_space
         frames = data.step_frames(probe[: BLOCK_BYTES // space.width + 2])
-        mean, sizes = frames.mean(0, np.float32), [prod(each.frame) for each in space.pictures]
+        mean, sizes = frames.mean(0, np.float32), [prod(each.frame) for each in space.images]
         # One gain for an image: a pixel's own would make a rare flicker as loud as the player.
-        deviations = [each.std() or 1 for each in np.hsplit(frames - mean, np.cumsum(sizes)[:-1])]
-        pixels = Normaliser(mean, np.repeat(1 / np.array(deviations, np.float32), sizes))
+        stds = [each.std() or 1 for each in np.hsplit(frames - mean, np.cumsum(sizes)[:-1])]
+        pixels = Normaliser(mean, np.repeat(1 / np.array(stds, np.float32), sizes))
         encoders = tuple(
             tuple(
-                jax.device_get(new_layers(shape, rng, last_gain=1.0))[0]
+                jax.device_get(init_layers(shape, rng, last_gain=1.0))[0]
                 for shape in geometry.layer_sizes(
                     frame, space.history, self.channels, self.features
                 )
             )
-            for frame in (each.frame for each in space.pictures)
+            for frame in (each.frame for each in space.images)
         )
         ones = np.ones(self.features * len(encoders), np.float32)
         mean, gain = (
             np.append(data.normaliser.mean, 0 * ones),
             np.append(data.normaliser.gain, ones),
         )
-        return Sight(mean, gain, space, pixels, encoders, geometry)
+        return ImageEncoder(mean, gain, space, pixels, encoders, geometry)
 
 
 def unseen_episodes(has_actions: np.ndarray) -> np.ndarray:
@@ -155,20 +165,25 @@ def _sides(data: Trajectories) -> tuple[Weights, Weights]:
     """The steps to train on, and those to test on: of too few episodes, the log's last fifth."""
     unseen = unseen_episodes(data.has_actions)
     first_tested = data.steps - data.steps // UNSEEN_ONE_IN
-    if not ((data.acted[:first_tested].any() and data.acted[first_tested:].any()) or unseen.any()):
-        return data.acted.__getitem__, data.acted.__getitem__
+    if not (
+        (data.action_known[:first_tested].any() and data.action_known[first_tested:].any())
+        or unseen.any()
+    ):
+        return data.action_known.__getitem__, data.action_known.__getitem__
 
     def tested(rows: np.ndarray) -> np.ndarray:
-        return unseen[data.owners(rows)] if unseen.any() else rows >= first_tested
+        return unseen[data.episode_of(rows)] if unseen.any() else rows >= first_tested
 
-    return (lambda at: data.acted[at] & ~tested(at)), (lambda at: data.acted[at] & tested(at))
+    return (lambda at: data.action_known[at] & ~tested(at)), (
+        lambda at: data.action_known[at] & tested(at)
+    )
 
 
 def _returns(data: Trajectories) -> Weights:
     """Of some rows, standardised."""
     if not data.has_rewards:
         return np.zeros_like
-    returns = for_steps(data, lambda part, _: first_returns(part, DISCOUNT)[:, None])
+    returns = map_steps(data, lambda part, _: monte_carlo_returns(part, DISCOUNT)[:, None])
     standard = Normaliser.of(returns)
     return lambda rows: standard(returns[rows])[:, 0]
 
@@ -176,7 +191,7 @@ def _returns(data: Trajectories) -> Weights:
 def _sketches(space: ObservationSpace, pixels: Any) -> Array:
     """One step's frames, in coarse cells."""
     sketches, first = [], 0
-    for picture in space.pictures:
+    for picture in space.images:
         (height, width, _), own = picture.frame, slice(first, first := first + prod(picture.frame))
         down, across = (-(-side // SKETCH_SIDE) for side in (height, width))
         images = pixels[:, own].reshape(len(pixels), height, width, -1)
@@ -186,7 +201,7 @@ def _sketches(space: ObservationSpace, pixels: Any) -> Array:
     return jnp.hstack(sketches)
 
 
-Networks = Trainee[tuple[SeeingMLP, Layers]]
+Networks = TrainState[tuple[PixelMLP, Layers]]
 
 
 @dataclass(frozen=True)
@@ -195,12 +210,14 @@ class _Step:
     done: ActionSpace
     learning_rate: float
 
-    def __call__(self, state: Networks, batch: SeenRows, tick: Tick) -> tuple[Networks, Array]:
-        (scales, decay), (numbers, frames, actions, legal, returns) = tick.lookup, batch
+    def __call__(
+        self, state: Networks, batch: PixelBatch, context: StepContext
+    ) -> tuple[Networks, Array]:
+        (scales, decay), (numbers, frames, actions, legal, returns) = context.constants, batch
         style, (mean, gain) = jnp.ones((len(frames), 1)), scales.pixels
         sketches = _sketches(self.seen, (frames[:, -len(mean) :] - mean) * gain)
 
-        def loss(model: tuple[SeeingMLP, Layers]) -> Array:
+        def loss(model: tuple[PixelMLP, Layers]) -> Array:
             network, decoder = model
             states = network.states(self.seen, scales, numbers, frames, style)
             fit = log_likelihood(self.done, network.head(states, style), actions, legal, True)
@@ -211,4 +228,4 @@ class _Step:
             misses = ((given_back[:, 1:] - sketches) ** 2).mean()
             return total + misses / ((sketches**2).mean() + 1e-3)
 
-        return state.descend(loss, annealed(self.learning_rate, tick.done), decay)
+        return state.gradient_step(loss, warmup_cosine(self.learning_rate, context.progress), decay)

@@ -12,26 +12,26 @@ from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.cloning import decisions
-from unbraid.training.loop import SWEEP_ROWS, sweep
+from unbraid.training.cloning import step_batch
+from unbraid.training.loop import MAP_ROWS, batched_map
 
 
-def row_log_likelihoods(space: ActionSpace, layers: Layers, *decisions: np.ndarray) -> np.ndarray:
-    """Of each row of `training.cloning.decisions`, under one style's network."""
-    return sweep(partial(_block, space, jax.device_put(layers)), *decisions)
+def step_log_likelihoods(space: ActionSpace, layers: Layers, *step_batch: np.ndarray) -> np.ndarray:
+    """Of each row of `training.cloning.step_batch`, under one style's network."""
+    return batched_map(partial(_block, space, jax.device_put(layers)), *step_batch)
 
 
-def log_likelihoods_of(
+def log_likelihood_table(
     data: Trajectories, networks: Sequence[Layers], rows: np.ndarray
 ) -> np.ndarray:
     """[row, network]"""
 
     def block_of(own: np.ndarray) -> np.ndarray:
-        columns = decisions(data, own)
-        return np.stack([row_log_likelihoods(data.action_space, n, *columns) for n in networks], 1)
+        columns = step_batch(data, own)
+        return np.stack([step_log_likelihoods(data.action_space, n, *columns) for n in networks], 1)
 
     # Several threads may be here at once.
-    size = SWEEP_ROWS * int(np.clip(data.rows_at_once // (4 * SWEEP_ROWS), 1, 16))
+    size = MAP_ROWS * int(np.clip(data.chunk_rows // (4 * MAP_ROWS), 1, 16))
     blocks = np.split(rows, range(size, len(rows), size))
     return np.vstack([block_of(each) for each in blocks])
 

@@ -10,31 +10,31 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.stores.history import Column, Lazy
+from unbraid.data.stores.history import Column, LazyRows
 from unbraid.training import signals
 from unbraid.training.devices import Layout, Processes
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import Draws, drawn
-from unbraid.training.stage_progress import Progress
+from unbraid.training.samplers import Sampler, sample_rows
+from unbraid.training.stage_progress import StageProgress
 
 State = TypeVar("State")
 
 CHUNK_STEPS = 250
 BLOCK_BYTES = 2**24
-SWEEP_ROWS = 4096
+MAP_ROWS = 4096
 
 
-class Tick(NamedTuple):
+class StepContext(NamedTuple):
     key: Array
-    done: Array  # The share of the stage's steps that are over, for schedules.
-    number: Array
-    lookup: Any
+    progress: Array  # The share of the stage's steps that are over, for schedules.
+    step: Array
+    constants: Any
 
 
 class Update(Protocol[State]):
     """A pure gradient step. Equal updates share their compiled code, so it must be hashable."""
 
-    def __call__(self, state: State, batch: Any, tick: Tick) -> tuple[State, Array]: ...
+    def __call__(self, state: State, batch: Any, context: StepContext) -> tuple[State, Array]: ...
 
 
 @dataclass(frozen=True)
@@ -61,38 +61,48 @@ def train(
     update: Update[State],
     state: State,
     rows: Any,
-    draws: Draws,
+    sampler: Sampler,
     monitor: Monitor,
     advance: Callable[[int], None] | None = None,
     *,
-    lookup: Any = None,
+    constants: Any = None,
     watch: Callable[[State], Mapping[str, Array]] | None = None,
 ) -> State:
     """Runs a stage on batches of `rows`, a tree of columns with a row per step.
 
     Batches are gathered here, a block of steps at a time, so the compiled code does not depend on
     how many rows there are. `state` is consumed. A stage that is part of a longer job reports to
-    that job's bar through `advance`. `lookup` reaches every update whole, for it to index itself.
+    that job's bar through `advance`. Every update gets `constants` whole.
     What `watch` returns joins the metrics.
     """
     if advance is None:
         with monitor.progress(stage.name, stage.steps) as own_bar:
             return train(
-                stage, update, state, rows, draws, monitor, own_bar, lookup=lookup, watch=watch
+                stage,
+                update,
+                state,
+                rows,
+                sampler,
+                monitor,
+                own_bar,
+                constants=constants,
+                watch=watch,
             )
-    progress, processes = Progress(stage.name, stage.seed, monitor), Processes()
+    progress, processes = StageProgress(stage.name, stage.seed, monitor), Processes()
     state = progress.restored(state)
     advance(progress.step)
     if progress.step == stage.steps:
         return state
     layout = Layout.of(stage.batch_size) if stage.split else Layout(None)
-    state, lookup = layout.copies((state, lookup))
-    blocks = _blocks(stage, rows, draws, progress.step)
+    state, constants = layout.copies((state, constants))
+    blocks = _blocks(stage, rows, sampler, progress.step)
     upcoming = next(blocks, None)
     with signals.holding_back():
         while upcoming:
             batches, keys, span = upcoming
-            state, part = _steps(update, layout, state, layout.split(batches), keys, lookup, span)
+            state, part = _steps(
+                update, layout, state, layout.split(batches), keys, constants, span
+            )
             if processes.count > 1:
                 # Gathering talks to the other processes too, and must not overtake the steps.
                 part.block_until_ready()
@@ -114,13 +124,13 @@ def train(
 
 
 def _blocks(
-    stage: Stage, rows: Any, draws: Draws, done: int
+    stage: Stage, rows: Any, sampler: Sampler, done: int
 ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     """Batches, keys, and the first step, the number of steps and the stage's."""
 
     def gathered(picked: np.ndarray) -> Any:
         return jax.tree.map(
-            lambda each: each[picked] if isinstance(each, Lazy) else each.take(picked, 0), rows
+            lambda each: each[picked] if isinstance(each, LazyRows) else each.take(picked, 0), rows
         )
 
     row_bytes = sum(column.nbytes for column in jax.tree.leaves(gathered(np.zeros(1, int))))
@@ -130,7 +140,7 @@ def _blocks(
         rng = np.random.default_rng([stage.seed, done])
         batches = jax.tree.map(
             lambda column: column.reshape(block, stage.batch_size, *column.shape[1:]),
-            gathered(drawn(draws, rng, block * stage.batch_size)),
+            gathered(sample_rows(sampler, rng, block * stage.batch_size)),
         )
         keys = rng.integers(2**32, size=(block, 2), dtype=np.uint32)
         yield batches, keys, np.array([done, count, stage.steps], np.int32)
@@ -144,7 +154,7 @@ def _steps(
     state: State,
     batches: Any,
     keys: Array,
-    lookup: Any,
+    constants: Any,
     span: Array,
 ) -> tuple[State, Array]:
     first, count, steps = span
@@ -152,18 +162,20 @@ def _steps(
     def step(at: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         batch, number = jax.tree.map(lambda column: column[at], batches), first + at
         key = jax.random.wrap_key_data(keys[at], impl="threefry2x32")
-        state, loss = update(carry[0], batch, Tick(key, (number + 0.5) / steps, number, lookup))
+        state, loss = update(
+            carry[0], batch, StepContext(key, (number + 0.5) / steps, number, constants)
+        )
         return layout.kept_whole((state, carry[1] + loss))
 
     # A traced bound, where a scan's length is fixed: a last, shorter block compiles nothing new.
     return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(())))
 
 
-def sweep(function: Callable[..., Array], *columns: Column) -> np.ndarray:
+def batched_map(function: Callable[..., Array], *columns: Column) -> np.ndarray:
     """A compiled function of rows, over all of them in blocks of one size."""
     count, results = len(columns[0]), []
-    for start in range(0, count, SWEEP_ROWS):
-        block: Any = slice(start, start + SWEEP_ROWS)
+    for start in range(0, count, MAP_ROWS):
+        block: Any = slice(start, start + MAP_ROWS)
         if block.stop > count:
             block = np.minimum(np.arange(start, block.stop), count - 1)
         results.append(function(*(column[block] for column in columns)))

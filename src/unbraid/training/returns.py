@@ -17,10 +17,10 @@ def discounted_sums(values: np.ndarray, lengths: np.ndarray, factor: float) -> n
 
 def all_states(data: Trajectories) -> np.ndarray:
     """Standardised: each step's state, and then each episode's final one."""
-    return np.vstack([data.standard_observations(), data.final_states()])
+    return np.vstack([data.states(), data.final_states()])
 
 
-def first_returns(data: Trajectories, discount: float) -> np.ndarray:
+def monte_carlo_returns(data: Trajectories, discount: float) -> np.ndarray:
     """Each step's whole return, as if an episode that was cut short went on at its own rate."""
     rewards = data.step_rewards().copy()
     rates = ~data.terminated * np.asarray(data.returns) / data.lengths
@@ -28,7 +28,7 @@ def first_returns(data: Trajectories, discount: float) -> np.ndarray:
     return discounted_sums(rewards, data.lengths, discount)
 
 
-def spread_of(returns: np.ndarray) -> float:
+def return_scale(returns: np.ndarray) -> float:
     """Their deviation, but never so little that rounding would pass for a difference."""
     return max(float(returns.std()), 1e-3 * float(np.abs(returns).mean())) or 1.0
 
@@ -48,13 +48,13 @@ class Transitions(NamedTuple):
     discounts: np.ndarray
 
     @classmethod
-    def of(cls, data: Trajectories, discount: float, horizon: int = 1) -> "Transitions":
-        """`horizon` steps on, or to the episode's end."""
+    def of(cls, data: Trajectories, discount: float, n_step: int = 1) -> "Transitions":
+        """`n_step` steps on, or to the episode's end."""
         places = np.arange(data.steps, dtype=np.int32)
         owners = data.per_step(np.arange(data.episodes))
         left = data.lengths.cumsum()[owners] - places
-        inside, discounts = left > horizon, discount ** np.minimum(left, horizon)
-        following = np.where(inside, places + horizon, data.steps + owners).astype(np.int32)
+        inside, discounts = left > n_step, discount ** np.minimum(left, n_step)
+        following = np.where(inside, places + n_step, data.steps + owners).astype(np.int32)
         totals = discounted_sums(data.step_rewards(), data.lengths, discount)
         rewards = totals - discounts * np.append(totals, np.zeros(data.episodes))[following]
         discounts *= inside | ~data.terminated[owners]

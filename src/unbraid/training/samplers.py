@@ -6,13 +6,13 @@ import numpy as np
 
 from unbraid.data.trajectories import Trajectories
 
-RUN_BYTES = 2**15
-LONGEST_RUN = 64
+BLOCK_BYTES = 2**15
+MAX_BLOCK_ROWS = 64
 WEIGHED_AT_ONCE = 2**12  # Runs.
 Weights = Callable[[np.ndarray], np.ndarray]  # Of some rows.
 
 
-class Runs:
+class BlockSampler:
     """For a log on disk: runs of consecutive rows, drawn by their weight, and shuffled together."""
 
     def __init__(self, count: int, length: int, weights: Weights) -> None:
@@ -21,7 +21,7 @@ class Runs:
         blocks = np.split(runs, range(WEIGHED_AT_ONCE, len(runs), WEIGHED_AT_ONCE))
         self._marks = np.concatenate([self._weighed(each).sum(1) for each in blocks]).cumsum()
 
-    def drawn(self, rng: np.random.Generator, size: int) -> np.ndarray:
+    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         points = self._marks[-1] * rng.random(-(-size // self._length))
         runs = np.searchsorted(self._marks, points, "right")
         marks = self._weighed(runs).cumsum(1)
@@ -35,29 +35,29 @@ class Runs:
         return weights.reshape(rows.shape).astype(float) * (rows < self._count)
 
 
-Draws = np.ndarray | Runs  # An array's entries are row numbers, all equally likely.
+Sampler = np.ndarray | BlockSampler  # An array's entries are row numbers, all equally likely.
 
 
-def draws_by(data: Trajectories, weights: Weights | None = None) -> Draws:
+def step_sampler(data: Trajectories, weights: Weights | None = None) -> Sampler:
     if data.fits:
         rows = np.arange(data.steps)
-        return rows if weights is None else draw_table(weights(rows))
-    length = int(np.clip(RUN_BYTES // data.row_bytes, 1, LONGEST_RUN))
-    return Runs(data.steps, length, weights or np.ones_like)
+        return rows if weights is None else resampling_table(weights(rows))
+    length = int(np.clip(BLOCK_BYTES // data.row_bytes, 1, MAX_BLOCK_ROWS))
+    return BlockSampler(data.steps, length, weights or np.ones_like)
 
 
-def draws_among_acted(data: Trajectories, styles_at: Weights) -> Draws:
+def style_sampler(data: Trajectories, styles_at: Weights) -> Sampler:
     """By the sum of the styles' weights."""
-    return draws_by(data, lambda rows: styles_at(rows).sum(1) * data.acted[rows])
+    return step_sampler(data, lambda rows: styles_at(rows).sum(1) * data.action_known[rows])
 
 
-def drawn(draws: Draws, rng: np.random.Generator, size: int) -> np.ndarray:
-    if isinstance(draws, Runs):
-        return draws.drawn(rng, size)
-    return draws[rng.integers(len(draws), size=size)]
+def sample_rows(sampler: Sampler, rng: np.random.Generator, size: int) -> np.ndarray:
+    if isinstance(sampler, BlockSampler):
+        return sampler.sample(rng, size)
+    return sampler[rng.integers(len(sampler), size=size)]
 
 
-def draw_table(weights: np.ndarray) -> np.ndarray:
+def resampling_table(weights: np.ndarray) -> np.ndarray:
     """Row numbers, each as often as its weight says, to within one (systematic resampling)."""
     size = max(4 * len(weights), 2**16)
     marks = np.cumsum(weights, dtype=float)

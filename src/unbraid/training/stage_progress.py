@@ -13,10 +13,10 @@ from unbraid.training.monitor import Monitor
 
 State = TypeVar("State")
 SAVE_SECONDS = 2.0
-MOST_SAVING_SHARE = 0.02  # Of the time, where a state is large or a disk slow.
+MAX_SAVING_SHARE = 0.02  # Of the time, where a state is large or a disk slow.
 
 
-class Progress:
+class StageProgress:
     def __init__(self, stage: str, seed: int, monitor: Monitor) -> None:
         self._stage, self._seed, self._monitor = stage, seed, monitor
         self._name = f"{stage.replace(' ', '-')}-{seed}"
@@ -31,7 +31,7 @@ class Progress:
                 f"The processes fell out of step before '{self._stage}'. Run them on machines of "
                 "one kind, with the same libraries."
             )
-        if (entry := checkpoints.recalled(self._name)) is None:
+        if (entry := checkpoints.load_entry(self._name)) is None:
             return state
         leaves, layout = jax.tree.flatten(state)
         if [each.shape for each in leaves] != [each.shape for each in entry.arrays]:
@@ -64,10 +64,10 @@ class Progress:
         return time.monotonic() > self._due
 
     def save(self, state: Any) -> None:
-        if checkpoints.is_kept():
+        if checkpoints.is_saving():
             began = time.monotonic()
             facts = {"step": self.step, "total": self._total, "seen": self._records}
-            checkpoints.keep(
+            checkpoints.save_entry(
                 self._name, checkpoints.Entry(facts, jax.device_get(jax.tree.leaves(state)))
             )
-            self._due = began + max(SAVE_SECONDS, (time.monotonic() - began) / MOST_SAVING_SHARE)
+            self._due = began + max(SAVE_SECONDS, (time.monotonic() - began) / MAX_SAVING_SHARE)

@@ -13,12 +13,12 @@ from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.models.distributions import log_likelihood
-from unbraid.models.mlp import new_layers, outputs_of
+from unbraid.models.mlp import init_layers, outputs_of
 from unbraid.policy.layers import Layers
-from unbraid.training.cloning import decisions
-from unbraid.training.loop import Stage, Tick, stage_seed, train
+from unbraid.training.cloning import step_batch
+from unbraid.training.loop import Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import draws_by
+from unbraid.training.samplers import step_sampler
 
 State = TypeVar("State")
 STAGE_NAME = re.compile(r"\w[\w -]{0,63}", re.ASCII)  # It names a checkpoint's file.
@@ -41,8 +41,8 @@ class Batch(NamedTuple):
 class _Step:
     update: Callable[..., tuple[Any, Array]]
 
-    def __call__(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Array]:
-        return self.update(state, batch, tick.key)
+    def __call__(self, state: Any, batch: Batch, context: StepContext) -> tuple[Any, Array]:
+        return self.update(state, batch, context.key)
 
 
 class Workbench:
@@ -74,14 +74,14 @@ class Workbench:
         """Each episode in turn: its steps whose action is known."""
         data = self._data
         for start, length in zip(data.starts, data.lengths, strict=True):
-            yield self._batch(start + np.flatnonzero(data.acted[start : start + length]))
+            yield self._batch(start + np.flatnonzero(data.action_known[start : start + length]))
 
     def network(
         self, hidden: Sequence[int], *, inputs: int | None = None, outputs: int | None = None
     ) -> Layers:
         """A weight and a bias for each layer. By default a policy: from a state to its actions."""
         last = outputs or sum(self._data.action_space.output_sizes)
-        return new_layers((inputs or self.state_size, *hidden, last), self.rng)
+        return init_layers((inputs or self.state_size, *hidden, last), self.rng)
 
     def outputs(self, network: Layers, rows: Any) -> Array:
         return outputs_of(network, rows)
@@ -111,20 +111,23 @@ class Workbench:
         if min(steps, batch_size) < 1:
             raise InputError(f"The stage {name} needs steps and a batch_size of 1 or more.")
         data, stage = self._data, Stage(name, steps, batch_size, stage_seed(self.rng))
-        rows, draws = data.column(self._batch), draws_by(data, lambda rows: data.acted[rows])
+        rows, sampler = (
+            data.column(self._batch),
+            step_sampler(data, lambda rows: data.action_known[rows]),
+        )
         # The loop consumes its state, which may hold one array twice.
         own = jax.device_put(jax.tree.map(np.array, state))
-        return train(stage, _Step(update), own, rows, draws, self._monitor)
+        return train(stage, _Step(update), own, rows, sampler, self._monitor)
 
     def _batch(self, rows: np.ndarray) -> Batch:
-        data, owners = self._data, self._data.owners(rows)
+        data, owners = self._data, self._data.episode_of(rows)
         last = rows == (data.starts + data.lengths)[owners] - 1
-        following = data.standard_observations(rows + ~last)
+        following = data.states(rows + ~last)
         if last.any():
             following[last] = data.final_states(owners[last])
         rewards = data.step_rewards(rows) if data.has_rewards else np.zeros(len(rows))
         return Batch(
-            *decisions(data, rows),
+            *step_batch(data, rows),
             rewards=rewards.astype(np.float32),
             next_states=following,
             terminal=last & data.terminated[owners],

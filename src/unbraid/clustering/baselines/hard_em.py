@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
-from msgspec import structs
+from msgspec import field, structs
 
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.mixture import Mixture
@@ -16,19 +16,19 @@ class HardEM(Baseline, frozen=True, forbid_unknown_fields=True):
 
     name: ClassVar[str] = "hard-em"
 
-    starts: Count = 3
-    rounds: Count = 6
+    n_init: Count = field(default=3, name="starts")
+    n_iter: Count = field(default=6, name="rounds")
 
     def labels(
         self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         mixture.calibrate(np.zeros(mixture.data.episodes, int))
-        kept = mixture.weighing
-        mixture.weighing = structs.replace(kept, visits=0.0)
+        kept = mixture.e_step
+        mixture.e_step = structs.replace(kept, occupancy_weight=0.0)
         players = mixture.players
-        splits = (rng.permutation(players.max() + 1)[players] % count for _ in range(self.starts))
+        splits = (rng.permutation(players.max() + 1)[players] % count for _ in range(self.n_init))
         fits = [
-            mixture.fitted(np.eye(count)[each], True, self.rounds, hard=True) for each in splits
+            mixture.fitted(np.eye(count)[each], True, self.n_iter, hard=True) for each in splits
         ]
-        mixture.weighing = kept
+        mixture.e_step = kept
         return max(fits, key=lambda each: each.score).posterior.argmax(1)

@@ -8,25 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from msgspec import field
 
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.m_step import BATCH_SIZE, LEARNING_RATE
 from unbraid.clustering.mixture import HIDDEN, Mixture
 from unbraid.data.actions import ActionSpace
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
-from unbraid.models.mlp import new_layers
+from unbraid.models.mlp import init_layers
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.cloning import decisions
-from unbraid.training.loop import Stage, Tick, stage_seed, sweep, train
+from unbraid.training.cloning import step_batch
+from unbraid.training.loop import Stage, StepContext, batched_map, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import draws_by
+from unbraid.training.samplers import step_sampler
 from unbraid.training.setting_types import NonNegative, Steps
-from unbraid.training.train_state import Trainee, annealed
+from unbraid.training.train_state import TrainState, warmup_cosine
 
-Networks = Trainee[tuple[Layers, Layers]]  # The policy, and what guesses its code.
+Networks = TrainState[tuple[Layers, Layers]]  # The policy, and what guesses its code.
 
 
 class InfoGAIL(Baseline, frozen=True, forbid_unknown_fields=True):
@@ -38,25 +39,30 @@ class InfoGAIL(Baseline, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str] = "infogail"
 
     steps: Steps = 4000
-    information: NonNegative = 1.0
+    information_weight: NonNegative = field(default=1.0, name="information")
 
     def labels(
         self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         data, space = mixture.data, mixture.data.action_space
-        rows, inputs = data.column(partial(decisions, data)), data.state_size
-        policy = new_layers((inputs + count, *HIDDEN, sum(space.output_sizes)), rng)
-        guesser = new_layers((inputs + sum(space.output_sizes[1:]), *HIDDEN, count), rng)
+        rows, inputs = data.column(partial(step_batch, data)), data.state_size
+        policy = init_layers((inputs + count, *HIDDEN, sum(space.output_sizes)), rng)
+        guesser = init_layers((inputs + sum(space.output_sizes[1:]), *HIDDEN, count), rng)
         stage = Stage("learning codes", self.steps, BATCH_SIZE, stage_seed(rng))
-        step, networks = _Step(space, count, self.information), Trainee.of((policy, guesser))
-        guesser = train(stage, step, networks, rows, draws_by(data), monitor).model[1]
+        step, networks = (
+            _Step(space, count, self.information_weight),
+            TrainState.of((policy, guesser)),
+        )
+        guesser = train(stage, step, networks, rows, step_sampler(data), monitor).model[1]
 
         def sums(part: Trajectories, _: slice) -> np.ndarray:
-            columns = part.standard_observations(), space.as_vectors(part.encoded_actions())
-            return np.add.reduceat(sweep(partial(_guess, guesser), *columns), part.starts, 0, float)
+            columns = part.states(), space.as_vectors(part.encoded_actions())
+            return np.add.reduceat(
+                batched_map(partial(_guess, guesser), *columns), part.starts, 0, float
+            )
 
         # Against each code's mean, since recorded actions are not those that q was fitted to.
-        guesses = for_episodes(data, sums)
+        guesses = map_episodes(data, sums)
         return (guesses - np.outer(data.lengths, guesses.sum(0) / data.steps)).argmax(1)
 
 
@@ -67,10 +73,10 @@ def _guess(guesser: Layers, states: Array, vectors: Array) -> Array:
 
 def _drawn_vectors(space: ActionSpace, outputs: Array, key: Array) -> Array:
     """Draws that pass gradients: by reparameterisation, and straight through the choices."""
-    mean, log_deviation, logits = split_outputs(space, outputs, jnp)
+    mean, log_std, logits = split_outputs(space, outputs, jnp)
     keys = jax.random.split(key, 1 + len(logits))
-    amounts = mean + jnp.exp(log_deviation) * jax.random.normal(keys[0], mean.shape)
-    parts = [amounts.clip(*space.bounds) if space.ranges else amounts]
+    amounts = mean + jnp.exp(log_std) * jax.random.normal(keys[0], mean.shape)
+    parts = [amounts.clip(*space.bounds) if space.continuous else amounts]
     for scores, own in zip(logits, keys[1:], strict=True):
         soft = jax.nn.softmax(scores + jax.random.gumbel(own, scores.shape))
         hard = jax.nn.one_hot(soft.argmax(1), scores.shape[1])
@@ -82,12 +88,12 @@ def _drawn_vectors(space: ActionSpace, outputs: Array, key: Array) -> Array:
 class _Step:
     space: ActionSpace
     count: int
-    information: float
+    information_weight: float
 
     def __call__(
-        self, state: Networks, batch: tuple[Array, ...], tick: Tick
+        self, state: Networks, batch: tuple[Array, ...], context: StepContext
     ) -> tuple[Networks, Array]:
-        (states, actions, legal), (code_key, action_key) = batch, jax.random.split(tick.key)
+        (states, actions, legal), (code_key, action_key) = batch, jax.random.split(context.key)
         codes = jax.nn.one_hot(
             jax.random.randint(code_key, (len(states),), 0, self.count), self.count
         )
@@ -97,6 +103,6 @@ class _Step:
             allowed = masked(self.space, outputs, legal, jnp) if legal.shape[1] else outputs
             guesses = _guess(model[1], states, _drawn_vectors(self.space, allowed, action_key))
             cloned = log_likelihood(self.space, outputs, actions, legal)
-            return -(cloned + self.information * (codes * guesses).sum(1)).mean()
+            return -(cloned + self.information_weight * (codes * guesses).sum(1)).mean()
 
-        return state.descend(loss, annealed(LEARNING_RATE, tick.done))
+        return state.gradient_step(loss, warmup_cosine(LEARNING_RATE, context.progress))

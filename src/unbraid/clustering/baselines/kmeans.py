@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.clustering.baseline import Baseline
 from unbraid.clustering.linear_policies import k_means
 from unbraid.clustering.mixture import Mixture
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.trajectories import Trajectories
 from unbraid.training.monitor import Monitor
 
@@ -19,10 +19,10 @@ class KMeans(Baseline, frozen=True, forbid_unknown_fields=True):
         self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         data = mixture.data
-        means = for_episodes(data, _sums) / data.lengths[:, None]
+        means = map_episodes(data, _sums) / data.lengths[:, None]
         return k_means(means, count, np.ones(data.episodes), rng)
 
 
 def _sums(data: Trajectories, _: slice) -> np.ndarray:
-    columns = data.standard_observations(), data.action_space.as_vectors(data.encoded_actions())
+    columns = data.states(), data.action_space.as_vectors(data.encoded_actions())
     return np.hstack([np.add.reduceat(each, data.starts, dtype=float) for each in columns])

@@ -22,7 +22,7 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, data: Trajectories, episodes: np.ndarray, most: int) -> "Steps":
         rows, counts = spread_rows(data, episodes, most)
-        earlier, states = np.hsplit(data.standard_observations(rows), [-current_size(data)])
+        earlier, states = np.hsplit(data.states(rows), [-current_size(data)])
         actions = data.action_space.as_vectors(data.encoded_actions(rows))
         return cls(states, data.legal_actions(rows).astype(np.float32), actions, counts, earlier)
 
@@ -66,4 +66,4 @@ def current_size(data: Trajectories) -> int:
     A history shows the previous action, which foretells a held key better than any style does.
     """
     space = data.observation_space
-    return data.state_size if space.pictures else data.state_size // space.history
+    return data.state_size if space.images else data.state_size // space.history

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.clustering.embedding.action_scores import ActionScores
-from unbraid.clustering.embedding.embedder import COLUMNS, Views
+from unbraid.clustering.embedding.embedder import COLUMNS, Embedder
 from unbraid.clustering.geometry import means_of, principal_components
 from unbraid.data.stores.array_store import blocks_of
-from unbraid.policy.layers import layer_tensors, layers_in
+from unbraid.policy.layers import layer_tensors, restore_layers
 
 COMPONENTS = {"actions": 6, "states": 24, "endings": 12}
 DEGREES = 8  # Of freedom, in a Student's t: an episode far from every style favours none.
@@ -19,12 +19,12 @@ DEGREES = 8  # Of freedom, in a Student's t: an episode far from every style fav
 class Discriminant:
     """Fisher's. After `projection`, a style's members have unit variance about its centre."""
 
-    views: Views
+    views: Embedder
     projection: np.ndarray  # [column of the views, direction]
     centres: np.ndarray  # [style, direction]
 
     @classmethod
-    def fit(cls, views: Views, features: np.ndarray, labels: np.ndarray) -> "Discriminant":
+    def fit(cls, views: Embedder, features: np.ndarray, labels: np.ndarray) -> "Discriminant":
         """Every label is used."""
         from sklearn.covariance import ledoit_wolf  # Opening a run need not wait for it.
 
@@ -49,7 +49,7 @@ class Discriminant:
     def points(self, features: np.ndarray) -> np.ndarray:
         return np.vstack([features[at] @ self.projection for at in blocks_of(features)])
 
-    def closeness(self, points: np.ndarray) -> np.ndarray:
+    def occupancy_score(self, points: np.ndarray) -> np.ndarray:
         """[point, style]. Five times this is about the log-likelihood."""
         squares = np.stack([((points - centre) ** 2).sum(1) for centre in self.centres], 1)
         return -(DEGREES + points.shape[1]) / 10 * np.log(DEGREES + squares)
@@ -63,5 +63,7 @@ class Discriminant:
 
     @classmethod
     def restore(cls, tensors: Mapping[str, np.ndarray]) -> "Discriminant":
-        scores = ActionScores(layers_in(tensors), tensors["gains"], "history" in tensors)
-        return cls(Views(tensors["frequencies"], scores), tensors["projection"], tensors["centres"])
+        scores = ActionScores(restore_layers(tensors), tensors["gains"], "history" in tensors)
+        return cls(
+            Embedder(tensors["frequencies"], scores), tensors["projection"], tensors["centres"]
+        )

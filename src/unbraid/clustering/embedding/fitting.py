@@ -10,15 +10,15 @@ from scipy.linalg import block_diag
 
 from unbraid.clustering.embedding.action_scores import SCORES, ActionScores, departures
 from unbraid.clustering.embedding.activity import Steps, current_size
-from unbraid.clustering.embedding.embedder import FREQUENCIES, Views
+from unbraid.clustering.embedding.embedder import FREQUENCIES, Embedder
 from unbraid.clustering.sample import Sample, players_of, rows_within
-from unbraid.data.stores.history import Lazy
-from unbraid.models.mlp import new_layers
+from unbraid.data.stores.history import LazyRows
+from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.cloning import weight_decay
-from unbraid.training.loop import Stage, Tick, stage_seed, train
+from unbraid.training.loop import Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.train_state import Trainee, annealed
+from unbraid.training.train_state import TrainState, warmup_cosine
 
 SCALES = (0.5, 1.0, 2.0)
 TRAINING_ROWS = 300_000
@@ -27,20 +27,20 @@ UNITS_PER_BATCH = 8
 STEPS_PER_HALF = 32
 TRAINING_STEPS = (250, 3000)
 LEARNING_RATE = 1e-2
-MOST_ACTION_COLUMNS = 32
+MAX_ACTION_COLUMNS = 32
 
 
-def fit_views(
+def fit_embedder(
     sample: Sample, rng: np.random.Generator, monitor: Monitor, history: bool = False
-) -> Views:
+) -> Embedder:
     data, episodes = sample.data, sample.episodes
-    most = rows_within(sample.lengths, min(TRAINING_ROWS, data.rows_at_once // 2), 2)
+    most = rows_within(sample.lengths, min(TRAINING_ROWS, data.chunk_rows // 2), 2)
     players = np.unique(players_of(data)[episodes], return_inverse=True)[1]
     scores = _fit_scores(Steps.of(data, episodes, most), players, history, rng, monitor)
     # Each frequency is on two columns, since a difference in a few is lost in a kernel on them all.
     chosen = rng.random((current_size(data), FREQUENCIES)).argsort(0) < 2
     frequencies = chosen * rng.normal(0, np.resize(SCALES, FREQUENCIES), chosen.shape)
-    return Views(frequencies.astype(np.float32), scores)
+    return Embedder(frequencies.astype(np.float32), scores)
 
 
 def _fit_scores(
@@ -51,11 +51,11 @@ def _fit_scores(
     targets = apply_layers((linear,), np.hstack([inputs, steps.actions]))
     count, width = int(np.clip(len(inputs) // 12, *TRAINING_STEPS)), targets.shape[1]
     halves = _halves(np.repeat(units, steps.counts), weights, count * UNITS_PER_BATCH, rng)
-    rows = Lazy(len(halves), lambda at: (inputs[halves[at]], targets[halves[at]]))
-    first = Trainee.of(new_layers((inputs.shape[1], *HIDDEN, width * (SCORES + 1)), rng, 0.5))
+    rows = LazyRows(len(halves), lambda at: (inputs[halves[at]], targets[halves[at]]))
+    first = TrainState.of(init_layers((inputs.shape[1], *HIDDEN, width * (SCORES + 1)), rng, 0.5))
     stage = Stage("comparing episodes", count, UNITS_PER_BATCH, stage_seed(rng), split=False)
-    decay, draws = weight_decay(inputs.shape[1], len(inputs)), np.arange(len(halves))
-    network = train(stage, ScoreStep(), first, rows, draws, monitor, lookup=decay)
+    decay, sampler = weight_decay(inputs.shape[1], len(inputs)), np.arange(len(halves))
+    network = train(stage, ScoreStep(), first, rows, sampler, monitor, constants=decay)
 
     *hidden, last = jax.device_get(network.model)
     some = halves[: 4096 // STEPS_PER_HALF].ravel()
@@ -71,8 +71,8 @@ class ScoreStep:
     """A batch is [unit, earlier or later, step, column]. The lookup is the weight decay."""
 
     def __call__(
-        self, state: Trainee[Layers], batch: tuple[Array, Array], tick: Tick
-    ) -> tuple[Trainee[Layers], Array]:
+        self, state: TrainState[Layers], batch: tuple[Array, Array], context: StepContext
+    ) -> tuple[TrainState[Layers], Array]:
         inputs, targets = (each.reshape(-1, each.shape[-1]) for each in batch)
 
         def loss(layers: Layers) -> Array:
@@ -85,7 +85,9 @@ class ScoreStep:
             )
             return ((residuals - (directions * told[:, None]).sum(2)) ** 2).sum(1).mean()
 
-        return state.descend(loss, annealed(LEARNING_RATE, tick.done), tick.lookup)
+        return state.gradient_step(
+            loss, warmup_cosine(LEARNING_RATE, context.progress), context.constants
+        )
 
 
 def _linear_residuals(
@@ -102,7 +104,7 @@ def _linear_residuals(
     slopes = np.linalg.solve(moments[:size, :size] + 1e-4 * np.eye(size), moments[:size, size:])
     weight = np.vstack([-slopes, np.eye(actions.shape[1])])
     variances, axes = np.linalg.eigh(weight.T @ moments @ weight)
-    weight = weight @ axes[:, -MOST_ACTION_COLUMNS:] / np.sqrt(max(variances.sum(), 1e-6))
+    weight = weight @ axes[:, -MAX_ACTION_COLUMNS:] / np.sqrt(max(variances.sum(), 1e-6))
     return weight.astype(np.float32), (-mean @ weight).astype(np.float32)
 
 

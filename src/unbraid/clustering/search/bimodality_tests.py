@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, xlogy
 
-from unbraid.clustering.geometry import LEAST_UNITS, whitened
+from unbraid.clustering.geometry import MIN_UNITS, whitened
 
 STARTS = 24
 ROUNDS = 20
@@ -32,7 +32,7 @@ def deepest_valley(points: np.ndarray, evidence: Evidence, rng: np.random.Genera
     tried = [
         Valley(
             side,
-            evidence(score, side) if LEAST_UNITS <= side.sum() <= len(side) - LEAST_UNITS else 0.0,
+            evidence(score, side) if MIN_UNITS <= side.sum() <= len(side) - MIN_UNITS else 0.0,
         )
         for side, score in zip(sides.T, scores.T, strict=True)
     ]

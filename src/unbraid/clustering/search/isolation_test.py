@@ -11,10 +11,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import t as student
 
-from unbraid.clustering.geometry import LEAST_UNITS
+from unbraid.clustering.geometry import MIN_UNITS
 
-MOST_CLUMPS = 64
-MOST_DIMENSIONS = 4
+MAX_CLUMPS = 64
+MAX_DIMENSIONS = 4
 SIMULATIONS = 40
 LARGEST_SIMULATION = 48  # A larger cloud has less isolation by chance.
 
@@ -35,15 +35,15 @@ def tightest_clumps(points: np.ndarray) -> Clumps:
     distances = squareform(condensed) + 1e-3 * condensed.mean() + 1e-12
     # The two-neighbour estimate (Facco et al., 2017), since a curve has gaps that a ball has not.
     nearest = np.sort(distances, 1)
-    dimension = 1 / max(np.log(nearest[:, 2] / nearest[:, 1]).mean(), 1 / MOST_DIMENSIONS)
+    dimension = 1 / max(np.log(nearest[:, 2] / nearest[:, 1]).mean(), 1 / MAX_DIMENSIONS)
 
     def isolations(labels: np.ndarray) -> np.ndarray:
         same, sizes = labels[:, None] == labels, np.bincount(labels)
         ratios = np.where(same, distances.max(), distances).min(1) / (same * distances).max(1)
-        return np.bincount(labels, np.log(ratios)) / sizes * (sizes >= LEAST_UNITS)
+        return np.bincount(labels, np.log(ratios)) / sizes * (sizes >= MIN_UNITS)
 
     hierarchy = linkage(condensed, "ward")
-    counts = range(2, min(len(points) // LEAST_UNITS, MOST_CLUMPS) + 1)
+    counts = range(2, min(len(points) // MIN_UNITS, MAX_CLUMPS) + 1)
     levels = (fcluster(hierarchy, count, "maxclust") - 1 for count in counts)
     labels = max(levels, key=lambda level: isolations(level)[level].mean())
     each = isolations(labels)
@@ -54,8 +54,8 @@ def tightest_clumps(points: np.ndarray) -> Clumps:
 def clumps_p_value(found: Clumps) -> float:
     """The chance of as much isolation in a flat cloud of that dimension."""
     size = min(len(found.labels), LARGEST_SIMULATION)
-    mean, deviation = _usual_isolation(size, max(int(found.dimension), 1))
-    return float(student.sf(found.isolation, SIMULATIONS // 4, mean, deviation))
+    mean, std = _usual_isolation(size, max(int(found.dimension), 1))
+    return float(student.sf(found.isolation, SIMULATIONS // 4, mean, std))
 
 
 @cache

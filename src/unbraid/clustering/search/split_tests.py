@@ -8,7 +8,7 @@ import numpy as np
 
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.embedding.embedder import RESOLUTION
-from unbraid.clustering.geometry import LEAST_UNITS, means_of, separation, whitened
+from unbraid.clustering.geometry import MIN_UNITS, means_of, separation, whitened
 from unbraid.clustering.linear_policies import LinearPolicies
 from unbraid.clustering.search.bimodality_tests import (
     Evidence,
@@ -24,11 +24,11 @@ from unbraid.clustering.search.units import Units
 from unbraid.clustering.tree import Kind
 
 TESTS = 7  # At most, of one node.
-MOST_UNITS_FOR_CLUMPS = 512
-LEAST_UNITS_FOR_POLICIES = 40
+MAX_UNITS_FOR_CLUMPS = 512
+MIN_UNITS_FOR_POLICIES = 40
 FEW_STEPS = 150
 UNITS_PER_DIMENSION = 8
-MOST_DIMENSIONS = 12
+MAX_DIMENSIONS = 12
 # Sorting episodes by an event of chance p wins at most log(1 / p) nats on each.
 LUCK = 3.0
 
@@ -57,14 +57,14 @@ def divisions(units: Units, members: np.ndarray, rng: np.random.Generator) -> It
         return found
 
     def valley(kind: Kind, evidence: Evidence) -> Iterator[Division]:
-        most = int(np.clip(len(members) // UNITS_PER_DIMENSION, 1, MOST_DIMENSIONS))
+        most = int(np.clip(len(members) // UNITS_PER_DIMENSION, 1, MAX_DIMENSIONS))
         if kind in points and (view := whitened(points[kind], most, 0.01)).size:
             sides, found = deepest_valley(view, evidence, rng)
             if found:
                 yield sized(Division(1 * sides, kind, valley_p_value(found, evidence, *view.shape)))
 
     for kind in ("states", "actions"):
-        if kind in points and len(members) <= MOST_UNITS_FOR_CLUMPS:
+        if kind in points and len(members) <= MAX_UNITS_FOR_CLUMPS:
             clumps = tightest_clumps(points[kind])
             if (labels := _without_strays(points[kind], clumps.labels)).any():
                 yield sized(Division(labels, kind, clumps_p_value(clumps)))
@@ -72,9 +72,9 @@ def divisions(units: Units, members: np.ndarray, rng: np.random.Generator) -> It
     gaps = [*valley("states", gap_evidence)]
     # The widest first: a cut through a shallow valley can slice a third style.
     yield from sorted(valleys + gaps, key=lambda at: -separation(points[at.kind], at.labels == 1))
-    brief = len(members) >= LEAST_UNITS_FOR_POLICIES and np.median(steps) < FEW_STEPS
+    brief = len(members) >= MIN_UNITS_FOR_POLICIES and np.median(steps) < FEW_STEPS
     varied = points["actions"].std(0).max() > RESOLUTION / 4
-    if brief and varied and units.sample.data.action_space.choices:
+    if brief and varied and units.sample.data.action_space.discrete:
         yield from _by_policies(units, members, rng)
     yield from valley("endings", deep_valley_evidence)
 
@@ -95,7 +95,7 @@ def _by_policies(units: Units, members: np.ndarray, rng: np.random.Generator) ->
         ratios[held] = networks.per_step(fold) @ (-1, 1)
         scores = means_of(ratios, owners, sample.lengths)
         sides[owners[held]] = scores[owners[held]] > 0
-        if min(sides.sum(), (~sides).sum()) < 2 * LEAST_UNITS:
+        if min(sides.sum(), (~sides).sum()) < 2 * MIN_UNITS:
             return
     # A short episode's score is mostly noise. A clone errs in strange states, which digs a shallow
     # valley between any two clusters.
@@ -108,6 +108,6 @@ def _by_policies(units: Units, members: np.ndarray, rng: np.random.Generator) ->
 
 def _without_strays(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """A clump that is too small for a style joins the nearest that is not."""
-    kept = np.flatnonzero(np.bincount(labels) >= LEAST_UNITS)
+    kept = np.flatnonzero(np.bincount(labels) >= MIN_UNITS)
     centres = means_of(points, labels, np.ones(len(labels)))
     return ((centres[:, None] - centres[kept]) ** 2).sum(2).argmin(1)[labels]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from unbraid.clustering.embedding.embedder import COLUMNS
-from unbraid.clustering.geometry import LEAST_UNITS, means_of, separation, whitened
+from unbraid.clustering.geometry import MIN_UNITS, means_of, separation, whitened
 from unbraid.clustering.search.split_tests import TESTS, Division, divisions
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.tree import Split, Tree
@@ -52,7 +52,7 @@ def search(units: Units, count: int | None, rng: np.random.Generator, monitor: M
 
 def _test(node: Node, units: Units, rng: np.random.Generator, monitor: Monitor) -> None:
     """Divides the node in the first way that is supported, if any is."""
-    if len(node.members) < 2 * LEAST_UNITS:
+    if len(node.members) < 2 * MIN_UNITS:
         return
     for found in divisions(units, node.members, rng):
         # A node's part of the error rate is its share of the units (Meinshausen, 2008).

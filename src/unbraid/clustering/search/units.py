@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from unbraid.clustering.embedding.embedder import COLUMNS, DURATION, RESOLUTION, SLOWING, Views
+from unbraid.clustering.embedding.embedder import COLUMNS, DURATION, RESOLUTION, SLOWING, Embedder
 from unbraid.clustering.geometry import (
     SLICES,
     means_of,
@@ -17,7 +17,7 @@ from unbraid.clustering.geometry import (
 from unbraid.clustering.sample import Sample, deal_folds, players_of
 from unbraid.clustering.tree import Kind
 
-MOST_COMPONENTS = 48
+MAX_COMPONENTS = 48
 SETTLING = 0.8  # Episodes that end below this share of their usual speed have arrived somewhere.
 ENOUGH_PLAYERS = 12
 PARTS = 8
@@ -31,14 +31,14 @@ class Units:
     """Those of a sample. `owners` has the unit of each of its episodes."""
 
     sample: Sample
-    views: Views
+    views: Embedder
     owners: np.ndarray
     players: np.ndarray  # Of the units.
-    features: np.ndarray  # [unit, column of `Views.of`]
+    features: np.ndarray  # [unit, column of `Embedder.of`]
     durations: np.ndarray  # Of the episodes, in active steps.
 
     @classmethod
-    def of(cls, sample: Sample, views: Views, features: np.ndarray) -> "Units":
+    def of(cls, sample: Sample, views: Embedder, features: np.ndarray) -> "Units":
         """`features` are those of the sample's episodes."""
         players = np.unique(players_of(sample.data)[sample.episodes], return_inverse=True)[1]
         # Too few players to show a gap are each divided into several units.
@@ -83,7 +83,7 @@ class Units:
         arrives = np.median(features[:, SLOWING]) < SETTLING
         kinds: tuple[Kind, ...] = ("states", "endings") if arrives else ("states",)
         for kind in kinds:
-            components = principal_components(features[:, COLUMNS[kind]], MOST_COMPONENTS)
+            components = principal_components(features[:, COLUMNS[kind]], MAX_COMPONENTS)
             if components.size:
                 points[kind] = unexplained(components, features[:, COLUMNS["start"]])
         return points

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.clustering.linear_policies import LinearPolicies
-from unbraid.clustering.m_step import LEARNING_RATE, STAGE, Cloner
+from unbraid.clustering.m_step import LEARNING_RATE, STAGE, MStep
 from unbraid.clustering.mixture import HIDDEN, RANK
 from unbraid.clustering.sample import Sample, positions
-from unbraid.clustering.switching.forward_backward import MOST_NATS, emissions_of, forward_backward
+from unbraid.clustering.switching.forward_backward import MAX_NATS, emissions_of, forward_backward
 from unbraid.clustering.switching.transition_matrix import estimated, sticky
 from unbraid.data.segmenting import cut_at
 from unbraid.data.timeline import Timeline
@@ -17,7 +17,7 @@ from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
 
 FIRST_STAY = 4  # Windows.
-LEAST_ROUNDS = 3
+MIN_ROUNDS = 3
 RATE_OF_CHOICES = 1.5e-2  # One choice says little, so the policies must be sharper than EM's.
 SETTLED_SHARE = 0.002  # Of the steps change their style in a round.
 
@@ -45,7 +45,7 @@ def first_timeline(
 ) -> tuple[Timeline, float]:
     """Up to `count` clusters of some windows, with zeros for the others; and the tempering."""
     windows = cut_at(data, even_cuts(data, window))
-    acted, judged = windows.acted_part()
+    acted, judged = windows.with_known_actions()
     sample = Sample.of(acted, rng)
     linear = LinearPolicies(sample)
     labels = np.unique(linear.clusters(min(count, len(sample)), rng), return_inverse=True)[1]
@@ -77,15 +77,15 @@ class Rounds:
         """At most so many rounds. The policies do not learn from the steps that `unseen` flags."""
         data, count = self.data, timeline.posterior.shape[1]
         taught = data if unseen is None else data.acting_only_at(~unseen)
-        rate = LEARNING_RATE if data.action_space.ranges else RATE_OF_CHOICES
-        cloner = Cloner(data, count, HIDDEN, RANK, self.rng, self.monitor, rate)
+        rate = LEARNING_RATE if data.action_space.continuous else RATE_OF_CHOICES
+        m_step = MStep(data, count, HIDDEN, RANK, self.rng, self.monitor, rate)
         transitions = sticky(count, 1 / (FIRST_STAY * self.window))
         # States that are yet to be judged by their first steps must begin exactly.
-        labels, most_nats = np.full(data.steps, -1), MOST_NATS if unseen is None else np.inf
+        labels, most_nats = np.full(data.steps, -1), MAX_NATS if unseen is None else np.inf
         dropped = np.zeros(count, bool)
-        with self.monitor.progress(STAGE, rounds * cloner.steps) as advance:
+        with self.monitor.progress(STAGE, rounds * m_step.steps) as advance:
             for done in range(1, rounds + 1):
-                clones = cloner.fitted(taught, timeline, advance)
+                clones = m_step.fitted(taught, timeline, advance)
                 emissions = emissions_of(data, clones)
                 while True:
                     emissions[:, dropped] = -np.inf
@@ -100,7 +100,7 @@ class Rounds:
                 transitions = estimated(found.counts, self.least_stay)
                 timeline = Timeline.of_steps(data.lengths, found.posterior)
                 labels, before = found.posterior.argmax(1), labels
-                if done >= LEAST_ROUNDS and np.mean(labels != before) < SETTLED_SHARE:
-                    advance((rounds - done) * cloner.steps)
+                if done >= MIN_ROUNDS and np.mean(labels != before) < SETTLED_SHARE:
+                    advance((rounds - done) * m_step.steps)
                     break
         return Model(clones, transitions, emissions, found.posterior, found.counts)

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.clustering.e_step import bounded
+from unbraid.clustering.e_step import clip_log_likelihoods
 from unbraid.clustering.sample import positions
-from unbraid.data.chunks import for_steps
+from unbraid.data.chunks import map_steps
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import log_likelihoods_of
+from unbraid.training.likelihoods import log_likelihood_table
 
 BLOCK_STEPS = 2**14
 # Against a style, in one step. Else two outliers would pay for a switch and its return.
-MOST_NATS = 4.0
+MAX_NATS = 4.0
 
 
 class Smoothed(NamedTuple):
@@ -29,19 +29,21 @@ class Smoothed(NamedTuple):
 
 def emissions_of(data: Trajectories, clones: Sequence[Policy]) -> np.ndarray:
     """[step, style], in logs, over the likeliest style's. A step without an action favours none."""
-    fits = bounded(log_likelihoods_of(data, list(map(layers_of, clones)), np.arange(data.steps)))
+    fits = clip_log_likelihoods(
+        log_likelihood_table(data, list(map(layers_of, clones)), np.arange(data.steps))
+    )
     fits -= fits.max(1, keepdims=True)
-    return np.where(data.acted[:, None], fits, 0)
+    return np.where(data.action_known[:, None], fits, 0)
 
 
 def smoothed(
     data: Trajectories, clones: Sequence[Policy], transitions: np.ndarray, tempering: float
 ) -> Timeline:
     def posterior(part: Trajectories, _: slice) -> np.ndarray:
-        emissions = np.maximum(tempering * emissions_of(part, clones), -MOST_NATS)
+        emissions = np.maximum(tempering * emissions_of(part, clones), -MAX_NATS)
         return forward_backward(emissions, part.lengths, transitions).posterior
 
-    return Timeline.of_steps(data.lengths, for_steps(data, posterior))
+    return Timeline.of_steps(data.lengths, map_steps(data, posterior))
 
 
 def forward_backward(

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Annotated, ClassVar
 
 import numpy as np
-from msgspec import Meta, structs, to_builtins
+from msgspec import Meta, field, structs, to_builtins
 
-from unbraid.clustering.base import MOST_STYLES, Clusterer
+from unbraid.clustering.base import MAX_STYLES, Clusterer
 from unbraid.clustering.crossfit import HeldOutFits
-from unbraid.clustering.e_step import Weighing
+from unbraid.clustering.e_step import EStep
 from unbraid.clustering.em import EM
 from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample
@@ -19,7 +19,7 @@ from unbraid.clustering.switching.forward_backward import smoothed
 from unbraid.clustering.switching.state_merging import coloured, tree_of_styles
 from unbraid.clustering.switching.state_tests import PLAIN_LOSS, SUBTLE_LOSS, Judge
 from unbraid.clustering.tree import Tree
-from unbraid.data.chunks import sample_of
+from unbraid.data.chunks import subsample
 from unbraid.data.segmenting import cut_at
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
@@ -27,17 +27,17 @@ from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
 from unbraid.training.setting_types import Count
 
-MOST_CLUSTERS = 48
+MAX_CLUSTERS = 48
 EPISODES_PER_CLUSTER = 4
 WINDOW_RANGE = (16, 64)
 STATE_RANGE = (4, 12)
 STEPS_PER_STATE = 12_000
-MOST_ROWS = 250_000
+MAX_ROWS = 250_000
 LONGEST_PIECE = 2000
-LEAST_PIECES = 32
+MIN_PIECES = 32
 UNSEEN_ONE_IN = 4
 FIRST_ROUNDS = 3
-LEAST_CHANGED = 0.02  # Of the episodes, where the switches are not plain.
+MIN_CHANGED = 0.02  # Of the episodes, where the switches are not plain.
 NO_SWITCHES = "No switches were found, so each episode has one style, as with em."
 
 
@@ -50,14 +50,16 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str] = "switching"
 
     window: Annotated[int, Meta(ge=2, le=10**6)] | None = None
-    states: Annotated[int, Meta(ge=2, le=MOST_CLUSTERS)] | None = None
+    n_states: Annotated[int, Meta(ge=2, le=MAX_CLUSTERS)] | None = field(
+        default=None, name="states"
+    )
     tempering: Annotated[float, Meta(gt=0, le=1)] | None = None
-    rounds: Count = 14
+    max_iter: Count = field(default=14, name="rounds")
 
     def check(self, data: Trajectories, count: int | None) -> None:
-        if count is None or count <= min(self._room(data), MOST_STYLES):
+        if count is None or count <= min(self._room(data), MAX_STYLES):
             return
-        if data.has_actions.sum() < count <= MOST_STYLES:
+        if data.has_actions.sum() < count <= MAX_STYLES:
             raise InputError(f"{count} styles were asked for. {self._too_short(data)}")
         super().check(data, count)
 
@@ -73,8 +75,8 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             return self._unswitched(em.find(data, count, for_em, monitor), data)
 
         sample, origins = _pieces(data, window, rng)
-        many = self.states or int(np.clip(data.steps // STEPS_PER_STATE, *STATE_RANGE))
-        many, most = min(max(many, 2 * (count or 0)), room), min(room, MOST_CLUSTERS)
+        many = self.n_states or int(np.clip(data.steps // STEPS_PER_STATE, *STATE_RANGE))
+        many, most = min(max(many, 2 * (count or 0)), room), min(room, MAX_CLUSTERS)
         while True:
             timeline, tempering = first_timeline(sample, window, many, rng)
             rounds = Rounds(sample, window, self.tempering or tempering, rng, monitor)
@@ -108,10 +110,10 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
                 return self._unswitched(steady, data)
         members = np.eye(labels.max() + 1, dtype=np.float32)[labels]
         start = Timeline.of_steps(sample.lengths, judge.posterior @ members + 1e-9)
-        model = rounds.run(start, self.rounds)
+        model = rounds.run(start, self.max_iter)
         styles = self._styles(data, model, rounds, members.T @ apart @ members)
         changed = np.bincount(styles.timeline_in(data).segments.episode) > 1
-        if steady and changed.mean() < LEAST_CHANGED:
+        if steady and changed.mean() < MIN_CHANGED:
             monitor.note(NO_SWITCHES)
             return self._unswitched(steady, data)
         if count and styles.count < count:
@@ -120,13 +122,11 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
 
     def _window(self, data: Trajectories) -> int:
         length = np.average(data.lengths, weights=data.lengths)
-        return self.window or int(
-            np.clip(min(length / 3, data.steps / LEAST_PIECES), *WINDOW_RANGE)
-        )
+        return self.window or int(np.clip(min(length / 3, data.steps / MIN_PIECES), *WINDOW_RANGE))
 
     def _room(self, data: Trajectories) -> int:
         """For how many states there are windows enough."""
-        acted = np.logical_or.reduceat(data.acted, even_cuts(data, self._window(data)))
+        acted = np.logical_or.reduceat(data.action_known, even_cuts(data, self._window(data)))
         return int(acted.sum()) // EPISODES_PER_CLUSTER
 
     def _too_short(self, data: Trajectories) -> str:
@@ -158,7 +158,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
                 break
             kept = kept[used]
         order = np.argsort(-np.bincount(labels, pieces.lengths), kind="stable")
-        timeline, (acted, judged) = timeline.reordered(order), pieces.acted_part()
+        timeline, (acted, judged) = timeline.reordered(order), pieces.with_known_actions()
         sample = Sample.of(acted, rounds.rng)
         own = np.argsort(order)[labels[judged[sample.episodes]]]
         fits, kept = HeldOutFits.of(sample, own, rounds.rng), kept[order]
@@ -173,7 +173,7 @@ class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
             settings=to_builtins(resolved),
             clones=tuple(clones[at] for at in order),
             # Where a player is depends on who played before, so it counts for nothing.
-            weighing=Weighing("exact", rounds.tempering, visits=0.0),
+            e_step=EStep("exact", rounds.tempering, occupancy_weight=0.0),
             frequencies=random_frequencies(data.state_size, rounds.rng),
             centres=np.zeros((len(kept), 2 * FREQUENCIES), np.float32),
             timeline=timeline,
@@ -186,15 +186,15 @@ def _pieces(
     data: Trajectories, window: int, rng: np.random.Generator
 ) -> tuple[Trajectories, np.ndarray]:
     """A sample of the log with its long episodes cut up, and the episode of each piece."""
-    most = min(MOST_ROWS, data.rows_at_once)
-    length = max(min(LONGEST_PIECE, min(data.steps, most) // LEAST_PIECES), 2 * window)
+    most = min(MAX_ROWS, data.chunk_rows)
+    length = max(min(LONGEST_PIECE, min(data.steps, most) // MIN_PIECES), 2 * window)
     pieces = cut_at(data, even_cuts(data, length))
-    sample, kept = sample_of(pieces, most, np.zeros(pieces.episodes, int), rng)
-    return sample, data.owners(pieces.starts[kept])
+    sample, kept = subsample(pieces, most, np.zeros(pieces.episodes, int), rng)
+    return sample, data.episode_of(pieces.starts[kept])
 
 
 def _unseen(sample: Trajectories, timeline: Timeline, rng: np.random.Generator) -> np.ndarray:
     """Some of the pieces, but never all of those that the first round can learn from."""
     unseen = rng.permutation(sample.episodes) % UNSEEN_ONE_IN == 1
-    clustered = sample.owners(timeline.firsts[timeline.posterior.any(1)])
+    clustered = sample.episode_of(timeline.firsts[timeline.posterior.any(1)])
     return unseen & ~unseen[clustered].all()

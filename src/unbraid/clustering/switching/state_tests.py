@@ -17,19 +17,19 @@ from unbraid.clustering.switching.baum_welch import Model, Rounds
 from unbraid.clustering.switching.forward_backward import evidence_of
 from unbraid.clustering.switching.transition_matrix import estimated
 from unbraid.models.mlp import outputs_of
-from unbraid.training.classifier import StateRows, trained_classifier
-from unbraid.training.loop import Sizes, sweep
-from unbraid.training.train_state import passes
+from unbraid.training.classifier import StateRows, fit_state_classifier
+from unbraid.training.loop import Sizes, batched_map
+from unbraid.training.train_state import steps_for_epochs
 
 ABRUPT_NATS = np.log(2)  # More than a gate loses by tossing a coin.
 LOSS_WEIGHT = 2 / 3
-MOST_GAIN = -0.3  # For each switch.
+MAX_GAIN = -0.3  # For each switch.
 # Styles that share their states never switch abruptly. Only then may the loss outweigh the votes.
 PLAIN_LOSS, SUBTLE_LOSS = 0.5, 1.0
-LEAST_SWITCHES = 6
+MIN_SWITCHES = 6
 SWITCHING_NATS = 0.01  # A step.
 PLAIN_SHARE = 0.1  # Of the episodes.
-LEAST_CHANCE = 1e-6
+MIN_CHANCE = 1e-6
 
 
 class Judge:
@@ -64,7 +64,7 @@ class Judge:
             np.add.at(votes, tuple(pairs.T), 2 * self._abrupt - 1)
             np.add.at(meetings, tuple(pairs.T), 1)
         chances = meetings + np.minimum.outer(self._openings, self._openings)
-        return votes + np.clip(LOSS_WEIGHT * self._losses, MOST_GAIN * meetings, most * chances)
+        return votes + np.clip(LOSS_WEIGHT * self._losses, MAX_GAIN * meetings, most * chances)
 
     @cached_property
     def _losses(self) -> np.ndarray:
@@ -79,12 +79,12 @@ class Judge:
         """Whether styles mostly take over abruptly, and in more episodes than a few odd ones."""
         between, data = np.ptp(styles[self._pairs], 1) > 0, self._rounds.data
         rows = self._rows[between & self._abrupt]
-        many = len(np.unique(data.owners(rows))) >= PLAIN_SHARE * data.episodes
-        return many and len(rows) >= max(2 / 3 * between.sum(), LEAST_SWITCHES)
+        many = len(np.unique(data.episode_of(rows))) >= PLAIN_SHARE * data.episodes
+        return many and len(rows) >= max(2 / 3 * between.sum(), MIN_SWITCHES)
 
     def beats(self, styles: np.ndarray, steady: np.ndarray) -> bool:
         """Whether the chain says more than a gate that is told each episode's `steady` style."""
-        if len(self._rows) < LEAST_SWITCHES or not styles.any():
+        if len(self._rows) < MIN_SWITCHES or not styles.any():
             return False
         rounds, unseen = self._rounds, self._unseen
         gate = self._gate_given(rounds.data.per_step(steady.astype(np.float32)))
@@ -97,11 +97,11 @@ class Judge:
 
     def _gate_given(self, more: np.ndarray) -> np.ndarray:
         rounds, data = self._rounds, self._rounds.data
-        rows = StateRows(np.hstack([data.standard_observations(), more]), self.posterior)
-        sizes = Sizes(HIDDEN, passes(data, 8, BATCH_SIZE, 500, 2500), BATCH_SIZE)
-        draws = np.flatnonzero(~self._unseen)
-        layers = trained_classifier(rows, draws, sizes, rounds.rng, rounds.monitor)
-        return softmax(sweep(partial(outputs_of, layers), rows.states), 1) + LEAST_CHANCE
+        rows = StateRows(np.hstack([data.states(), more]), self.posterior)
+        sizes = Sizes(HIDDEN, steps_for_epochs(data, 8, BATCH_SIZE, 500, 2500), BATCH_SIZE)
+        sampler = np.flatnonzero(~self._unseen)
+        layers = fit_state_classifier(rows, sampler, sizes, rounds.rng, rounds.monitor)
+        return softmax(batched_map(partial(outputs_of, layers), rows.states), 1) + MIN_CHANCE
 
     def _evidence(self, styles: np.ndarray) -> float:
         """Of the unseen episodes, not tempered. Within a style, the gate picks the policy."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 # A live player may change even where no recorded one did.
-LEAST_CHANGE = 1e-3
+MIN_CHANGE = 1e-3
 
 
 def sticky(count: int, change: float) -> np.ndarray:
@@ -25,5 +25,5 @@ def estimated(counts: np.ndarray, least_stay: float) -> np.ndarray:
 
 def open_to_change(transitions: np.ndarray | None, count: int) -> np.ndarray:
     if transitions is None or np.diag(transitions).min() == 1:
-        return sticky(count, LEAST_CHANGE)
+        return sticky(count, MIN_CHANGE)
     return transitions

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from unbraid.data.chunks import for_episodes
+from unbraid.data.chunks import map_episodes
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.mlp import new_layers
+from unbraid.models.mlp import init_layers
 from unbraid.models.s5 import S5
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.loop import sweep
+from unbraid.training.loop import batched_map
 
 WIDTH = 48
 STATES = 16
@@ -31,8 +31,8 @@ class Encoder(eqx.Module):
 
     @classmethod
     def create(cls, inputs: int, rng: np.random.Generator) -> "Encoder":
-        before = new_layers((inputs, WIDTH), rng, last_gain=1.0)
-        after = new_layers((WIDTH, WIDTH, CODE_SIZE), rng, last_gain=1.0)
+        before = init_layers((inputs, WIDTH), rng, last_gain=1.0)
+        after = init_layers((WIDTH, WIDTH, CODE_SIZE), rng, last_gain=1.0)
         return cls(before, S5.create(WIDTH, STATES, rng), after)
 
     def __call__(
@@ -45,9 +45,9 @@ class Encoder(eqx.Module):
 
 def encoder_inputs(data: Trajectories, rewards: Normaliser | None) -> np.ndarray:
     if rewards is None:
-        return data.standard_observations()
+        return data.states()
     paid = data.step_rewards()[:, None].astype(np.float32)
-    return np.hstack([data.standard_observations(), rewards(paid)])
+    return np.hstack([data.states(), rewards(paid)])
 
 
 def on_sphere(votes: Any) -> Any:
@@ -58,10 +58,10 @@ def episode_points(encoder: Encoder, data: Trajectories, rewards: Normaliser | N
     def sums(part: Trajectories, _: slice) -> np.ndarray:
         firsts = np.zeros(part.steps, bool)
         firsts[part.starts] = True
-        votes = sweep(partial(_votes, encoder), encoder_inputs(part, rewards), firsts)
+        votes = batched_map(partial(_votes, encoder), encoder_inputs(part, rewards), firsts)
         return np.add.reduceat(votes, part.starts)
 
-    return on_sphere(for_episodes(data, sums))
+    return on_sphere(map_episodes(data, sums))
 
 
 @jax.jit

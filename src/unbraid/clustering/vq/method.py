@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from msgspec import Meta, structs
+from msgspec import Meta, field, structs
 
 from unbraid.clustering.base import Clusterer
 from unbraid.clustering.baseline import filled
@@ -12,10 +12,10 @@ from unbraid.clustering.geometry import means_of
 from unbraid.clustering.linear_policies import k_means
 from unbraid.clustering.mixture import Mixture
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.vq.autoencoder import Autoencoder, AutoencoderStep, Tape
+from unbraid.clustering.vq.autoencoder import Autoencoder, AutoencoderStep, SequenceBuffer
 from unbraid.clustering.vq.codebook import Codebook
 from unbraid.clustering.vq.encoder import episode_points
-from unbraid.data.chunks import sample_of
+from unbraid.data.chunks import subsample
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -35,12 +35,12 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
 
     name: ClassVar[str] = "vq"
 
-    codes: Annotated[int, Meta(ge=2, le=512)] = 12
+    codebook_size: Annotated[int, Meta(ge=2, le=512)] = field(default=12, name="codes")
     steps: Steps = 1500
     transition_weight: NonNegative = 1.0
     reward_weight: NonNegative = 0.0
     commitment: NonNegative = 0.25
-    least_share: Annotated[float, Meta(ge=0, le=1)] = 0.005
+    min_share: Annotated[float, Meta(ge=0, le=1)] = field(default=0.005, name="least_share")
     merge: bool = True
 
     def check(self, data: Trajectories, count: int | None) -> None:
@@ -51,7 +51,7 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
     def find(
         self, data: Trajectories, count: int | None, rng: np.random.Generator, monitor: Monitor
     ) -> Styles:
-        resolved = structs.replace(self, codes=max(self.codes, 2 * (count or 0)))
+        resolved = structs.replace(self, codebook_size=max(self.codebook_size, 2 * (count or 0)))
         mixture = Mixture(data, rng, monitor)
         labels = mixture.cut(count) if self.merge or count == 1 else None
         if labels is None or labels.max():
@@ -72,25 +72,27 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
         """The styles are the tree's `cut` or, without one, the codes that are used enough."""
         weights = (self.transition_weight, self.reward_weight, self.commitment)
 
-        taped, episodes = sample_of(data, data.rows_at_once, np.zeros(data.episodes, int), rng)
+        buffered, episodes = subsample(data, data.chunk_rows, np.zeros(data.episodes, int), rng)
         rewards = None
         if data.has_rewards:
-            rewards = Normaliser.of(taped.step_rewards()[:, None].astype(np.float32))
+            rewards = Normaliser.of(buffered.step_rewards()[:, None].astype(np.float32))
 
         def phase(
-            state: Autoencoder, tape: Tape, first: bool
+            state: Autoencoder, buffer: SequenceBuffer, first: bool
         ) -> tuple[Autoencoder, np.ndarray, np.ndarray]:
             name, steps = (
                 ("learning codes", self.steps) if first else ("settling codes", -(-self.steps // 2))
             )
             step = AutoencoderStep(data.action_space, data.state_size, *weights, first)
-            stage, rows = Stage(name, steps, WINDOWS, stage_seed(rng)), np.arange(taped.steps)
-            state = train(stage, step, state, rows, rows, monitor, lookup=tape)
+            stage, rows = Stage(name, steps, WINDOWS, stage_seed(rng)), np.arange(buffered.steps)
+            state = train(stage, step, state, rows, rows, monitor, constants=buffer)
             points = episode_points(state.networks.model.encoder, data, rewards)[mixture.judged]
             return state, points, np.asarray(state.codebook.nearest(points))
 
-        tape = Tape.of(taped, rewards)
-        state, points, codes = phase(Autoencoder.create(data, self.codes, rng), tape, first=True)
+        buffer = SequenceBuffer.of(buffered, rewards)
+        state, points, codes = phase(
+            Autoencoder.create(data, self.codebook_size, rng), buffer, first=True
+        )
         groups = self._pruned(codes, mixture.data, count, monitor) if cut is None else cut
         found = groups.max() + 1
         if found == 1 and count is None:
@@ -106,7 +108,7 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
         members = members / members.sum()
         codebook = Codebook(jnp.array(members.T @ points), jnp.array(members.sum(0)))
         _, _, codes = phase(
-            state._replace(codebook=codebook), tape._replace(taught=taught[episodes]), False
+            state._replace(codebook=codebook), buffer._replace(taught=taught[episodes]), False
         )
         votes = means_of(np.eye(found)[codes], mixture.players, mixture.data.lengths)
         labels = votes.argmax(1)
@@ -125,10 +127,10 @@ class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
         self, codes: np.ndarray, data: Trajectories, count: int | None, monitor: Monitor
     ) -> np.ndarray:
         """Each episode's code, from 0, or -1 where that is dropped."""
-        shares = np.bincount(codes, data.lengths, self.codes) / data.steps
+        shares = np.bincount(codes, data.lengths, self.codebook_size) / data.steps
         ranks = np.argsort(np.argsort(-shares))
         kept = (shares > 0) & (
-            ranks < count if count else (shares >= self.least_share) | (ranks == 0)
+            ranks < count if count else (shares >= self.min_share) | (ranks == 0)
         )
         monitor.record("pruning", shares=shares.tolist(), kept=kept.tolist())
         return np.where(kept, kept.cumsum() - 1, -1)[codes]

@@ -16,15 +16,15 @@ from unbraid.data.stores.memmap import MappedFile, is_mapped, new_file
 from unbraid.errors import InputError
 
 BLOCK_BYTES = 2**24
-LEAST_BUDGET = 2**20
-LEAST_RESIDENT = 2**27
+MIN_BUDGET = 2**20
+MIN_RESIDENT = 2**27
 # A third of the budget is for the log, and the rest for what is worked out from it.
 LOG_SHARE = 1 / 3
 SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?")
 Memory = int | str | None
 
 
-class Scratch:
+class ArrayStore:
     def __init__(self, memory: Memory = None) -> None:
         self.given = memory is not None
         self.budget = _default_budget() if memory is None else size_in_bytes(memory)
@@ -32,7 +32,7 @@ class Scratch:
         self._file: weakref.ref[MappedFile] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Memory]]:
-        return Scratch, (self.budget if self.given else None,)
+        return ArrayStore, (self.budget if self.given else None,)
 
     def fits(self, size: int) -> bool:
         return self._held + size <= LOG_SHARE * self.budget
@@ -45,7 +45,7 @@ class Scratch:
         if file is None or self._used + size > len(file):
             # Each file holds a descriptor, so small arrays share files that grow in size.
             room = max(size, min(self.mapped // 4, 2**32))
-            file, self._used = new_file(room, max(self.budget // 8, LEAST_RESIDENT)), 0
+            file, self._used = new_file(room, max(self.budget // 8, MIN_RESIDENT)), 0
             self._file = weakref.ref(file)
         array = np.ndarray(shape, dtype, file, self._used)
         self._used += -(-size // 64) * 64
@@ -88,19 +88,19 @@ class Scratch:
         self._held -= size
 
 
-_CURRENT: ContextVar[Scratch] = ContextVar("scratch")
+_CURRENT: ContextVar[ArrayStore] = ContextVar("scratch")
 
 
-def scratch() -> Scratch:
+def current_store() -> ArrayStore:
     """That of the logs that are being read."""
-    return _CURRENT.get(None) or Scratch()
+    return _CURRENT.get(None) or ArrayStore()
 
 
 @contextmanager
-def within(memory: Memory) -> Iterator[None]:
-    """Without a budget of its own, it takes that of any `within` around it."""
+def memory_budget(memory: Memory) -> Iterator[None]:
+    """Without a budget of its own, it takes that of any `memory_budget` around it."""
     outer = _CURRENT.get(None)
-    token = _CURRENT.set(outer if outer and memory is None else Scratch(memory))
+    token = _CURRENT.set(outer if outer and memory is None else ArrayStore(memory))
     try:
         yield
     finally:
@@ -117,7 +117,7 @@ def size_in_bytes(given: int | str) -> int:
     size = int(given) if isinstance(given, int | np.integer) else 0
     if found := SIZE.fullmatch(str(given).strip().lower()):
         size = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
-    if not LEAST_BUDGET <= size < 2**62:
+    if not MIN_BUDGET <= size < 2**62:
         raise InputError(f"--memory cannot be {given!r}. Give a size such as 500MB or 8GB.")
     return size
 
@@ -131,4 +131,4 @@ def _default_budget() -> int:
         for group in (own, *own.parents):
             with suppress(OSError, ValueError):
                 free = min(free, int(Path(f"/sys/fs/cgroup/{group}/memory.max").read_text()))
-    return max(2 ** int(np.log2(0.75 * free)), LEAST_BUDGET)
+    return max(2 ** int(np.log2(0.75 * free)), MIN_BUDGET)

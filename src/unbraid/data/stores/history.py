@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.stores.memmap import gathered
-from unbraid.data.stores.shards import Share, numbers_of
+from unbraid.data.stores.shards import Shard, numbers_of
 
 Rows = np.ndarray | slice
 
 
 @dataclass(frozen=True, eq=False)
-class Windows:
-    rows: np.ndarray | Share
+class HistoryStack:
+    rows: np.ndarray | Shard
     starts: np.ndarray  # Of the episodes in `rows`. An episode's first step stands in before it.
     history: int = 1
     kept: np.ndarray | None = None  # The rows that can be asked for, where that is not all.
@@ -31,20 +31,20 @@ class Windows:
         return self._at(window).reshape(len(at), self.history * self.rows.shape[1])
 
     def _at(self, rows: Rows) -> np.ndarray:
-        return self.rows[rows] if isinstance(self.rows, Share) else gathered(self.rows, rows)
+        return self.rows[rows] if isinstance(self.rows, Shard) else gathered(self.rows, rows)
 
-    def only(self, kept: np.ndarray) -> "Windows":
+    def only(self, kept: np.ndarray) -> "HistoryStack":
         return replace(self, kept=kept if self.kept is None else self.kept[kept])
 
-    def alone(self) -> "Windows":
+    def alone(self) -> "HistoryStack":
         """For rows that this process holds."""
-        if isinstance(self.rows, Share):
+        if isinstance(self.rows, Shard):
             return replace(self, rows=replace(self.rows, peers=None))
         return self
 
 
 @dataclass(frozen=True, eq=False)
-class Lazy:
+class LazyRows:
     """Stands in for an array that would not fit. Rows are worked out when they are asked for."""
 
     length: int
@@ -57,4 +57,4 @@ class Lazy:
         return self.rows_at(numbers_of(wanted, self.length))
 
 
-Column = np.ndarray | Lazy
+Column = np.ndarray | LazyRows

@@ -8,7 +8,7 @@ import numpy as np
 from unbraid.data.stores.memmap import gathered
 
 
-class Peers(Protocol):
+class ProcessGroup(Protocol):
     count: int
     index: int
 
@@ -20,13 +20,13 @@ class Peers(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class Shard:
     """Stands in for an array of which this process holds the rows from `first` on."""
 
     own: np.ndarray
     first: int
     length: int
-    peers: Peers | None  # None where only its own rows will be asked for.
+    peers: ProcessGroup | None  # None where only its own rows will be asked for.
 
     def __len__(self) -> int:
         return self.length
@@ -49,6 +49,6 @@ def numbers_of(rows: np.ndarray | slice, length: int) -> np.ndarray:
     return np.arange(*rows.indices(length)) if isinstance(rows, slice) else rows
 
 
-def holders_of(lengths: np.ndarray, processes: int) -> np.ndarray:
+def assign_processes(lengths: np.ndarray, processes: int) -> np.ndarray:
     """Each episode's process: consecutive episodes, with about as many steps for each."""
     return ((lengths.cumsum() - lengths / 2) * processes / lengths.sum()).astype(int)

@@ -7,52 +7,54 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.data.image_encoder import Sight
+from unbraid.data.image_encoder import ImageEncoder
 from unbraid.data.log import Log
-from unbraid.data.options import MOST_HISTORY
-from unbraid.data.stores.array_store import Scratch, blocks_of
-from unbraid.data.stores.history import Windows
-from unbraid.data.stores.shards import Peers, Share
+from unbraid.data.options import MAX_HISTORY
+from unbraid.data.stores.array_store import ArrayStore, blocks_of
+from unbraid.data.stores.history import HistoryStack
+from unbraid.data.stores.shards import ProcessGroup, Shard
 
 SEEN_AT_ONCE = 512
 
 
-class Columns(NamedTuple):
-    numbers: Windows
-    frames: Windows
-    actions: Windows
-    legal: Windows
-    states: Windows  # What a `Sight` makes of the first two.
+class StepArrays(NamedTuple):
+    numbers: HistoryStack
+    frames: HistoryStack
+    actions: HistoryStack
+    legal: HistoryStack
+    states: HistoryStack  # What a `ImageEncoder` makes of the first two.
 
-    def only(self, rows: np.ndarray) -> "Columns":
-        return Columns(*(each.only(rows) for each in self))
+    def only(self, rows: np.ndarray) -> "StepArrays":
+        return StepArrays(*(each.only(rows) for each in self))
 
-    def alone(self) -> "Columns":
-        return Columns(*(each.alone() for each in self))
+    def alone(self) -> "StepArrays":
+        return StepArrays(*(each.alone() for each in self))
 
-    def shared(self, held: slice, peers: Peers, store: Scratch) -> "Columns":
+    def shared(self, held: slice, peers: ProcessGroup, store: ArrayStore) -> "StepArrays":
         """Copies, since a view would keep the whole log's file."""
 
-        def share(whole: Windows) -> Windows:
+        def share(whole: HistoryStack) -> HistoryStack:
             own = store.copied(whole.rows[held])
-            return replace(whole, rows=Share(own, held.start, len(whole.rows), peers))
+            return replace(whole, rows=Shard(own, held.start, len(whole.rows), peers))
 
-        return Columns(*map(share, self))
+        return StepArrays(*map(share, self))
 
-    def seen_by(self, sight: Sight, store: Scratch, advance: Callable[[int], None]) -> "Columns":
+    def seen_by(
+        self, image_encoder: ImageEncoder, store: ArrayStore, advance: Callable[[int], None]
+    ) -> "StepArrays":
         """Each process encodes the frames that it holds."""
         frames, own = self.frames.rows, self.alone()
         first, count = (
-            (frames.first, len(frames.own)) if isinstance(frames, Share) else (0, len(frames))
+            (frames.first, len(frames.own)) if isinstance(frames, Shard) else (0, len(frames))
         )
-        states = store.empty((count, len(sight.mean)), np.float32)
+        states = store.empty((count, len(image_encoder.mean)), np.float32)
         for start in range(0, count, SEEN_AT_ONCE):
             rows = np.arange(start, min(start + SEEN_AT_ONCE, count))
-            states[rows] = sight.states(own.numbers[first + rows], own.frames[first + rows])
+            states[rows] = image_encoder.states(own.numbers[first + rows], own.frames[first + rows])
             advance(len(rows))
         advance(len(frames) - count)
-        held = replace(frames, own=states) if isinstance(frames, Share) else states
-        return self._replace(states=Windows(held, self.frames.starts))
+        held = replace(frames, own=states) if isinstance(frames, Shard) else states
+        return self._replace(states=HistoryStack(held, self.frames.starts))
 
     def fingerprints(self, log: Log, rewards: np.ndarray | None) -> tuple[str, ...]:
         """One for each history, from 1.
@@ -63,7 +65,7 @@ class Columns(NamedTuple):
         for values in self._hashed(log, rewards):
             if values is not None and values.size:
                 digest.update(np.ascontiguousarray(values).data)
-        longer = [digest.copy() for _ in range(1, MOST_HISTORY)]
+        longer = [digest.copy() for _ in range(1, MAX_HISTORY)]
         for history, own in enumerate(longer, 2):
             own.update(np.int64(history).tobytes())
         return tuple(each.hexdigest() for each in (digest, *longer))
@@ -75,4 +77,4 @@ class Columns(NamedTuple):
             yield np.hstack(
                 [each.table[block] for each in log.actions], dtype="f", casting="unsafe"
             )
-        yield from (rewards, log.acted, legal)
+        yield from (rewards, log.action_known, legal)

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.mlp import new_layers
+from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.loop import Stage, Tick, stage_seed, train
+from unbraid.training.loop import Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.returns import discounted_sums, first_returns
-from unbraid.training.samplers import draw_table
-from unbraid.training.train_state import Trainee, annealed, passes
+from unbraid.training.returns import discounted_sums, monte_carlo_returns
+from unbraid.training.samplers import resampling_table
+from unbraid.training.train_state import TrainState, steps_for_epochs, warmup_cosine
 
 HIDDEN = (128, 128)
 BATCH_SIZE = 256
@@ -23,7 +23,7 @@ LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.03
 DISCOUNTS = (0.9, 0.98, 0.995)
 BLOCK_ROWS = 8192
-MOST_DEVIATIONS = 6.0
+MAX_DEVIATIONS = 6.0
 
 
 class _Rows(NamedTuple):
@@ -41,23 +41,26 @@ class Features:
     def of(
         cls, data: Trajectories, labels: np.ndarray, rng: np.random.Generator, monitor: Monitor
     ) -> "Features":
-        styles, states = data.per_step(labels).astype(np.int32), data.standard_observations()
+        styles, states = data.per_step(labels).astype(np.int32), data.states()
         last, ends = data.lengths.cumsum() - 1, np.zeros(data.steps)
         ends[last] = data.terminated
-        futures = [first_returns(data, discount) for discount in DISCOUNTS]
+        futures = [monte_carlo_returns(data, discount) for discount in DISCOUNTS]
         futures += [discounted_sums(ends, data.lengths, discount) for discount in DISCOUNTS]
         # Halfway to equal shares, so that a small style's states get features too.
         shares = np.bincount(styles)[styles] ** -0.5
-        steps = passes(data, 4, BATCH_SIZE, 200, 2500), passes(data, 6, BATCH_SIZE, 300, 4000)
+        steps = (
+            steps_for_epochs(data, 4, BATCH_SIZE, 200, 2500),
+            steps_for_epochs(data, 6, BATCH_SIZE, 300, 4000),
+        )
         with monitor.progress("estimating returns", sum(steps)) as advance:
 
             def fitted(name: str, rows: _Rows, weights: np.ndarray, steps: int) -> Layers:
                 outputs = (labels.max() + 1) * rows.targets.shape[1]
-                network = Trainee.of(new_layers((rows.inputs.shape[1], *HIDDEN, outputs), rng))
+                network = TrainState.of(init_layers((rows.inputs.shape[1], *HIDDEN, outputs), rng))
                 stage = Stage(f"features of {name}", steps, BATCH_SIZE, stage_seed(rng))
-                draws = draw_table(weights)
+                sampler = resampling_table(weights)
                 return jax.device_get(
-                    train(stage, _step, network, rows, draws, monitor, advance).model
+                    train(stage, _step, network, rows, sampler, monitor, advance).model
                 )
 
             outlook = fitted(
@@ -72,7 +75,7 @@ class Features:
             inputs = np.hstack([states, data.action_space.as_vectors(data.encoded_actions())])
             targets = _standard([data.step_rewards(), *changes.T], styles)
             effect = fitted(
-                "actions", _Rows(inputs, targets, styles), shares * data.acted, steps[1]
+                "actions", _Rows(inputs, targets, styles), shares * data.action_known, steps[1]
             )
         return cls(outlook, effect)
 
@@ -90,7 +93,7 @@ def _standard(columns: list[np.ndarray], styles: np.ndarray) -> np.ndarray:
         centred = values - (np.bincount(styles, values) / sizes)[styles]
         least = 1e-4 * np.abs(values).mean() or 1.0
         table[:, at] = centred / (np.sqrt(np.bincount(styles, centred**2) / sizes) + least)[styles]
-    return table.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+    return table.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
 def _own(outputs: np.ndarray | Array, styles: np.ndarray, width: int) -> np.ndarray | Array:
@@ -98,9 +101,11 @@ def _own(outputs: np.ndarray | Array, styles: np.ndarray, width: int) -> np.ndar
     return outputs.reshape(len(styles), -1, width)[np.arange(len(styles)), styles]
 
 
-def _step(state: Trainee[Layers], batch: _Rows, tick: Tick) -> tuple[Trainee[Layers], Array]:
+def _step(
+    state: TrainState[Layers], batch: _Rows, context: StepContext
+) -> tuple[TrainState[Layers], Array]:
     def loss(layers: Layers) -> Array:
         own = _own(apply_layers(layers, batch.inputs, jnp), batch.styles, batch.targets.shape[1])
         return jnp.mean((own - batch.targets) ** 2)
 
-    return state.descend(loss, annealed(LEARNING_RATE, tick.done), WEIGHT_DECAY)
+    return state.gradient_step(loss, warmup_cosine(LEARNING_RATE, context.progress), WEIGHT_DECAY)

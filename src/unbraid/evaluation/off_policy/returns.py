@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.clustering.sample import positions
 from unbraid.clustering.styles import Styles
-from unbraid.data.chunks import for_episodes, sample_of
+from unbraid.data.chunks import map_episodes, subsample
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.consistency import greedy_actions
 from unbraid.evaluation.findings import Estimate, Estimates
@@ -15,12 +15,12 @@ from unbraid.evaluation.intervals import jackknife_interval
 from unbraid.evaluation.off_policy.features import BLOCK_ROWS, Features
 from unbraid.evaluation.off_policy.fitted_q import Sums, gains, traces_of, within_horizon
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import decisions, layers_of
-from unbraid.training.likelihoods import row_log_likelihoods
+from unbraid.training.cloning import layers_of, step_batch
+from unbraid.training.likelihoods import step_log_likelihoods
 from unbraid.training.monitor import Monitor
 
-MOST_STEPS = 200_000  # Of a style.
-MOST_FITTED_STEPS = 2**21  # More than the features' training draws.
+MAX_STEPS = 200_000  # Of a style.
+MAX_FITTED_STEPS = 2**21  # More than the features' training draws.
 GROUPS = 8
 MAIN_AXES = 96
 STEPS_PER_AXIS = 100
@@ -29,7 +29,7 @@ PROBED_STEPS = 8192
 # An action is outside a style if it is this much less likely than the style's likeliest, and
 # less likely than 99% of the recorded ones.
 OUTSIDE_NATS = np.log(20)
-MOST_OUTSIDE = 0.05
+MAX_OUTSIDE = 0.05
 # The jackknife misses the features' own error, which grows with the change that is foreseen.
 METHOD_ERROR = 0.5
 
@@ -43,8 +43,8 @@ def estimate_returns(
     monitor: Monitor,
 ) -> Estimates:
     """A style's policies are judged on its episodes, and the actor on those of the style named."""
-    most = min(data.rows_at_once, MOST_FITTED_STEPS)
-    sample, sampled = sample_of(data, most, styles.labels, rng)
+    most = min(data.chunk_rows, MAX_FITTED_STEPS)
+    sample, sampled = subsample(data, most, styles.labels, rng)
     features = Features.of(sample, styles.labels[sampled], rng, monitor)
     found = []
     for style, (clone, policy) in enumerate(zip(styles.clones, policies, strict=True)):
@@ -65,11 +65,11 @@ class _Episodes:
         self._data, self._features, self._longest = data, features, float(data.lengths.max())
         self._own = own = rng.permutation(own)
         self._totals = np.column_stack([data.returns[own], data.lengths[own]])
-        enough = int(np.searchsorted(data.lengths[own].cumsum(), MOST_STEPS)) + 1
+        enough = int(np.searchsorted(data.lengths[own].cumsum(), MAX_STEPS)) + 1
         self._used = min(max(enough, GROUPS), len(own))
         rows, _ = self._rows(own[: self._used])
-        self._probe = rng.permutation(rows[data.acted[rows]])[:PROBED_STEPS]
-        hidden = features.of_states(data.standard_observations(self._probe)).astype(float)
+        self._probe = rng.permutation(rows[data.action_known[rows]])[:PROBED_STEPS]
+        hidden = features.of_states(data.states(self._probe)).astype(float)
         self._centre = hidden.mean(0)
         spreads, axes = np.linalg.eigh((hidden - self._centre).T @ (hidden - self._centre))
         scales = np.sqrt((spreads + 1e-3 * spreads.mean()) / len(hidden) + 1e-6)
@@ -94,11 +94,11 @@ class _Episodes:
         left_out = np.array([without(at) for at in range(count)] if count > 1 else [whole])
         low, high = np.min(self._totals[:, 0]), np.max(self._totals[:, 0])
         # From what one segment earns to what an episode of such segments would.
-        estimates, scale = [], 1 / float(self._data.portions[self._own].mean())
+        estimates, scale = [], 1 / float(self._data.episode_fractions[self._own].mean())
         for at, (earned, length) in enumerate(whole.tolist()):
             outside = self._outside(policies[at], clone)
             rounding = 1e-3 * max(abs(low), abs(high))
-            leaves = outside > MOST_OUTSIDE or not low - rounding <= earned <= high + rounding
+            leaves = outside > MAX_OUTSIDE or not low - rounding <= earned <= high + rounding
             interval = jackknife_interval(left_out[:, at, 0])
             if interval is not None:
                 interval += METHOD_ERROR * abs(earned - float(self._totals[:, 0].mean()))
@@ -128,12 +128,12 @@ class _Episodes:
         parts = []
         for start in range(0, len(rows), BLOCK_ROWS):
             block, wider = (slice(start, start + BLOCK_ROWS + more) for more in (0, 1))
-            own, states = rows[block], data.standard_observations(rows[wider])
+            own, states = rows[block], data.states(rows[wider])
             features = self._state_features(states, steps[wider])
             following = np.roll(features, -1, 0)[: len(own)] * ~lasts[block, None]
             states, features = states[: len(own)], features[: len(own)]
             outcomes = np.column_stack([data.step_rewards(own), following - features])
-            outcomes, acted = outcomes.astype(np.float32), data.acted[own]
+            outcomes, acted = outcomes.astype(np.float32), data.action_known[own]
             done, *chosen = (
                 self._features.of_actions(states, data.action_space.as_vectors(actions))
                 for actions in (data.encoded_actions(own), *(self._act(p, own) for p in policies))
@@ -164,15 +164,15 @@ class _Episodes:
     @cached_property
     def _possible(self) -> tuple[float, float]:
         """The least and the most that an episode could earn from the rewards in the logs."""
-        ranges = for_episodes(self._data, _reward_ranges)
+        ranges = map_episodes(self._data, _reward_ranges)
         before = ranges[:, :2] * (self._longest - 1)
         return before.min() + ranges[:, 2:].min(), before.max() + ranges[:, 2:].max()
 
     def _outside(self, policy: Policy, clone: Policy) -> float:
         space, rows = self._data.action_space, self._probe
-        states, recorded, legal = decisions(self._data, rows)
+        states, recorded, legal = step_batch(self._data, rows)
         usual, actual, own = (
-            row_log_likelihoods(space, layers_of(clone), states, actions, legal)
+            step_log_likelihoods(space, layers_of(clone), states, actions, legal)
             for actions in (self._act(clone, rows), recorded, self._act(policy, rows))
         )
         return float(np.mean(usual - own > max(OUTSIDE_NATS, np.quantile(usual - actual, 0.99))))

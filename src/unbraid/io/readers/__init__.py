@@ -12,7 +12,7 @@ from unbraid.data.column_names import with_column_names
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
-from unbraid.data.stores.array_store import Memory, within
+from unbraid.data.stores.array_store import Memory, memory_budget
 from unbraid.data.trajectories import Source, Trajectories
 from unbraid.errors import EmptyRecordingError, InputError, naming, reading
 from unbraid.io.joining import join
@@ -93,7 +93,7 @@ def read_with_log(
     given: Sequence[Any], options: ReadOptions, inherited: bool = False, memory: Memory = None
 ) -> tuple[Trajectories, Log]:
     """Also in the user's own values. `inherited` options may name columns that these logs lack."""
-    with within(memory):
+    with memory_budget(memory):
         return _read_all(given, options, inherited)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from unbraid.data.fields import Field
 from unbraid.data.log import Log
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, naming, reading
 from unbraid.io.joining import join
 from unbraid.io.limits import require_believable
@@ -31,7 +31,7 @@ from unbraid.io.readers.folders import natural_order
 NAME = "Atari-HEAD"
 HEADER = re.compile(r'frame[_ ]id[" ]*([,;\t|]).*unclipped[_ ]reward', re.IGNORECASE)
 COLUMNS = ("frame_id", "episode_id", "unclipped_reward", "action")
-MOST_SCREEN_BYTES = 2**20
+MAX_SCREEN_BYTES = 2**20
 
 
 class Row(NamedTuple):
@@ -101,7 +101,7 @@ def _trial(path: Path) -> Log:
             "player": [initials[1] if initials else ""] * len(starts),
             "trial": [path.stem] * len(starts),
         },
-        acted=None if acted.all() else acted,
+        action_known=None if acted.all() else acted,
         notes=tuple(note for note, count in notes.items() if count),
     )
 
@@ -155,7 +155,7 @@ def _frames(table: Path, frame_ids: list[str]) -> tuple[np.ndarray, int]:
         raise InputError(f"its screens are missing. {where}")
     shape = (len(places), *ATARI_FRAME)
     require_believable("the screens", prod(shape), sum(each.stat().st_size for each in files))
-    frames, wanted, spare = scratch().empty(shape, np.uint8), dict(places), 0
+    frames, wanted, spare = current_store().empty(shape, np.uint8), dict(places), 0
     for name, content in _packed(archive) if files == [archive] else map(_loose, files):
         if name in wanted:
             with naming(name):
@@ -178,7 +178,7 @@ def _loose(path: Path) -> tuple[str, bytes]:
 
 
 def _require_small(name: str, size: int) -> None:
-    if size > MOST_SCREEN_BYTES:
+    if size > MAX_SCREEN_BYTES:
         raise InputError(f"{name} passes 1 MiB, which is the limit for a screen.")
 
 

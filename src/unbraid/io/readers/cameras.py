@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from unbraid.data.fields import Field
-from unbraid.data.images import MOST_SIDE, Picture
+from unbraid.data.images import MAX_SIDE, ImageSpec
 from unbraid.data.options import ReadOptions
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, naming, reading
 from unbraid.io.limits import require_believable
 from unbraid.io.readers.decoding import decoded_image
@@ -22,7 +22,7 @@ from unbraid.io.readers.folders import natural_order
 from unbraid.io.tables.columnar import open_parquet, read_parquet
 
 # Even a still video spends five bytes on a frame.
-MOST_COMPRESSION = 10_000
+MAX_COMPRESSION = 10_000
 
 # Each video with the rows that it shows, and their times in it.
 Showings = dict[Path, tuple[np.ndarray, np.ndarray]]
@@ -61,9 +61,9 @@ def _camera(
     name: str, images: Iterator[tuple[int, np.ndarray]], rows: int, files: Iterable[Path]
 ) -> Field:
     first = next(images)
-    picture, stored = Picture(first[1].shape), sum(path.stat().st_size for path in files)
-    require_believable(f"{rows:,} frames", rows * prod(picture.frame), stored, MOST_COMPRESSION)
-    frames = scratch().empty((rows, *picture.frame), np.uint8)
+    picture, stored = ImageSpec(first[1].shape), sum(path.stat().st_size for path in files)
+    require_believable(f"{rows:,} frames", rows * prod(picture.frame), stored, MAX_COMPRESSION)
+    frames = current_store().empty((rows, *picture.frame), np.uint8)
     for row, image in chain([first], images):
         if image.shape != picture.shape:
             raise InputError(f"its images are both {picture.shape} and {image.shape}.")
@@ -90,7 +90,7 @@ def _stored(folder: Path, name: str, shape: tuple[int, ...]) -> Iterator[np.ndar
         with open_parquet(path) as file:
             for batch in file.iter_batches(16, columns=[name]):
                 for cell in batch[name].to_pylist():
-                    yield decoded_image(cell["bytes"], Picture(shape).layout)
+                    yield decoded_image(cell["bytes"], ImageSpec(shape).layout)
 
 
 def _showings(folder: Path, info: dict[str, Any], name: str, table: pa.Table) -> Showings:
@@ -133,17 +133,17 @@ def _filmed(showings: Showings, rate: float) -> Iterator[tuple[int, np.ndarray]]
     for path, (rows, times) in showings.items():
         waiting = np.argsort(-times).tolist()
         # Opening it decodes a frame already, and the demuxer is named so that no playlist is run.
-        limit = {"max_pixels": str(MOST_SIDE**2)}
+        limit = {"max_pixels": str(MAX_SIDE**2)}
         with (
             reading(path.name),
             path.open("rb") as file,
             av.open(file, "r", format="mp4", options=limit) as video,
         ):
             stream = video.streams.video[0]
-            if max(stream.height, stream.width) > MOST_SIDE:
+            if max(stream.height, stream.width) > MAX_SIDE:
                 raise InputError(
                     f"{path.name} is {stream.height} × {stream.width}, and the limit is "
-                    f"{MOST_SIDE} pixels a side."
+                    f"{MAX_SIDE} pixels a side."
                 )
             stream.thread_type, stream.codec_context.options = "AUTO", limit
             for frame in video.decode(stream):

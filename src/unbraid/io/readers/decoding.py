@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unbraid.data.images import Picture
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.images import ImageSpec
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, reading
 from unbraid.io.limits import require_believable
 
@@ -20,7 +20,7 @@ ATARI_ACTIONS = 18
 
 def decoded_image(content: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Its size is checked before it is unpacked."""
-    height, width, channels = Picture(shape).layout
+    height, width, channels = ImageSpec(shape).layout
     with (
         reading("an image"),
         Image.open(io.BytesIO(bytes(content)), formats=["PNG", "JPEG"]) as image,
@@ -31,7 +31,7 @@ def decoded_image(content: Any, shape: tuple[int, ...]) -> np.ndarray:
             )
         pixels = np.asarray(image.convert({1: "L", 4: "RGBA"}.get(channels, "RGB")))
         pixels = pixels.reshape(height, width, channels)
-    return (np.moveaxis(pixels, 2, 0) if Picture(shape).channels_first else pixels).reshape(shape)
+    return (np.moveaxis(pixels, 2, 0) if ImageSpec(shape).channels_first else pixels).reshape(shape)
 
 
 def is_jpeg(cell: Any) -> bool:
@@ -44,7 +44,9 @@ def is_jpeg(cell: Any) -> bool:
 def decoded_images(contents: Sequence[Any] | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     require_believable("the images", len(contents) * prod(shape), sum(map(len, contents)))
     # The first shows that the declared shape is real, before room is made for all.
-    images = scratch().empty((len(contents), *decoded_image(contents[0], shape).shape), np.uint8)
+    images = current_store().empty(
+        (len(contents), *decoded_image(contents[0], shape).shape), np.uint8
+    )
     for at, content in enumerate(contents):
         images[at] = decoded_image(content, shape)
     return images

@@ -27,7 +27,7 @@ class Episode:
     terminated: bool
     has_final: bool = False  # The observations have one more row: what followed the last action.
     masks: np.ndarray | None = None
-    acted: np.ndarray | None = None
+    action_known: np.ndarray | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
@@ -85,6 +85,8 @@ def _log(episode: Episode) -> Log:
         episode_ids=[episode.id],
         metadata={name: as_text([value]) for name, value in scalars.items()},
         masks=masks,
-        acted=None if episode.acted is None else flags_of("acted", episode.acted.reshape(steps)),
+        action_known=None
+        if episode.action_known is None
+        else flags_of("acted", episode.action_known.reshape(steps)),
         nested_actions=bool(done[0].path),
     )

@@ -10,7 +10,7 @@ from unbraid.data.arrays import log_from_arrays
 from unbraid.data.fields import as_text
 from unbraid.data.log import Log
 from unbraid.data.roles import names_a_person
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, abridged
 from unbraid.io.readers.archives import Archive
 
@@ -49,7 +49,7 @@ def read(
         notes.append(f"{found['terminals']} is taken to mark true ends. Add timeouts for others.")
         dones, timeouts = np.ravel(arrays["terminals"]), np.ravel(arrays.get("timeouts", []))
         if dones.shape == timeouts.shape and dones[timeouts != 0].all():
-            arrays["terminals"] = scratch().filled(
+            arrays["terminals"] = current_store().filled(
                 len(dones), lambda at: np.where(timeouts[at] != 0, 0, dones[at])
             )
             notes[-1] = f"{found['terminals']} marks a true end wherever there is no time-out."

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
-from unbraid.data.stores.array_store import BLOCK_BYTES, scratch
+from unbraid.data.stores.array_store import BLOCK_BYTES, current_store
 from unbraid.errors import InputError
 from unbraid.io.limits import ALWAYS_BELIEVED, require_believable
 
@@ -30,7 +30,7 @@ class Hdf5Loader:
             self._require_believable(dataset, size)
         if not (size and shape) or dtype.kind not in "biuf":
             return np.asarray(dataset[()])
-        array = scratch().empty(shape, dtype)
+        array = current_store().empty(shape, dtype)
         # libhdf5 holds a record of every chunk that one call touches.
         chunk = dataset.chunks[0] if size > BLOCK_BYTES and dataset.chunks else 1
         rows = max(BLOCK_BYTES * len(array) // size // chunk, 1) * chunk
@@ -74,8 +74,8 @@ def npy_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
             raise InputError(
                 f"the array {name!r} does not hold its shape {shape}. Export it again."
             )
-        array = scratch().empty(shape[::-1] if by_column else shape, dtype)
+        array = current_store().empty(shape[::-1] if by_column else shape, dtype)
         content = array.reshape(-1).view(np.uint8)
         for start in range(0, size, 2**20):
             content[start : start + 2**20] = np.frombuffer(file.read(2**20), np.uint8)
-    return scratch().copied(array.T) if by_column else array
+    return current_store().copied(array.T) if by_column else array

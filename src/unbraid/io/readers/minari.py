@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unbraid.data.fields import MOST_DEPTH, Field, KeyPath, dotted, nest_of, require_shallow
+from unbraid.data.fields import MAX_DEPTH, Field, KeyPath, dotted, nest_of, require_shallow
 from unbraid.data.images import is_image, left_out
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
@@ -61,7 +61,7 @@ def read(root: Path, options: ReadOptions) -> Log:
         )
     except RecursionError:
         raise InputError(
-            f"a space is nested more than {MOST_DEPTH} deep, which is the limit."
+            f"a space is nested more than {MAX_DEPTH} deep, which is the limit."
         ) from None
     except KeyError as error:
         raise InputError(
@@ -169,7 +169,7 @@ def _episode(
         terminated=bool(load("terminations", ())[-1:].any()),
         has_final=True,
         masks=observations[MASK] if (MASK,) in seen else masks,
-        acted=load("infos", (ACTED,))[:-1] if ACTED in infos else None,
+        action_known=load("infos", (ACTED,))[:-1] if ACTED in infos else None,
         metadata={
             key: value
             for key, value in metadata.items()

@@ -10,7 +10,7 @@ import h5py
 from unbraid.data.fields import as_text, dotted, is_whole, leaves, nest_of
 from unbraid.data.images import is_image, left_out
 from unbraid.data.log import Log
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, naming
 from unbraid.io.readers.archives import Archive
 from unbraid.io.readers.episodes import Episode, log_from_episodes
@@ -87,7 +87,7 @@ def _observed(now: Any, following: Any, images: dict[str, None], arrays: Archive
             after = following["/".join(map(str, path))] if path else following
             if after.shape[1:] != dataset.shape[1:]:
                 raise InputError(f"{after.name} and {dataset.name} differ in shape.")
-            values = scratch().joined([values, after[-1:]])
+            values = current_store().joined([values, after[-1:]])
         observed.append((path, values))
     if not observed:
         raise InputError("nothing is left to observe. Keep one of its images.")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unbraid.data.fields import first_not_flag
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError
 from unbraid.io.tables.spill import taken
 
@@ -125,7 +125,9 @@ def numbers_of(
 def listed_numbers(name: str, column: Column) -> np.ndarray:
     """An array with an axis for each level of lists, from a column without empty rows."""
     shape = _listed(name, column[:1], 0, ()).shape[1:]
-    return scratch().filled(len(column), lambda at: _listed(name, column[at], at.start, shape))
+    return current_store().filled(
+        len(column), lambda at: _listed(name, column[at], at.start, shape)
+    )
 
 
 def _listed(name: str, column: Column, start: int, like: tuple[int, ...]) -> np.ndarray:
@@ -164,9 +166,9 @@ def flags_of(name: str, column: Column) -> np.ndarray:
         positions, texts = _encoded(column)
         meanings = {"": 0, "null": 0} | dict.fromkeys(NO, 0) | dict.fromkeys(YES, 1)
         known = np.array([meanings.get(each.casefold().replace(",", "."), 2) for each in texts])
-        values = scratch().taken(known.astype(np.int8), positions)
+        values = current_store().taken(known.astype(np.int8), positions)
     else:
-        values = scratch().filled(
+        values = current_store().filled(
             len(column), lambda at: column[at].cast(pa.float64()).fill_null(0).to_numpy()
         )
     if place := first_not_flag(values):
@@ -174,7 +176,7 @@ def flags_of(name: str, column: Column) -> np.ndarray:
             f"{name} must be true or false (or 1 or 0), but is {column[place[0]].as_py()!r} at row "
             f"{place[0]} (counted from 0). Correct it, or name its role: --column '{name}=ROLE'."
         )
-    return scratch().copied(values, bool).reshape(len(values), -1)
+    return current_store().copied(values, bool).reshape(len(values), -1)
 
 
 def scores_of(name: str, column: Column, decimal: DecimalMark) -> np.ndarray:
@@ -203,7 +205,7 @@ def words_of(
     places = {word: at for at, word in enumerate(words)}
     changed = [f"{old!r} as {new!r}" for old, new in zip(texts, spelled, strict=True) if old != new]
     numbers = np.array([places.get(word, 0) for word in spelled])
-    return scratch().taken(numbers, positions), tuple(words), changed
+    return current_store().taken(numbers, positions), tuple(words), changed
 
 
 def ids_of(column: Column) -> tuple[np.ndarray, list[str]]:
@@ -211,7 +213,7 @@ def ids_of(column: Column) -> tuple[np.ndarray, list[str]]:
     positions, texts = _encoded(column)
     ids = ["" if text.casefold() in (*NOT_AVAILABLE, "nan") else plain_id(text) for text in texts]
     distinct, inverse = np.unique(ids, return_inverse=True)
-    return scratch().taken(inverse, positions), distinct.tolist()
+    return current_store().taken(inverse, positions), distinct.tolist()
 
 
 def plain_id(text: str | None) -> str:
@@ -228,7 +230,7 @@ def as_strings(column: Column) -> Column:
 
 def _encoded(column: Column) -> tuple[np.ndarray, list[str]]:
     distinct = column.unique()
-    positions = scratch().filled(
+    positions = current_store().filled(
         len(column), lambda at: pc.index_in(column[at], distinct).to_numpy().astype(np.intp)
     )
     texts = as_strings(pa.chunked_array([distinct])).to_pylist()

@@ -13,7 +13,7 @@ from unbraid.errors import InputError, abridged
 from unbraid.io.tables import cells
 from unbraid.io.tables.files import Sheet
 
-MOST_CATEGORIES = 256
+MAX_CATEGORIES = 256
 ONE_COLUMN_ROLES = ("episode", "step", "reward", "terminal", "timeout", "done")
 
 
@@ -92,11 +92,11 @@ def _guessed(name: str, sheet: Sheet) -> str:
         return "ignore"
     if not cells.holds_words(column):
         return "observation"
-    if (count := pc.count_distinct(column).as_py()) > MOST_CATEGORIES:
+    if (count := pc.count_distinct(column).as_py()) > MAX_CATEGORIES:
         example = column.drop_null()[0].as_py()[:40]
         raise InputError(
             f"{name} holds {count} different texts, such as {example!r}, "
-            f"and a category may have {MOST_CATEGORIES}. Turn them into numbers, or pass "
+            f"and a category may have {MAX_CATEGORIES}. Turn them into numbers, or pass "
             f"--column '{name}=metadata' or '{name}=ignore'."
         )
     return "category"

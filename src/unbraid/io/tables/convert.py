@@ -45,7 +45,9 @@ def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = Non
     )
     log = replace(
         log,
-        acted=None if acted.all() else acted[slice(None) if log.origins is None else log.origins],
+        action_known=None
+        if acted.all()
+        else acted[slice(None) if log.origins is None else log.origins],
         mask_names=mask_names,
         nested_actions=nested,
         roles={name: SHOWN_ROLES.get(role, role) for name, role in cast.roles.items()},

@@ -16,8 +16,8 @@ from unbraid.io.tables.spill import spilled
 from unbraid.io.tables.text_chunks import pieces_of
 
 SEPARATORS = ("\t", ";", ",", "|")
-MOST_TITLE_LINES = 50
-MOST_COLUMNS = 10_000
+MAX_TITLE_LINES = 50
+MAX_COLUMNS = 10_000
 NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?", re.IGNORECASE)
 WITH_POINT = re.compile(r"[+-]?\d*\.\d+")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
@@ -40,7 +40,7 @@ def read_delimited(
     decimal: str | None,
 ) -> tuple[pa.Table, list[str]]:
     """`head` is the file's first whole lines. The header is the line whose names count most."""
-    raw_lines = head.splitlines(keepends=True)[: MOST_TITLE_LINES + 200]
+    raw_lines = head.splitlines(keepends=True)[: MAX_TITLE_LINES + 200]
     try:
         lines = [line.decode("utf-8-sig") for line in raw_lines]
     except UnicodeDecodeError:
@@ -55,8 +55,8 @@ def read_delimited(
             "episode,x,y,action,reward, and then a row per step."
         )
     header = max(headers, key=lambda each: (each.known, len(each.names)))
-    if len(header.names) > MOST_COLUMNS + 1:  # The index that pandas and R write is no column.
-        raise InputError(f"the table has {len(header.names)} columns; the limit is {MOST_COLUMNS}.")
+    if len(header.names) > MAX_COLUMNS + 1:  # The index that pandas and R write is no column.
+        raise InputError(f"the table has {len(header.names)} columns; the limit is {MAX_COLUMNS}.")
     start = sum(map(len, raw_lines[: header.line + 1]))
     if not head[start:].strip():
         raise InputError("the table has a header, but no rows.")
@@ -107,7 +107,7 @@ def _header(lines: list[str], separator: str, is_known: Callable[[str], int]) ->
         named = [cell for cell in rows[line] if cell and not NUMBER.fullmatch(cell)]
         return sum(map(is_known, named)), len(named), -line
 
-    candidates = [at for at, row in enumerate(rows[:MOST_TITLE_LINES]) if len(row) > 1 and any(row)]
+    candidates = [at for at, row in enumerate(rows[:MAX_TITLE_LINES]) if len(row) > 1 and any(row)]
     if not candidates or not merit(line := max(candidates, key=merit))[1]:
         return None
     names = rows[line]

@@ -11,7 +11,7 @@ from unbraid.data.boundaries import Marks, by_first_appearance
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.data.roles import role_by_name
-from unbraid.data.stores.array_store import blocks_of, scratch
+from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError, abridged
 from unbraid.io.tables import cells
 from unbraid.io.tables.column_roles import Cast
@@ -52,7 +52,7 @@ def marks_of(table: pa.Table, cast: Cast, decimal: cells.DecimalMark, files: Fil
     steps = None
     for name in cast.named("step"):
         steps = cells.numbers_of(name, table[name], decimal)[0].reshape(table.num_rows)
-        steps = scratch().copied(steps, float)
+        steps = current_store().copied(steps, float)
         if not np.isfinite(steps).all():
             raise InputError(f"{name} is not a number at row {np.isfinite(steps).argmin()}.")
     ids = None
@@ -61,14 +61,16 @@ def marks_of(table: pa.Table, cast: Cast, decimal: cells.DecimalMark, files: Fil
         _require_sound_ids(name, table[name], own, texts)
         ids = by_first_appearance(own) if ids is None else _paired(ids, own, len(texts))
     if files:
-        own = scratch().filled(table.num_rows, lambda at: files.of(np.arange(at.start, at.stop)))
+        own = current_store().filled(
+            table.num_rows, lambda at: files.of(np.arange(at.start, at.stop))
+        )
         if not _span_files(ids, steps, own):
             ids = own if ids is None else _paired(ids, own, len(files.names))
     return Marks(terminals, timeouts, ids, steps)
 
 
 def _paired(ids: np.ndarray, more: np.ndarray, count: int) -> np.ndarray:
-    pairs = scratch().filled(len(ids), lambda at: ids[at].astype(np.int64) * count + more[at])
+    pairs = current_store().filled(len(ids), lambda at: ids[at].astype(np.int64) * count + more[at])
     return by_first_appearance(pairs)
 
 
@@ -146,7 +148,7 @@ def described(
             rows = log.origins_of(np.arange(block.start, block.stop))
             return rows - firsts[files.of(rows)]
 
-        log = replace(log, origins=scratch().filled(log.steps, in_own_file))
+        log = replace(log, origins=current_store().filled(log.steps, in_own_file))
     return replace(log, varying={name: log.place_of(row) for name, row in changed.items()})
 
 

@@ -12,7 +12,7 @@ from unbraid.data.fields import KeyPath, dotted, require_shallow
 from unbraid.errors import InputError, reading
 from unbraid.io.tables.cells import is_text
 from unbraid.io.tables.columnar import read_arrow, read_parquet
-from unbraid.io.tables.delimited import MOST_COLUMNS, read_delimited
+from unbraid.io.tables.delimited import MAX_COLUMNS, read_delimited
 from unbraid.io.tables.json_lines import BOM, read_json_lines
 from unbraid.io.tables.spill import changed
 
@@ -42,8 +42,8 @@ class Sheet:
         for name, count in Counter(name.casefold() for name in names).items():
             if count > 1:
                 raise InputError(f"{count} columns are named {name!r}. Rename them.")
-        if not 0 < len(names) <= MOST_COLUMNS:
-            raise InputError(f"the table has {len(names)} columns; it needs 1 to {MOST_COLUMNS}.")
+        if not 0 < len(names) <= MAX_COLUMNS:
+            raise InputError(f"the table has {len(names)} columns; it needs 1 to {MAX_COLUMNS}.")
         table = _without_empty_rows(pa.table([column for _, column in found], names))
         if not table.num_rows:
             raise InputError("the table has no rows.")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from unbraid.data.fields import MOST_DEPTH, MOST_PARTS
+from unbraid.data.fields import MAX_DEPTH, MAX_PARTS
 from unbraid.errors import InputError
 from unbraid.io.tables.spill import spilled
 from unbraid.io.tables.text_chunks import pieces_of
@@ -65,11 +65,11 @@ def _checked(piece: bytes) -> bytes:
     quotes = marks == ord('"')
     brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
     opens = (brackets == ord("[")) | (brackets == ord("{"))
-    if np.where(opens, np.int8(1), np.int8(-1)).cumsum(dtype=np.int32).max(initial=0) > MOST_DEPTH:
+    if np.where(opens, np.int8(1), np.int8(-1)).cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
         raise InputError(
-            f"a line is nested more than {MOST_DEPTH} deep, which is the limit, or many are "
+            f"a line is nested more than {MAX_DEPTH} deep, which is the limit, or many are "
             "never closed."
         )
-    if len(set(KEY.findall(piece, 0, 2**20))) > MOST_PARTS:
-        raise InputError(f"its objects have more than {MOST_PARTS:,} keys, which is the limit.")
+    if len(set(KEY.findall(piece, 0, 2**20))) > MAX_PARTS:
+        raise InputError(f"its objects have more than {MAX_PARTS:,} keys, which is the limit.")
     return piece

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from unbraid.data.stores.array_store import BLOCK_BYTES, scratch
+from unbraid.data.stores.array_store import BLOCK_BYTES, current_store
 
 
 def spilled(table: pa.Table) -> pa.Table:
@@ -16,7 +16,7 @@ def spilled(table: pa.Table) -> pa.Table:
             writer.write_table(table)
 
     write(measure := pa.MockOutputStream())
-    content = pa.py_buffer(scratch().empty((measure.size(),), np.uint8))
+    content = pa.py_buffer(current_store().empty((measure.size(),), np.uint8))
     write(pa.FixedSizeBufferWriter(content))
     return pa.ipc.open_stream(content).read_all()
 

@@ -10,8 +10,8 @@ from unbraid.io.limits import require_believable
 
 PIECE_BYTES = 2**24
 # Tables of real play shrink some tens of times, and one row over and over a thousand.
-MOST_COMPRESSION = 500
-MOST_QUOTED_BYTES = 2**20
+MAX_COMPRESSION = 500
+MAX_QUOTED_BYTES = 2**20
 
 
 def pieces_of(path: Path, start: int = 0, quoted: bool = False) -> Iterator[bytes]:
@@ -21,7 +21,7 @@ def pieces_of(path: Path, start: int = 0, quoted: bool = False) -> Iterator[byte
         unpacked, content = len(stream.read(start)), stream.read(PIECE_BYTES)
         while more := stream.read(PIECE_BYTES):
             unpacked += len(more)
-            require_believable("the text", unpacked, path.stat().st_size, MOST_COMPRESSION)
+            require_believable("the text", unpacked, path.stat().st_size, MAX_COMPRESSION)
             stop = _last_break(content, quoted)
             if stop:
                 yield content[:stop]
@@ -39,14 +39,14 @@ def _require_believable_text(path: Path) -> None:
         unpacked, stored = 0, path.stat().st_size
         while len(content := stream.read(2**20)) > 50 * len(pa.compress(content, "lz4")):
             unpacked += len(content)
-            require_believable("the text", unpacked, stored, MOST_COMPRESSION)
+            require_believable("the text", unpacked, stored, MAX_COMPRESSION)
 
 
 def _last_break(content: bytes, quoted: bool) -> int:
     end = b"\n" if b"\n" in content else b"\r"
     last = stop = content.rfind(end) + 1
     marks = content.count(b'"', 0, stop) if quoted else 0
-    while marks % 2 and stop > max(last - MOST_QUOTED_BYTES, 0):
+    while marks % 2 and stop > max(last - MAX_QUOTED_BYTES, 0):
         before = content.rfind(end, 0, stop - 1) + 1
         marks, stop = marks - content.count(b'"', before, stop), before
     # No cell is that long, so the odd mark is a stray one, as in 5" nail.

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from unbraid.learners.advantage import Advantage
 from unbraid.training.setting_types import Discount, Hidden
@@ -18,4 +18,4 @@ class AWR(Advantage, frozen=True, forbid_unknown_fields=True):
     advantage: Literal["shared", "per-style"] = "per-style"
     max_weight: Annotated[float, Meta(ge=1, le=1e6)] | None = 20.0
     discount: Discount = 0.99
-    trace: Annotated[float, Meta(ge=0, le=1)] = 0.95
+    td_lambda: Annotated[float, Meta(ge=0, le=1)] = field(default=0.95, name="trace")

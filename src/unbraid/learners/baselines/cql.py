@@ -16,29 +16,29 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.baselines.per_style import (
     POLYAK,
-    Course,
     Critics,
-    PerStyle,
+    PerStyleLearner,
     Steps,
+    StyleTraining,
     copied,
-    published,
-    values_of,
+    plain_adam,
+    q_values,
 )
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.training import setting_types
-from unbraid.training.loop import Tick
-from unbraid.training.train_state import Trainee
+from unbraid.training.loop import StepContext
+from unbraid.training.train_state import TrainState
 
 SAMPLES = 10  # From each of three sources.
-LOG_DEVIATION_RANGE = (-5.0, 2.0)
+LOG_STD_RANGE = (-5.0, 2.0)
 KEPT = 5  # Of those probes, for the gradient.
 PIECE_ROWS = 32
 ACTOR_RATE = 1 / 3  # Of the critics'.
 
 
-class CQL(PerStyle, frozen=True, forbid_unknown_fields=True):
+class CQL(PerStyleLearner, frozen=True, forbid_unknown_fields=True):
     """Q-learning, plus `alpha · (log Σ_u exp Q(s, u) − Q(s, a))`. Fields: docs/settings.md.
 
     Continuous actions build on SAC, and the sum is estimated by importance sampling. Discrete ones
@@ -50,45 +50,45 @@ class CQL(PerStyle, frozen=True, forbid_unknown_fields=True):
     hidden: setting_types.Hidden = (256, 256, 256)
     alpha: setting_types.NonNegative | None = None
 
-    def sized_for(self, data: Trajectories) -> Self:
+    def with_defaults(self, data: Trajectories) -> Self:
         if data.action_kind == "hybrid":
             raise InputError("The learner cql cannot serve hybrid actions. Use --learner iql.")
         usual = 5.0 if data.action_kind == "continuous" else 1.0
-        sized = super().sized_for(data)
+        sized = super().with_defaults(data)
         return structs.replace(sized, alpha=usual if self.alpha is None else self.alpha)
 
-    def trained(self, course: Course) -> MLP:
+    def trained(self, training: StyleTraining) -> MLP:
         assert self.alpha is not None
-        space = course.data.action_space
+        space = training.data.action_space
         settings = (space, self.alpha, self.learning_rate)
-        if space.choices:
-            critic = course.network(0, sum(space.output_sizes))
+        if space.discrete:
+            critic = training.network(0, sum(space.output_sizes))
             return MLP(
-                course.run(_ChoiceStep(*settings), (published(critic), copied(critic)))[0].model
+                training.run(_ChoiceStep(*settings), (plain_adam(critic), copied(critic)))[0].model
             )
         width = len(space.columns)
-        critics = tuple(course.network(width, 1) for _ in range(2))
-        actor, temperature = course.network(0, 2 * width), jnp.zeros(())
-        state = _State(published((actor, temperature)), published(critics), copied(critics))
+        critics = tuple(training.network(width, 1) for _ in range(2))
+        actor, temperature = training.network(0, 2 * width), jnp.zeros(())
+        state = _State(plain_adam((actor, temperature)), plain_adam(critics), copied(critics))
         *hidden, (weight, bias) = jax.device_get(
-            course.run(_AmountStep(*settings), state).actor.model[0]
+            training.run(_AmountStep(*settings), state).actor.model[0]
         )
         return MLP((*hidden, (weight[:, :width], bias[:width])), squashed=True)
 
 
 def squashed_draws(outputs: Array, noise: Array) -> tuple[Array, Array]:
     """tanh of Gaussian draws, and their log densities. `noise` may have a leading axis of draws."""
-    mean, log_deviation = jnp.split(outputs, 2, axis=-1)
-    log_deviation = log_deviation.clip(*LOG_DEVIATION_RANGE)
-    drawn = mean + noise * jnp.exp(log_deviation)
+    mean, log_std = jnp.split(outputs, 2, axis=-1)
+    log_std = log_std.clip(*LOG_STD_RANGE)
+    drawn = mean + noise * jnp.exp(log_std)
     stretch = 2 * (np.log(2) - drawn - jax.nn.softplus(-2 * drawn))
-    densities = -(noise**2 + np.log(2 * np.pi)) / 2 - log_deviation - stretch
+    densities = -(noise**2 + np.log(2 * np.pi)) / 2 - log_std - stretch
     return jnp.tanh(drawn), densities.sum(-1)
 
 
 class _State(NamedTuple):
-    actor: Trainee[tuple[Layers, Array]]  # With the log of SAC's temperature.
-    critics: Trainee[Critics]
+    actor: TrainState[tuple[Layers, Array]]  # With the log of SAC's temperature.
+    critics: TrainState[Critics]
     targets: Critics
 
 
@@ -98,14 +98,14 @@ class _AmountStep:
     alpha: float
     learning_rate: float
 
-    def __call__(self, state: _State, batch: Steps, tick: Tick) -> tuple[_State, Array]:
+    def __call__(self, state: _State, batch: Steps, context: StepContext) -> tuple[_State, Array]:
         actions = jnp.asarray(self.space.to_unit(batch.actions))
         states, there = jnp.asarray(batch.states), batch.following
-        noise_key, uniform_key, pick_key = jax.random.split(tick.key, 3)
+        noise_key, uniform_key, pick_key = jax.random.split(context.key, 3)
         noise = jax.random.normal(noise_key, (2 * SAMPLES + 2, *actions.shape))
         here, onward = (apply_layers(state.actor.model[0], each, jnp) for each in (states, there))
         following, _ = squashed_draws(onward, noise[0])
-        worth = values_of(state.targets, there, following).min(0)
+        worth = q_values(state.targets, there, following).min(0)
         targets = batch.rewards + batch.discounts * worth
 
         uniform = jax.random.uniform(uniform_key, (SAMPLES, *actions.shape), minval=-1)
@@ -129,17 +129,17 @@ class _AmountStep:
                 total += ((values[:, 0] - targets) ** 2 + self.alpha * gap).mean()
             return total
 
-        critics, loss = state.critics.descend(critic_loss, self.learning_rate)
+        critics, loss = state.critics.gradient_step(critic_loss, self.learning_rate)
 
         def actor_loss(model: tuple[Layers, Array]) -> Array:
             own, density = squashed_draws(apply_layers(model[0], states, jnp), noise[1])
             temperature = jax.lax.stop_gradient(jnp.exp(model[1]))
             # The temperature aims at an entropy of −1 for each column.
             tuning = -model[1] * jax.lax.stop_gradient(density.mean() - own.shape[1])
-            gain = values_of(critics.model, states, own).min(0)
+            gain = q_values(critics.model, states, own).min(0)
             return (temperature * density - gain).mean() + tuning
 
-        actor, _ = state.actor.descend(actor_loss, ACTOR_RATE * self.learning_rate)
+        actor, _ = state.actor.gradient_step(actor_loss, ACTOR_RATE * self.learning_rate)
         followed = optax.incremental_update(critics.model, state.targets, POLYAK)
         return _State(actor, critics, followed), loss
 
@@ -158,7 +158,7 @@ def resampled(scores: Array, places: Array) -> Array:
 def _values_at(critics: Critics, states: Array, actions: Array) -> Array:
     """[critic, row, action], of actions that are [row, action, column]."""
     repeated = jnp.repeat(states, actions.shape[1], axis=0)
-    values = values_of(critics, repeated, actions.reshape(len(repeated), -1))
+    values = q_values(critics, repeated, actions.reshape(len(repeated), -1))
     return values.reshape(len(critics), *actions.shape[:2])
 
 
@@ -177,8 +177,8 @@ class _ChoiceStep:
     learning_rate: float
 
     def __call__(
-        self, state: tuple[Trainee[Layers], Layers], batch: Steps, tick: Tick
-    ) -> tuple[tuple[Trainee[Layers], Layers], Array]:
+        self, state: tuple[TrainState[Layers], Layers], batch: Steps, context: StepContext
+    ) -> tuple[tuple[TrainState[Layers], Layers], Array]:
         (critic, target), there = state, (batch.following, batch.following_legal)
 
         def values(layers: Layers, states: np.ndarray, legal: np.ndarray) -> list[Array]:
@@ -202,5 +202,5 @@ class _ChoiceStep:
             gap = sum(logsumexp(each, 1) for each in branches) - own
             return (optax.huber_loss(own, targets) + self.alpha * gap).mean()
 
-        critic, loss = critic.descend(critic_loss, self.learning_rate)
+        critic, loss = critic.gradient_step(critic_loss, self.learning_rate)
         return (critic, optax.incremental_update(critic.model, target, POLYAK)), loss

@@ -11,18 +11,18 @@ from jaxtyping import Array, ArrayLike
 from msgspec import structs
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.stores.history import Lazy
+from unbraid.data.stores.history import LazyRows
 from unbraid.data.trajectories import Trajectories
-from unbraid.learners.base import Learned, Learner
-from unbraid.models.mlp import new_layers
+from unbraid.learners.base import LearnedPolicies, Learner
+from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 from unbraid.training import setting_types
 from unbraid.training.loop import Sizes, State, Update, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import Draws, draws_among_acted
-from unbraid.training.train_state import Trainee, passes
+from unbraid.training.samplers import Sampler, style_sampler
+from unbraid.training.train_state import TrainState, steps_for_epochs
 
 POLYAK = 0.005
 Critics = tuple[Layers, ...]
@@ -41,18 +41,18 @@ class Steps(NamedTuple):
 
     @classmethod
     def of(cls, data: Trajectories, discount: float, rows: np.ndarray) -> "Steps":
-        owners = data.owners(rows)
+        owners = data.episode_of(rows)
         last = rows + 1 == data.starts[owners] + data.lengths[owners]
         following, onward, legal = (
-            data.standard_observations(rows + ~last),
-            data.legal_actions(rows + (~last | data.goes_on[owners])),
+            data.states(rows + ~last),
+            data.legal_actions(rows + (~last | data.continues[owners])),
             data.legal_actions(rows),
         )
         following[last] = data.final_states(owners[last])
         # A step without an action may have been recorded with nothing legal.
         onward |= ~onward.any(1, keepdims=True)
         return cls(
-            data.standard_observations(rows),
+            data.states(rows),
             legal,
             data.encoded_actions(rows),
             data.step_rewards(rows).astype(np.float32),
@@ -63,12 +63,12 @@ class Steps(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class StyleTraining:
     """The training of one style."""
 
     data: Trajectories
-    rows: Steps | Lazy
-    draws: Draws
+    rows: Steps | LazyRows
+    sampler: Sampler
     sizes: Sizes
     name: str
     rng: np.random.Generator
@@ -77,53 +77,55 @@ class Course:
     def network(self, more_inputs: int, outputs: int) -> Layers:
         """Of a state, and `more_inputs` beside it."""
         inputs = self.data.state_size + more_inputs
-        return new_layers((inputs, *self.sizes.hidden, outputs), self.rng)
+        return init_layers((inputs, *self.sizes.hidden, outputs), self.rng)
 
     def run(self, update: Update[State], state: State, extra: Any = None) -> State:
         stage = self.sizes.stage(self.name, self.rng)
-        return train(stage, update, state, self.rows, self.draws, self.monitor, lookup=extra)
+        return train(stage, update, state, self.rows, self.sampler, self.monitor, constants=extra)
 
 
-class PerStyle(Learner, frozen=True, forbid_unknown_fields=True):
+class PerStyleLearner(Learner, frozen=True, forbid_unknown_fields=True):
     steps: setting_types.Steps | None = None
     hidden: setting_types.Hidden = (256, 256)
     batch_size: setting_types.BatchSize = 256
     learning_rate: setting_types.Positive = 3e-4
     discount: setting_types.Discount = 0.99
 
-    def sized_for(self, data: Trajectories) -> Self:
-        steps = self.steps or passes(data, 32, self.batch_size, 2000, 20_000)
+    def with_defaults(self, data: Trajectories) -> Self:
+        steps = self.steps or steps_for_epochs(data, 32, self.batch_size, 2000, 20_000)
         return structs.replace(self, steps=steps)
 
-    def trained(self, course: Course) -> MLP:
+    def trained(self, training: StyleTraining) -> MLP:
         raise NotImplementedError
 
     def learn(
         self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
-    ) -> Learned:
+    ) -> LearnedPolicies:
         assert self.steps
         rows = data.column(partial(Steps.of, data, self.discount))
         sizes = Sizes(self.hidden, self.steps, self.batch_size)
         policies, timeline = [], styles.timeline_in(data)
         for style in range(styles.count):
-            draws = draws_among_acted(data, timeline.reordered(np.array([style])).at)
-            course = Course(data, rows, draws, sizes, f"training style {style}", rng, monitor)
-            core = self.trained(course)
+            sampler = style_sampler(data, timeline.reordered(np.array([style])).at)
+            training = StyleTraining(
+                data, rows, sampler, sizes, f"training style {style}", rng, monitor
+            )
+            core = self.trained(training)
             core = MLP(jax.device_get(core.layers), core.squashed)
             policies.append(
                 Policy(data.observation_space, data.normaliser, core, data.action_space)
             )
-        return Learned(tuple(policies)).require_finite(data)
+        return LearnedPolicies(tuple(policies)).require_finite(data)
 
 
-def values_of(critics: Critics, states: ArrayLike, actions: ArrayLike) -> Array:
+def q_values(critics: Critics, states: ArrayLike, actions: ArrayLike) -> Array:
     """[critic, row]. On a CPU a list of critics is faster than a stack of them."""
     inputs = jnp.hstack([states, actions])
     return jnp.stack([apply_layers(each, inputs, jnp)[:, 0] for each in critics])
 
 
-def published(model: State) -> Trainee[State]:
-    return Trainee.of(model, plain=True)
+def plain_adam(model: State) -> TrainState[State]:
+    return TrainState.of(model, plain=True)
 
 
 def copied(networks: State) -> State:

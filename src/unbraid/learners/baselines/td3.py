@@ -11,18 +11,18 @@ from jaxtyping import Array
 from unbraid.data.actions import ActionSpace
 from unbraid.learners.baselines.per_style import (
     POLYAK,
-    Course,
     Critics,
-    PerStyle,
+    PerStyleLearner,
     Steps,
+    StyleTraining,
     copied,
-    published,
-    values_of,
+    plain_adam,
+    q_values,
 )
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
-from unbraid.training.loop import Tick
-from unbraid.training.train_state import Trainee
+from unbraid.training.loop import StepContext
+from unbraid.training.train_state import TrainState
 
 ACTOR_EVERY = 2
 
@@ -34,8 +34,8 @@ class Batch(NamedTuple):
 
 
 class State(NamedTuple):
-    actor: Trainee[Layers]
-    critics: Trainee[Critics]
+    actor: TrainState[Layers]
+    critics: TrainState[Critics]
     targets: tuple[Layers, Critics]
 
 
@@ -43,14 +43,14 @@ def actions_of(actor: Layers, states: Array) -> Array:
     return jnp.tanh(apply_layers(actor, states, jnp))
 
 
-class TD3(PerStyle, frozen=True, forbid_unknown_fields=True):
+class TD3(PerStyleLearner, frozen=True, forbid_unknown_fields=True):
     """Fields: docs/settings.md."""
 
     needs_continuous: ClassVar[bool] = True
     critics: ClassVar[int] = 2
     target_noise: ClassVar[float] = 0.0
 
-    def prepare(self, course: Course) -> Any:
+    def prepare(self, training: StyleTraining) -> Any:
         return None
 
     def regulariser(
@@ -64,12 +64,12 @@ class TD3(PerStyle, frozen=True, forbid_unknown_fields=True):
     def actor_rate(self, done: Array) -> Array | float:
         return self.learning_rate
 
-    def trained(self, course: Course) -> MLP:
-        space, extra = course.data.action_space, self.prepare(course)
-        actor = course.network(0, len(space.columns))
-        critics = tuple(course.network(len(space.columns), 1) for _ in range(self.critics))
-        state = State(published(actor), published(critics), copied((actor, critics)))
-        return MLP(course.run(_Step(self, space), state, extra).actor.model, squashed=True)
+    def trained(self, training: StyleTraining) -> MLP:
+        space, extra = training.data.action_space, self.prepare(training)
+        actor = training.network(0, len(space.columns))
+        critics = tuple(training.network(len(space.columns), 1) for _ in range(self.critics))
+        state = State(plain_adam(actor), plain_adam(critics), copied((actor, critics)))
+        return MLP(training.run(_Step(self, space), state, extra).actor.model, squashed=True)
 
 
 @dataclass(frozen=True)
@@ -77,31 +77,31 @@ class _Step:
     learner: TD3
     space: ActionSpace
 
-    def __call__(self, state: State, batch: Steps, tick: Tick) -> tuple[State, Array]:
+    def __call__(self, state: State, batch: Steps, context: StepContext) -> tuple[State, Array]:
         learner, actions = self.learner, jnp.asarray(self.space.to_unit(batch.actions))
-        seen = Batch(jnp.asarray(batch.states), actions, tick.lookup)
-        noise_key, own_key = jax.random.split(tick.key)
+        seen = Batch(jnp.asarray(batch.states), actions, context.constants)
+        noise_key, own_key = jax.random.split(context.key)
         noise = learner.target_noise * jax.random.normal(noise_key, batch.actions.shape)
         there, (target_actor, target_critics) = jnp.asarray(batch.following), state.targets
         onward = (actions_of(target_actor, there) + noise.clip(-0.5, 0.5)).clip(-1, 1)
-        targets = batch.rewards + batch.discounts * values_of(target_critics, there, onward).min(0)
+        targets = batch.rewards + batch.discounts * q_values(target_critics, there, onward).min(0)
 
         def critic_loss(critics: Critics) -> Array:
-            values = values_of(critics, seen.states, seen.actions)
+            values = q_values(critics, seen.states, seen.actions)
             added = learner.regulariser(critics, state.actor.model, values, seen, own_key)
             return ((values - targets) ** 2).mean(1).sum() + added
 
-        critics, loss = state.critics.descend(critic_loss, learner.learning_rate)
+        critics, loss = state.critics.gradient_step(critic_loss, learner.learning_rate)
 
-        def improved() -> tuple[Trainee[Layers], tuple[Layers, Critics]]:
-            actor, _ = state.actor.descend(
+        def improved() -> tuple[TrainState[Layers], tuple[Layers, Critics]]:
+            actor, _ = state.actor.gradient_step(
                 lambda layers: learner.actor_loss(layers, critics.model, seen),
-                learner.actor_rate(tick.done),
+                learner.actor_rate(context.progress),
             )
             latest = (actor.model, critics.model)
             return actor, optax.incremental_update(latest, state.targets, POLYAK)
 
-        due = tick.number % ACTOR_EVERY == ACTOR_EVERY - 1
+        due = context.step % ACTOR_EVERY == ACTOR_EVERY - 1
         actor, followed = jax.lax.cond(due, improved, lambda: (state.actor, state.targets))
         return State(actor, critics, followed), loss
 

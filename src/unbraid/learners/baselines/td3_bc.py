@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from jaxtyping import Array
 
-from unbraid.learners.baselines.per_style import Critics, values_of
+from unbraid.learners.baselines.per_style import Critics, q_values
 from unbraid.learners.baselines.td3 import TD3, Batch, actions_of, normalised_gain
 from unbraid.policy.layers import Layers
 from unbraid.training.setting_types import NonNegative
@@ -20,5 +20,5 @@ class TD3BC(TD3, frozen=True, forbid_unknown_fields=True):
 
     def actor_loss(self, actor: Layers, critics: Critics, batch: Batch) -> Array:
         actions = actions_of(actor, batch.states)
-        gain = normalised_gain(values_of(critics[:1], batch.states, actions), self.alpha)
+        gain = normalised_gain(q_values(critics[:1], batch.states, actions), self.alpha)
         return ((actions - batch.actions) ** 2).mean() - gain

@@ -12,19 +12,19 @@ from jaxtyping import Array, ArrayLike
 
 from unbraid.data.actions import ActionSpace
 from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
-from unbraid.learners.lower_bound.support_cache import Atlas
-from unbraid.models.mlp import new_layers
+from unbraid.learners.lower_bound.support_cache import SupportCache
+from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.residual_actor import residual_moves
-from unbraid.policy.support import departures
-from unbraid.training.loop import Tick
+from unbraid.policy.support import z_scores
+from unbraid.training.loop import StepContext
 from unbraid.training.returns import Transitions
-from unbraid.training.train_state import Trainee, annealed
+from unbraid.training.train_state import TrainState, warmup_cosine
 
 POLYAK = 0.005
 ACTOR_PACE = 0.3  # Of the critics' learning rate.
 LEVELLING = 0.1
-MOST_DEPARTURE = 6.0
+MAX_DEPARTURE = 6.0
 Critics = tuple[Layers, ...]
 
 
@@ -40,7 +40,7 @@ class Scales(NamedTuple):
 
 
 class Known(NamedTuple):
-    atlas: Atlas
+    cache: SupportCache
     scales: Scales
 
 
@@ -55,8 +55,8 @@ class Networks(NamedTuple):
 
 
 class ActorCritic(NamedTuple):
-    critics: Trainee[Critics]
-    residual: Trainee[Layers]
+    critics: TrainState[Critics]
+    residual: TrainState[Layers]
     targets: Networks
 
     @property
@@ -72,22 +72,26 @@ class ActorCriticStep:
     threshold: float
     radius: float | None
     penalty: float
-    caution: float
+    residual_penalty: float
     learning_rate: float
 
     def new(self, inputs: int, hidden: tuple[int, ...], rng: np.random.Generator) -> ActorCritic:
         width = len(self.space.columns)
         count, views = (1, 1) if self.radius is None else (2, 3)
-        critics = tuple(new_layers((inputs + views * width, *hidden, 1), rng) for _ in range(count))
-        residual = new_layers((inputs, *hidden, 2 * width), rng)
+        critics = tuple(
+            init_layers((inputs + views * width, *hidden, 1), rng) for _ in range(count)
+        )
+        residual = init_layers((inputs, *hidden, 2 * width), rng)
         targets = jax.tree.map(jnp.copy, Networks(critics, residual))
-        return ActorCritic(Trainee.of(critics), Trainee.of(residual), targets)
+        return ActorCritic(TrainState.of(critics), TrainState.of(residual), targets)
 
-    def __call__(self, state: ActorCritic, batch: Steps, tick: Tick) -> tuple[ActorCritic, Array]:
-        (atlas, scales), moves = tick.lookup, batch.transitions
-        here, there = atlas.at(moves.places), atlas.at(moves.following)
-        noise = jax.random.normal(tick.key, (3, *batch.actions.shape))
-        rate = annealed(self.learning_rate, tick.done)
+    def __call__(
+        self, state: ActorCritic, batch: Steps, context: StepContext
+    ) -> tuple[ActorCritic, Array]:
+        (cache, scales), moves = context.constants, batch.transitions
+        here, there = cache.at(moves.places), cache.at(moves.following)
+        noise = jax.random.normal(context.key, (3, *batch.actions.shape))
+        rate = warmup_cosine(self.learning_rate, context.progress)
 
         onward, _ = self.act(state.targets, there, scales, noise[0])
         onward = self.values(state.targets.critics, there, scales, onward).min(0)
@@ -96,7 +100,7 @@ class ActorCriticStep:
         # Half of the probes are the policy's; half the chosen style's, twice as wide.
         own, chosen = self.act(state.networks, here, scales, noise[1])
         rows = jnp.arange(len(own))
-        wide = here.means[rows, chosen] + 2 * here.deviations[rows, chosen] * noise[2]
+        wide = here.means[rows, chosen] + 2 * here.stds[rows, chosen] * noise[2]
         probes = jnp.where(rows[:, None] % 2, own, wide.clip(*self.space.bounds))
         outside = self.outside(here, probes)
         # The bound holds about any policy's values, and the actor's rise above the styles'.
@@ -117,9 +121,9 @@ class ActorCriticStep:
         (loss, errors), gradient = jax.value_and_grad(critic_loss, has_aux=True)(
             state.critics.model
         )
-        critics = state.critics.moved(gradient, rate)
+        critics = state.critics.apply_gradients(gradient, rate)
         if self.radius is not None:
-            critics = Trainee(tuple(map(_levelled, critics.model, errors)), critics.moments)
+            critics = TrainState(tuple(map(_levelled, critics.model, errors)), critics.moments)
 
         def actor_loss(residual: Layers) -> Array:
             actions, _ = self.act(Networks(critics.model, residual), here, scales, noise[1])
@@ -129,20 +133,22 @@ class ActorCriticStep:
             # A move is paid for in the critics' own error, so it is bold only where they are sure.
             outputs = apply_layers(residual, here.states, jnp)
             lengths = (residual_moves(outputs, 0.0, 1.0, self.radius, jnp) ** 2).sum(-1)
-            return self.caution * errors.std() * lengths.mean() / 2 - gain
+            return self.residual_penalty * errors.std() * lengths.mean() / 2 - gain
 
-        residual, _ = state.residual.descend(actor_loss, ACTOR_PACE * rate)
+        residual, _ = state.residual.gradient_step(actor_loss, ACTOR_PACE * rate)
         latest = Networks(critics.model, residual.model)
         followed = optax.incremental_update(latest, state.targets, POLYAK)
         return ActorCritic(critics, residual, followed), loss
 
-    def values(self, critics: Critics, at: Atlas, scales: Scales, actions: ArrayLike) -> Array:
+    def values(
+        self, critics: Critics, at: SupportCache, scales: Scales, actions: ArrayLike
+    ) -> Array:
         """[critic, row]. Ours learn only what an action adds to the switching value."""
         inputs: list[ArrayLike] = [at.states, actions]
         baselines: ArrayLike = scales.centre
         if self.radius is not None:
-            steps = departures(actions, at.means[:, 0], at.deviations[:, 0], self.space, jnp)
-            steps = steps.clip(-MOST_DEPARTURE, MOST_DEPARTURE)
+            steps = z_scores(actions, at.means[:, 0], at.stds[:, 0], self.space, jnp)
+            steps = steps.clip(-MAX_DEPARTURE, MAX_DEPARTURE)
             # With the squares, the region's edge is a plane, and a peak within it is smooth.
             inputs += [steps, steps**2 / 2 - 1]
             baselines = at.values[:, 0]
@@ -150,11 +156,11 @@ class ActorCriticStep:
         return scales.unit * jnp.stack([run(each)[:, 0] for each in critics]) + baselines
 
     def act(
-        self, networks: Networks, at: Atlas, scales: Scales, noise: Array | float
+        self, networks: Networks, at: SupportCache, scales: Scales, noise: Array | float
     ) -> tuple[Array, Array]:
         """The actions, and which candidate each is of."""
         outputs = apply_layers(networks.residual, at.states, jnp)
-        moves = residual_moves(outputs, noise, at.deviations[:, :1], self.radius, jnp)
+        moves = residual_moves(outputs, noise, at.stds[:, :1], self.radius, jnp)
         candidates = jnp.clip(at.anchors + moves, *self.space.bounds)
         if candidates.shape[1] == 1:
             return candidates[:, 0], jnp.zeros(len(candidates), int)
@@ -162,12 +168,12 @@ class ActorCriticStep:
         chosen = jnp.where(at.credible, judge(candidates), -jnp.inf).argmax(1)
         return candidates[jnp.arange(len(chosen)), chosen], chosen
 
-    def outside(self, at: Atlas, actions: Array) -> Array:
-        steps = departures(actions[:, None], at.means, at.deviations, self.space, jnp)
+    def outside(self, at: SupportCache, actions: Array) -> Array:
+        steps = z_scores(actions[:, None], at.means, at.stds, self.space, jnp)
         return ~(at.credible & ((steps**2).sum(-1) <= self.threshold)).any(1)
 
-    def bounds(self, at: Atlas, scales: Scales, actions: Array) -> Array:
-        distances = expected_distance(actions[:, None], at.means, at.deviations, *self.space.bounds)
+    def bounds(self, at: SupportCache, scales: Scales, actions: Array) -> Array:
+        distances = expected_distance(actions[:, None], at.means, at.stds, *self.space.bounds)
         return lower_bound(
             at.values,
             distances,
@@ -185,7 +191,9 @@ def _levelled(critic: Layers, errors: Array) -> Layers:
 
 
 @partial(jax.jit, static_argnums=0)
-def signs(step: ActorCriticStep, at: Atlas, scales: Scales, state: ActorCritic) -> dict[str, Array]:
+def diagnostics(
+    step: ActorCriticStep, at: SupportCache, scales: Scales, state: ActorCritic
+) -> dict[str, Array]:
     """What the greedy policy does in some recorded states, and what the critics expect of it."""
     actions, _ = step.act(state.networks, at, scales, 0.0)
     values = step.values(state.critics.model, at, scales, actions).min(0)

@@ -9,15 +9,15 @@ Amounts = Array | np.ndarray | float
 
 
 def expected_distance(
-    actions: Amounts, mean: Amounts, deviation: Amounts, low: Amounts, high: Amounts
+    actions: Amounts, mean: Amounts, std: Amounts, low: Amounts, high: Amounts
 ) -> Array:
     """`E‖a − a'‖₁` for `a'` a Gaussian draw clipped to the bounds, within which `a` lies."""
 
     def beyond(gap: Amounts) -> Array:
         """How far a draw passes a point `gap` beyond its mean, on average."""
-        steps = jnp.minimum(gap / deviation, 6)
+        steps = jnp.minimum(gap / std, 6)
         bell = jnp.exp(-(steps**2) / 2) / jnp.sqrt(2 * jnp.pi)
-        return jnp.multiply(deviation, bell - steps * (1 - erf(steps / jnp.sqrt(2))) / 2)
+        return jnp.multiply(std, bell - steps * (1 - erf(steps / jnp.sqrt(2))) / 2)
 
     gap = jnp.abs(actions - mean)
     return jnp.sum(gap + 2 * beyond(gap) - beyond(high - mean) - beyond(mean - low), -1)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from unbraid.training.monitor import Monitor
 
-MOST_SHORTFALL = 0.1
-MOST_OUTSIDE = 0.2
+MAX_SHORTFALL = 0.1
+MAX_OUTSIDE = 0.2
 
 
 def report_coverage(covered: float | None, alpha: float, monitor: Monitor) -> None:
@@ -16,7 +16,7 @@ def report_coverage(covered: float | None, alpha: float, monitor: Monitor) -> No
     monitor.note(
         f"The support covers {covered:.1%} of held-out actions, for {1 - alpha:.1%} wanted."
     )
-    if covered < 1 - alpha - MOST_SHORTFALL:
+    if covered < 1 - alpha - MAX_SHORTFALL:
         monitor.note("Warning: that is too few, so in_support is too strict. Record more episodes.")
 
 
@@ -27,7 +27,9 @@ def report_actor(signs: Mapping[str, float], monitor: Monitor) -> None:
         f"{signs['mean_q']:.4g} and reaches {signs['largest_q']:.4g}; no discounted return can "
         f"pass {most:.4g}."
     )
-    if outside > MOST_OUTSIDE:
-        monitor.note("Warning: the actor often leaves the logs. Raise penalty, or lower reach.")
+    if outside > MAX_OUTSIDE:
+        monitor.note(
+            "Warning: the actor often leaves the logs. Raise penalty, or lower max_residual."
+        )
     if signs["mean_q"] > most + 0.01 * abs(most) + 1e-3:
-        monitor.note("Warning: Q is higher than is possible. Raise slope or penalty.")
+        monitor.note("Warning: Q is higher than is possible. Raise lipschitz or penalty.")

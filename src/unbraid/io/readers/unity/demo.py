@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from unbraid.data.engine_spec import Behaviour, sensor_name
+from unbraid.data.engine_spec import EngineSpec, sensor_name
 from unbraid.data.fields import Field, as_text
-from unbraid.data.images import MOST_AS_NUMBERS
+from unbraid.data.images import MAX_AS_NUMBERS
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import EmptyRecordingError, abridged
 
 NAME = "Unity ML-Agents"
@@ -45,26 +45,26 @@ def read(path: Path, options: ReadOptions) -> Log:
         raise EmptyRecordingError("every record closes an episode, so it holds no step.")
     lasts = np.union1d(np.flatnonzero(records.done[rows + 1]), [len(rows) - 1])
     closings, chosen = rows[lasts] + 1, rows + (pairing == "next")
-    actions = scratch().taken(records.actions, chosen)
+    actions = current_store().taken(records.actions, chosen)
     acted = ~np.isnan(actions[:, 0])
     ends = lasts[records.done[closings]]
     if pairing == "next" and np.array_equal(actions[ends], records.actions[rows[ends]]):
         # The recorder does not refresh the action in a closing record.
         acted[ends] = False
     actions[~acted] = actions[acted.argmax()]
-    masks, defied = _masks(records.behaviour, records.legal, rows, actions, acted)
+    masks, defied = _masks(records.engine, records.legal, rows, actions, acted)
     if defied:
         notes.append(f"{defied:,} actions are forbidden by their mask, and are taken as allowed.")
     if named := [f"{sensor_name(at)} is {name}" for at, name in enumerate(records.names) if name]:
         notes.append(f"Sensors: {abridged(named)}.")
-    rewards, done = records.rewards[rows + 1], _action_fields(records.behaviour, actions)
+    rewards, done = records.rewards[rows + 1], _action_fields(records.engine, actions)
     return Log(
         observations=tuple(
             Field(
                 (sensor_name(at),),
-                scratch().taken(values, rows),
-                final=scratch().taken(values, closings),
-                image=values.ndim == 4 and prod(values.shape[1:]) > MOST_AS_NUMBERS,
+                current_store().taken(values, rows),
+                final=current_store().taken(values, closings),
+                image=values.ndim == 4 and prod(values.shape[1:]) > MAX_AS_NUMBERS,
             )
             for at, values in enumerate(records.sensors)
             if values.size
@@ -74,29 +74,31 @@ def read(path: Path, options: ReadOptions) -> Log:
         lengths=np.diff(lasts, prepend=-1),
         terminated=records.done[closings] & ~records.timed_out[closings],
         episode_ids=as_text(np.arange(len(lasts))),
-        acted=None if acted.all() else acted,
+        action_known=None if acted.all() else acted,
         masks=masks,
         origins=rows,
         nested_actions=len(done) > 1,
         never_one_hot=True,
-        behaviour=records.behaviour,
+        engine=records.engine,
         notes=tuple(notes),
     )
 
 
-def _action_fields(behaviour: Behaviour, actions: np.ndarray) -> tuple[Field, ...]:
+def _action_fields(engine: EngineSpec, actions: np.ndarray) -> tuple[Field, ...]:
     """Hybrid actions are a dict of the two kinds."""
-    amounts, ids = np.split(actions, [behaviour.continuous], 1)
-    both, branches = bool(amounts.size and ids.size), tuple(map(range, behaviour.branches))
+    amounts, ids = np.split(actions, [engine.continuous], 1)
+    both, branches = bool(amounts.size and ids.size), tuple(map(range, engine.branches))
     fields = (
         Field(("continuous",) * both, amounts, discrete=False),
-        Field(("discrete",) * both, scratch().copied(ids, np.int32), discrete=True, ids=branches),
+        Field(
+            ("discrete",) * both, current_store().copied(ids, np.int32), discrete=True, ids=branches
+        ),
     )
     return tuple(each for each in fields if each.values.size)
 
 
 def _masks(
-    behaviour: Behaviour,
+    engine: EngineSpec,
     legal: np.ndarray,
     rows: np.ndarray,
     actions: np.ndarray,
@@ -105,10 +107,10 @@ def _masks(
     """And how many actions defy them: Unity does not hold a person to its masks."""
     if legal.all():
         return None, 0
-    masks, starts = scratch().taken(legal, rows), np.cumsum([0, *behaviour.branches[:-1]])
+    masks, starts = current_store().taken(legal, rows), np.cumsum([0, *engine.branches[:-1]])
     taken = (
         np.flatnonzero(acted)[:, None],
-        starts + actions[acted, behaviour.continuous :].astype(int),
+        starts + actions[acted, engine.continuous :].astype(int),
     )
     defied = int((~masks[taken]).any(1).sum())
     masks[taken] = True

@@ -6,8 +6,8 @@ import numpy as np
 
 from unbraid.io.readers.unity.records import Records
 
-MOST_ROWS = 20_000
-MOST_INPUTS = 512
+MAX_ROWS = 20_000
+MAX_INPUTS = 512
 
 
 def guessed_pairing(records: Records) -> tuple[str, str]:
@@ -30,14 +30,14 @@ def guessed_pairing(records: Records) -> tuple[str, str]:
 
 def _unexplained(records: Records) -> tuple[float, float]:
     rows = np.flatnonzero(~records.done[:-1] & ~records.done[1:])
-    rows = rows[:: 1 + len(rows) // MOST_ROWS]
-    small = [each for each in records.sensors if prod(each.shape[1:]) <= MOST_INPUTS]
+    rows = rows[:: 1 + len(rows) // MAX_ROWS]
+    small = [each for each in records.sensors if prod(each.shape[1:]) <= MAX_INPUTS]
     if not small or len(rows) < 2:
         return 1.0, 1.0
-    states = np.hstack([each[rows].reshape(len(rows), -1) for each in small])[:, :MOST_INPUTS]
+    states = np.hstack([each[rows].reshape(len(rows), -1) for each in small])[:, :MAX_INPUTS]
     states = states - states.mean(0, dtype=float)
     states /= states.std(0) + 1e-9
-    ridge, first = states.T @ states + np.eye(states.shape[1]), records.behaviour.continuous
+    ridge, first = states.T @ states + np.eye(states.shape[1]), records.engine.continuous
 
     def share(actions: np.ndarray) -> float:
         ids = [each[:, None] == np.unique(each) for each in actions[:, first:].T]

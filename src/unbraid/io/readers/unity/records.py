@@ -10,10 +10,10 @@ import numpy as np
 from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
-from unbraid.data.action_kinds import MOST_COLUMNS, MOST_IDS
-from unbraid.data.engine_spec import Behaviour
+from unbraid.data.action_kinds import MAX_COLUMNS, MAX_IDS
+from unbraid.data.engine_spec import EngineSpec
 from unbraid.data.log import LARGEST_VALUE
-from unbraid.data.stores.array_store import scratch
+from unbraid.data.stores.array_store import current_store
 from unbraid.errors import EmptyRecordingError, InputError
 from unbraid.io.limits import require_believable
 from unbraid.io.readers.unity.messages import MESSAGES
@@ -27,7 +27,7 @@ REMEDY = "The file is cut short or damaged: copy or record it again."
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    behaviour: Behaviour
+    engine: EngineSpec
     names: list[str]  # Of the sensors, where they have any.
     sensors: list[np.ndarray]
     actions: np.ndarray  # NaN where a record has none.
@@ -118,31 +118,31 @@ def _arrays(brain: Any, records: Iterator[Any], count: int, size: int, notes: li
     return found
 
 
-def _behaviour(brain: Any, seen: list[np.ndarray]) -> Behaviour:
+def _behaviour(brain: Any, seen: list[np.ndarray]) -> EngineSpec:
     continuous, branches = brain.actions.continuous, tuple(brain.actions.branches)
     if not (continuous or branches):
         sizes = tuple(brain.older_sizes)
         older = brain.older_kind == OLDER_CONTINUOUS
         continuous, branches = (sum(sizes[:1]), ()) if older else (0, sizes)
-    sound = continuous >= 0 and all(0 < size <= MOST_IDS for size in branches)
-    if not (sound and 0 < continuous + len(branches) <= MOST_COLUMNS):
+    sound = continuous >= 0 and all(0 < size <= MAX_IDS for size in branches)
+    if not (sound and 0 < continuous + len(branches) <= MAX_COLUMNS):
         raise InputError(
             f"the brain declares {continuous} continuous actions and the branches "
             f"{list(branches[:20])}"
         )
-    return Behaviour(tuple(each.shape for each in seen), continuous, branches)
+    return EngineSpec(tuple(each.shape for each in seen), continuous, branches)
 
 
-def _empty(behaviour: Behaviour, first: Any, count: int, size: int, notes: list[str]) -> Records:
-    width, flags = behaviour.continuous + len(behaviour.branches), sum(behaviour.branches)
-    values = sum(int(np.prod(shape)) for shape in behaviour.sensors) + width + flags
+def _empty(engine: EngineSpec, first: Any, count: int, size: int, notes: list[str]) -> Records:
+    width, flags = engine.continuous + len(engine.branches), sum(engine.branches)
+    values = sum(int(np.prod(shape)) for shape in engine.sensors) + width + flags
     require_believable("the records", count * values, size)
     return Records(
-        behaviour=behaviour,
+        engine=engine,
         names=[each.name.decode(errors="replace") for each in first.info.observations],
-        sensors=[scratch().empty((count, *shape), np.float32) for shape in behaviour.sensors],
-        actions=scratch().empty((count, width), np.float32),
-        legal=scratch().empty((count, flags), bool),
+        sensors=[current_store().empty((count, *shape), np.float32) for shape in engine.sensors],
+        actions=current_store().empty((count, width), np.float32),
+        legal=current_store().empty((count, flags), bool),
         rewards=np.empty(count, np.float32),
         done=np.empty(count, bool),
         timed_out=np.empty(count, bool),
@@ -158,13 +158,13 @@ def _has_other_fields(record: Any) -> bool:
 
 
 def _fill(found: Records, at: int, record: Any, seen: list[np.ndarray]) -> None:
-    behaviour, info, given = found.behaviour, record.info, record.action
-    if (shapes := tuple(each.shape for each in seen)) != behaviour.sensors:
-        raise InputError(f"its sensors are {shapes}, and the first record's {behaviour.sensors}")
+    engine, info, given = found.engine, record.info, record.action
+    if (shapes := tuple(each.shape for each in seen)) != engine.sensors:
+        raise InputError(f"its sensors are {shapes}, and the first record's {engine.sensors}")
     action = [*given.continuous, *given.discrete] or list(given.older)
     if len(action) != found.actions.shape[1] and (action or at < len(found) - 1):
         raise InputError(f"its action has {len(action)} values, not {found.actions.shape[1]}")
-    for choice, size in zip(action[behaviour.continuous :], behaviour.branches, strict=False):
+    for choice, size in zip(action[engine.continuous :], engine.branches, strict=False):
         if not (0 <= choice < size and choice == int(choice)):
             raise InputError(f"its action is {choice:g} in a branch of {size}")
     if len(info.forbidden) not in (0, found.legal.shape[1]):

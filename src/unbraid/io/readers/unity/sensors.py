@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unbraid.data.images import MOST_CHANNELS, Picture
+from unbraid.data.images import MAX_CHANNELS, ImageSpec
 from unbraid.errors import InputError, reading
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -18,7 +18,7 @@ def sensed(observation: Any) -> np.ndarray:
     if not 1 <= len(shape) <= 3 or min(shape) < 0:
         raise InputError(f"a sensor has the shape {list(shape)}")
     if observation.compression:
-        return _pixels(observation, Picture(shape).shape)
+        return _pixels(observation, ImageSpec(shape).shape)
     values = np.array(observation.floats.values, np.float32)
     if len(values) != prod(shape):
         raise InputError(f"a sensor of shape {list(shape)} has {len(values)} values")
@@ -27,7 +27,7 @@ def sensed(observation: Any) -> np.ndarray:
 
 def _pixels(observation: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Each PNG holds three channels. Until release 21, the shape had its channels last."""
-    before, *files = observation.images.split(PNG, MOST_CHANNELS)
+    before, *files = observation.images.split(PNG, MAX_CHANNELS)
     if before or not files or len(shape) != 3:
         raise InputError("a compressed sensor holds no PNG")
     planes, channels = [], 0
