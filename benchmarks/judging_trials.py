@@ -100,7 +100,7 @@ def exported(seed: int, path: Path, learner: str) -> Figures:
     data, _ = labelled(path)
     run = unbraid.fit(data, styles=2, learner=learner, steps=500, seed=seed, progress=False)
     rows = np.random.default_rng(seed).choice(data.steps, 10_000, replace=False)
-    observations, policy = data.raw_observations(rows), run.policy("best")
+    observations, policy = data.observations(rows), run.policy("best")
     with tempfile.TemporaryDirectory() as folder:
         run.export("best", Path(folder, "best.onnx"))
         options = onnxruntime.SessionOptions()

@@ -91,7 +91,7 @@ def _draw(
         episode = np.flatnonzero(routes == route)[0]
         rows = data.starts[episode] + np.arange(data.lengths[episode])
         label = f"route {route}: {np.asarray(data.returns)[routes == route].mean():.0f}"
-        axes.plot(*data.raw_observations(rows).T, linewidth=width, alpha=0.6, label=label)
+        axes.plot(*data.observations(rows).T, linewidth=width, alpha=0.6, label=label)
     env, total, ended = gymnasium.make(NAVIGATION), 0.0, False
     path = [env.reset(seed=0)[0]]
     while not ended:

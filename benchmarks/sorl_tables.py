@@ -63,7 +63,7 @@ def _consistency(
     """How often a fresh episode's action is the likeliest of its style's policy."""
     fresh, _ = conformed(fresh, data.observation_space, data.action_space, data.normaliser)
     styles = fresh.per_step(posterior_of(run.styles, fresh).argmax(1))
-    chosen = np.hstack([each.encoded(fresh.raw_observations()) for each in run.policies])
+    chosen = np.hstack([each.encoded(fresh.observations()) for each in run.policies])
     return float(np.mean(chosen[np.arange(fresh.steps), styles] == fresh.encoded_actions()[:, 0]))
 
 

@@ -44,11 +44,9 @@ def pytest_configure(config):
 def brief_training():
     """Clustering's least numbers of steps are hundreds of passes over a test's tiny log."""
     # Not at the top: JAX reads the settings above when it is imported.
-    from unbraid.clustering import crossfit, m_step
+    from unbraid.training.budget import capped_steps
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crossfit, "MIN_STEPS", 50)
-        patch.setattr(m_step, "steps_for_epochs", lambda *_: 60)
+    with capped_steps(250):
         yield
 
 

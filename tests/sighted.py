@@ -23,7 +23,12 @@ def sighted(data, rng, kind="layout"):
     width = data.state_size + FEATURES * len(encoders)
     mean, gain = np.float32(rng.normal(0, 0.1, width)), np.float32(rng.uniform(1, 3, width))
     sight = ImageEncoder(
-        mean, gain, space, Normaliser.of(np.float32(data.step_frames())), encoders, geometry
+        mean,
+        gain,
+        space,
+        Normaliser.of(np.float32(data.arrays.frames.latest[:])),
+        encoders,
+        geometry,
     )
     core = MLP(layers(rng, width, 16, sum(data.action_space.output_sizes)))
     return Policy(space, sight, core, data.action_space)

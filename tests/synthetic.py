@@ -66,7 +66,9 @@ def with_idle_openings(data, seed=0):
     moving = np.diff(rows, append=data.steps) > 0
     actions = data.action_space.decode(data.encoded_actions())[rows] * moving[:, None]
     episodes = data.per_step(np.arange(data.episodes))[rows]
-    return Trajectories.from_arrays(data.step_observations()[rows], actions, episode_id=episodes)
+    return Trajectories.from_arrays(
+        data.arrays.numbers.latest[:][rows], actions, episode_id=episodes
+    )
 
 
 def discrete_fork(episodes=200, length=30, careless=0.1, seed=0):

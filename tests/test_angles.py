@@ -254,7 +254,7 @@ def test_an_angle_beside_an_image_is_exported_as_an_angle(rng):
 def test_new_data_is_taken_by_the_angles_of_the_run(rng):
     data, columns = mixed(rng)
     plain, _ = mixed(np.random.default_rng(0), angles=False)
-    assert np.array_equal(plain.step_observations(), np.float32(columns).reshape(-1, 3))
+    assert np.array_equal(plain.arrays.numbers.latest[:], np.float32(columns).reshape(-1, 3))
     for new, run in ((plain, data), (data, plain)):
         found, _ = conformed(new, run.observation_space, run.action_space, run.normaliser)
         np.testing.assert_allclose(found.encoded_actions(), run.encoded_actions(), atol=1e-4)
@@ -269,7 +269,7 @@ def test_a_gripper_that_points_down_is_one_style_and_its_policy_points_down(rng,
     unbraid.fit(data, out=tmp_path / "run", **QUICK)
     run = unbraid.load(tmp_path / "run")
     assert run.styles.count == 1
-    rolls = run.policy(0).act(data.step_observations())[:, 1]
+    rolls = run.policy(0).act(data.arrays.numbers.latest[:])[:, 1]
     assert np.pi - 0.1 < np.abs(rolls).min() <= np.abs(rolls).max() <= np.float32(np.pi)
 
 

@@ -50,7 +50,7 @@ def test_the_games_frames_are_those_read_from_atari_heads_screens(tmp_path):
             rows.append(f"RZ_{step},0,0,50,0,{step}")
     (tmp_path / "1_RZ_1.txt").write_text("\n".join(rows))
     data = unbraid.read(tmp_path)
-    np.testing.assert_array_equal(data.step_frames(), frames)
+    np.testing.assert_array_equal(data.arrays.frames.latest[:], frames)
     # Its few ids could be the game's own, but the format declares all 18.
     assert make("ALE/MsPacman-v5", *spaces(data)).action_space.n == 18
 

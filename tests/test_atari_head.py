@@ -43,7 +43,7 @@ def trial(folder, rows=ROWS, screens=SCREENS, stem=STEM, end="\n"):
 def test_a_trial_keeps_its_screens_actions_rewards_and_games(tmp_path):
     data = unbraid.read(trial(tmp_path))
     assert data.observation_space.shape == (84, 84)
-    assert data.step_frames()[:, 0].tolist() == list(range(10, 120, 10))
+    assert data.arrays.frames.latest[:][:, 0].tolist() == list(range(10, 120, 10))
     actions = data.action_space.decode(data.encoded_actions())[data.action_known]
     assert actions.tolist() == [0, *[3] * 6, 17, 1, 4]
     assert np.flatnonzero(~data.action_known).tolist() == [1]

@@ -112,7 +112,7 @@ def test_both_bots_play_in_onnx_as_they_do_here(kind):
     np.testing.assert_allclose(action, blend.act(seen, mask=mask), atol=1e-4, strict=True)
 
     networks = (layers(rng, data.state_size, 8, 3) for _ in range(2))
-    spaces = data.observation_space, data.normaliser, members[0].core, data.action_space
+    spaces = data.observation_space, data.normaliser, members[0].network, data.action_space
     bot = Switch(*spaces, members, StyleSelector(Hysteresis(2, 3, 0.1), *networks))
     session = onnxruntime.InferenceSession(onnx_model(bot, data.mask_width).SerializeToString())
     memory, ours, styles = np.zeros((len(seen), 2), np.float32), None, set()

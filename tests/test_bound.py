@@ -11,7 +11,8 @@ from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
 from unbraid.learners.style_values import trace_returns
 from unbraid.policy.residual_actor import residual_moves
 from unbraid.policy.support import credible_styles, z_scores
-from unbraid.training.returns import Transitions, return_range
+from unbraid.training.returns import return_range
+from unbraid.training.transitions import Lookahead
 
 MEAN, STD = np.array([0.3, -1.2, 0.9]), np.array([0.5, 0.4, 2.0])
 
@@ -65,7 +66,7 @@ def two_episodes():
 
 
 def test_steps_are_joined_within_their_own_episode():
-    joined = Transitions.of(two_episodes(), 0.5, horizon=2)
+    joined = Lookahead.of(two_episodes(), 0.5, horizon=2)
     assert joined.following.tolist() == [2, 5, 5, 6, 6]
     np.testing.assert_allclose(joined.rewards, [2, 4, 4, 16, 16])
     assert joined.discounts.tolist() == [0.25, 0, 0, 0.25, 0.5]
@@ -73,7 +74,7 @@ def test_steps_are_joined_within_their_own_episode():
 
 
 def test_a_return_leaves_the_episode_where_another_style_offers_more():
-    joined, values = Transitions.of(two_episodes(), 0.5), np.full(7, 10.0)
+    joined, values = Lookahead.of(two_episodes(), 0.5), np.full(7, 10.0)
     assert trace_returns(joined, values, values - 1, 0.5).tolist() == [4.875, 5.5, 4, 15.75, 21]
     offers = np.array([0, 0, 30, 0, 0, 0, 0])
     assert trace_returns(joined, values, offers, 1.0).tolist() == [9.5, 17, 4, 18.5, 21]

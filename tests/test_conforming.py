@@ -64,17 +64,17 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (6, 32, 40, 3), np.uint8)
 def test_cameras_are_matched_by_name_whatever_their_order_and_axes():
     old = pictured(arm=IMAGES, top=IMAGES[::-1], x=np.arange(6.0))
     new = pictured(arm=np.moveaxis(IMAGES, 3, 1), TOP=IMAGES[::-1], X=np.arange(6.0), y=np.ones(6))
-    assert not np.array_equal(new.step_frames(), old.step_frames())
-    assert np.array_equal(like(old, new)[0].raw_observations(), old.raw_observations())
+    assert not np.array_equal(new.arrays.frames.latest[:], old.arrays.frames.latest[:])
+    assert np.array_equal(like(old, new)[0].observations(), old.observations())
 
 
 def test_real_valued_images_take_the_runs_levels():
     depth = IMAGES[..., :1] * 4.0 + 300
     old, new = pictured(depth=depth), pictured(depth=depth.clip(500, 900), x=np.ones(6))
     expected = old.observation_space.features({"depth": depth.clip(500, 900)})
-    assert np.abs(like(old, new)[0].raw_observations() - expected).max() <= 1
+    assert np.abs(like(old, new)[0].observations() - expected).max() <= 1
     same, _ = like(pictured(top=IMAGES / 255), pictured(top=IMAGES))
-    assert np.array_equal(same.step_frames(), IMAGES.reshape(6, -1))
+    assert np.array_equal(same.arrays.frames.latest[:], IMAGES.reshape(6, -1))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_blocks_of_rows_give_what_the_whole_does(monkeypatch):
     blocked, again = like(old, new)
     assert (blocked.notes, again.tolist()) == (whole.notes, strange.tolist())
     assert strange.any()
-    assert np.array_equal(blocked.raw_observations(), whole.raw_observations())
+    assert np.array_equal(blocked.observations(), whole.observations())
     assert np.array_equal(blocked.encoded_actions(), whole.encoded_actions())
 
 

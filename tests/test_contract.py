@@ -49,8 +49,8 @@ def test_every_learner(learner, two_pushes, tmp_path):
     run = unbraid.fit(data, out=tmp_path / "run", styles=styles, **options)
     contract.require_portable(run, data, tmp_path)
     session = onnxruntime.InferenceSession(tmp_path / "best.onnx")
-    (exported,) = session.run(["action"], {"observation": data.raw_observations()})
-    acted = run.policy("best").act(data.raw_observations())
+    (exported,) = session.run(["action"], {"observation": data.observations()})
+    acted = run.policy("best").act(data.observations())
     np.testing.assert_allclose(exported, acted, atol=1e-4, strict=True)
 
 
@@ -62,6 +62,6 @@ def test_the_baselines_take_other_kinds_of_action(learner, kind):
     rng = np.random.default_rng(0)
     data = kinds.KINDS[kind](rng, rewards=rng.normal(size=60))
     run = unbraid.fit(data, styles=1, learner=learner, settings=SMALL, progress=False)
-    actions = run.policy(0).act(data.raw_observations(), mask=data.masks)
+    actions = run.policy(0).act(data.observations(), mask=data.masks)
     assert len(np.unique(actions)) > 1
     assert data.masks is None or data.masks[np.arange(60), actions].all()

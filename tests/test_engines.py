@@ -40,7 +40,7 @@ def answers(session, **inputs):
 
 def switch(data, rng):
     first, selector = untrained(data, rng), [layers(rng, data.state_size, 8, 2) for _ in "ab"]
-    spaces = first.observation_space, first.normaliser, first.core, first.action_space
+    spaces = first.observation_space, first.normaliser, first.network, first.action_space
     return Switch(
         *spaces, (first, untrained(data, rng)), StyleSelector(Hysteresis(10, 3, 0.1), *selector)
     )
@@ -71,7 +71,7 @@ def test_unity_has_every_sensor_and_ml_agents_own_outputs(tmp_path, exported, rn
 
 def test_unity_obeys_masks_even_where_no_learned_id_is_left(exported, rng):
     data = kinds.masked(rng)
-    policy, seen = untrained(data, rng), data.raw_observations()
+    policy, seen = untrained(data, rng), data.observations()
     session = exported(policy, data, "unity")
     found = answers(session, obs_0=seen, action_masks=data.masks)
     greedy, drawn = (found[f"{each}discrete_actions"][:, 0] for each in ("deterministic_", ""))
@@ -154,10 +154,10 @@ def test_godot_decodes_the_actions_of_act(exported, rng, columns, given, parts):
     actions, seen = np.column_stack([made[each] for each in columns]), rng.normal(size=(60, 3))
     data = unbraid.Trajectories.from_arrays(seen, actions, episode_id=kinds.EPISODE)
     policy = untrained(data, rng)
-    *hidden, (weight, bias) = policy.core.layers
+    *hidden, (weight, bias) = policy.network.layers
     # Logits below zero, which the plugin would all pass over.
     bias = bias - 50 * (np.arange(len(bias)) >= 2 * columns.count("a"))
-    policy = replace(policy, core=replace(policy.core, layers=(*hidden, (weight, bias))))
+    policy = replace(policy, core=replace(policy.network, layers=(*hidden, (weight, bias))))
     found = answers(exported(policy, data, "godot", given), obs=seen, state_ins=np.ones(60))
     assert list(found) == ["output", "state_outs"]
     decoded = [as_the_plugin_decodes(row, parts) for row in found["output"]]

@@ -57,7 +57,7 @@ def test_words_go_in_and_out_as_positions_in_the_models_own_lists():
 def test_the_mask_is_the_logs_own_and_the_probabilities_are_those_of_sampling():
     rng = np.random.default_rng(0)
     data = kinds.masked(rng)
-    policy, observations = untrained(data, rng), data.raw_observations()
+    policy, observations = untrained(data, rng), data.observations()
     action, chances = outputs(policy, 5, observation=observations, action_mask=data.masks)
     assert np.array_equal(action, policy.act(observations, mask=data.masks))
     assert not np.array_equal(action, policy.act(observations))
@@ -68,7 +68,7 @@ def test_the_mask_is_the_logs_own_and_the_probabilities_are_those_of_sampling():
 
 
 def paper_form(policy):
-    core, rng = policy.core, np.random.default_rng(0)
+    core, rng = policy.network, np.random.default_rng(0)
     region = structs.replace(core.support.region, atanh=True)
     support = replace(
         core.support, region=region, coordinates=Coordinates(policy.action_space, True)

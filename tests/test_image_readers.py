@@ -36,7 +36,7 @@ IMAGES = numbered_images()
 
 def assert_shows_its_rows(data):
     (picture,) = data.observation_space.images
-    frames = data.step_frames().reshape(STEPS, *picture.frame)
+    frames = data.arrays.frames.latest[:].reshape(STEPS, *picture.frame)
     assert frames.dtype == np.uint8
     assert np.round(frames[:, :, :12].mean((1, 2, 3)) / 7).tolist() == list(range(STEPS))
     assert frames[:, :, -6:].mean() < 3
@@ -198,7 +198,7 @@ BESIDE_NUMBERS = {
 def test_frames_line_up_with_their_rows(form, tmp_path):
     data = unbraid.read((ALONE | BESIDE_NUMBERS)[form](tmp_path / "log"))
     assert_shows_its_rows(data)
-    assert np.array_equal(data.step_observations(), OBSERVATIONS[:, : 3 * (form not in ALONE)])
+    assert np.array_equal(data.arrays.numbers.latest[:], OBSERVATIONS[:, : 3 * (form not in ALONE)])
 
 
 @pytest.mark.parametrize("form", ["HDF5", "robomimic", "Minari arrow, JPEG True", "LeRobot png"])
@@ -206,7 +206,7 @@ def test_an_image_can_be_ignored_and_is_for_the_runs_of_earlier_releases(form, t
     path = BESIDE_NUMBERS[form](tmp_path / "log")
     ignored = unbraid.read(path, columns={"*top": "ignore"})
     earlier, _ = read_with_log([path], ReadOptions())
-    assert np.array_equal(ignored.raw_observations(), OBSERVATIONS)
+    assert np.array_equal(ignored.observations(), OBSERVATIONS)
     assert earlier.fingerprint == ignored.fingerprint != unbraid.read(path).fingerprint
     assert any(note.startswith("Images that are not used: ") for note in earlier.notes)
 

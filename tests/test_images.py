@@ -12,7 +12,7 @@ from sighted import sighted
 import unbraid
 from unbraid.data.image_encoder import GEOMETRIES, convolved, patches
 from unbraid.models.adapters import StyledMLP
-from unbraid.models.pixel_mlp import PixelMLP, Scales, _peaks
+from unbraid.models.pixel_policy import PixelPolicy, Scales, _peaks
 
 SMALL = {"hidden": (16,), "batch_size": 32}
 ENCODER = {"encoder": {"steps": 100, "channels": (4, 8, 8), "features": 3, "kind": "layout"}}
@@ -39,7 +39,7 @@ def test_patches_are_laid_out_by_row_column_and_channel():
 def test_training_and_acting_see_alike(kind):
     rng, (data, *_) = np.random.default_rng(0), dots(0, 2, 2)
     sight = sighted(data, rng, kind).normaliser
-    network = PixelMLP.create(sight, StyledMLP.create((13, 2), 2, 2, rng), rng)
+    network = PixelPolicy.create(sight, StyledMLP.create((13, 2), 2, 2, rng), rng)
     network = jax.tree.map(lambda each: each + np.float32(rng.normal(0, 0.03, each.shape)), network)
     steps, second = data.numbers_and_frames(np.arange(4)), np.eye(2, dtype="f")[[1] * 4]
     trained = jax.jit(partial(network.states, sight.space))(Scales.of(sight), *steps, second)

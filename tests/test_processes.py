@@ -51,7 +51,7 @@ def test_flags_that_cannot_start_a_job_are_refused(flags):
 
 def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
     data, _ = synthetic.linear_styles((3, 4))
-    arrays = {"observations": data.raw_observations(), "actions": data.encoded_actions()}
+    arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
 
     def started():
@@ -90,7 +90,7 @@ def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
 
 def test_two_devices_learn_what_one_does(tmp_path):
     data, _ = synthetic.linear_styles((3, 4))
-    arrays = {"observations": data.raw_observations(), "actions": data.encoded_actions()}
+    arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
     job = {"styles": 1, "steps": 100, "settings": {"hidden": (32, 32)}, "progress": False}
     program = (

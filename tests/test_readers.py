@@ -17,7 +17,7 @@ EXPECTED = unbraid.Trajectories.from_arrays(**ARRAYS)
 def assert_is_the_dataset(data):
     assert data.lengths.tolist() == writers.LENGTHS.tolist()
     assert data.terminated.tolist() == writers.ENDED.tolist()
-    assert np.array_equal(data.raw_observations(), writers.OBSERVATIONS)
+    assert np.array_equal(data.observations(), writers.OBSERVATIONS)
     assert np.array_equal(data.step_rewards(), writers.REWARDS)
     actions = data.action_space.decode(data.encoded_actions())
     np.testing.assert_allclose(actions, writers.ACTIONS, atol=1e-5)
@@ -68,7 +68,7 @@ def test_minaris_nested_spaces_and_masks_are_kept(tmp_path):
     }
     hdf5(tmp_path / "data/main_data.hdf5", {f"episode_0/{k}": v for k, v in episode.items()})
     data = unbraid.read(tmp_path)
-    assert data.raw_observations().tolist() == [[1, 2, 0, 0, 1], [3, 4, 1, 0, 0]]
+    assert data.observations().tolist() == [[1, 2, 0, 0, 1], [3, 4, 1, 0, 0]]
     assert data.legal_actions().tolist() == [[False, True], [True, False]]
     button, stick = data.action_space.decode(data.encoded_actions()[0])
     assert (data.action_kind, button, stick.tolist()) == ("hybrid", 1, [7])
@@ -125,7 +125,7 @@ def test_joined_files_pool_their_words_and_match_columns_by_name(tmp_path):
     first = writers.text(tmp_path / "a.csv", "episode,x,y,action\n0,1,2,up\n0,3,4,left\n")
     second = writers.text(tmp_path / "b.csv", "Action,Y,X,episode\ndown,6,5,0\n")
     data = unbraid.read(first, second)
-    assert data.raw_observations().ravel().tolist() == [1, 2, 3, 4, 5, 6]
+    assert data.observations().ravel().tolist() == [1, 2, 3, 4, 5, 6]
     assert data.action_space.decode(data.encoded_actions()).tolist() == ["up", "left", "down"]
 
 

@@ -32,7 +32,7 @@ def assert_same_in_blocks(path, monkeypatch, size=200):
     shrink_blocks(monkeypatch, size)
     monkeypatch.setattr(ArrayStore, "fits", lambda *_: False)
     data = unbraid.read(path)
-    assert is_mapped(data.step_observations())
+    assert is_mapped(data.arrays.numbers.latest[:])
     for name in ("fingerprint", "notes", "metadata", "episode_ids", "observation_space"):
         assert getattr(data, name) == getattr(whole, name)
     return data
@@ -48,14 +48,17 @@ def test_columns_whose_type_shows_late_and_cells_with_line_breaks(tmp_path, monk
     rows[-1][1:5] = [0.5, "true", "true", "jump"]
     header = ["episode", "x", "done", "armed", "label", "comment", "action"]
     path = writers.csv(tmp_path / "log", header, [[*row, 1] for row in rows])
-    assert assert_same_in_blocks(path, monkeypatch).step_observations()[-1].tolist() == [0.5, 1]
+    assert assert_same_in_blocks(path, monkeypatch).arrays.numbers.latest[:][-1].tolist() == [
+        0.5,
+        1,
+    ]
 
 
 def test_json_keys_and_types_that_show_late(tmp_path, monkeypatch):
     lines = ['{"episode": 0, "state": {"x": 1}, "action": 1}'] * 20
     lines += ['{"episode": 0, "state": {"x": 1.5, "mood": "calm"}, "action": 2, "done": true}']
     data = assert_same_in_blocks(writers.text(tmp_path / "log", "\n".join(lines)), monkeypatch)
-    assert (data.step_observations()[-1, 0], data.terminated.tolist()) == (1.5, [True])
+    assert (data.arrays.numbers.latest[:][-1, 0], data.terminated.tolist()) == (1.5, [True])
 
 
 def test_words_and_metadata(tmp_path, monkeypatch):

@@ -114,7 +114,7 @@ def test_only_an_episode_that_is_odd_is_listed_as_odd(game):
         """Every style has a tail beyond 1, and the smallest has two episodes far beyond."""
 
         def __init__(self, run):
-            self.clone, self.centre = run.styles.clones[0].core.layers, np.zeros(512)
+            self.clone, self.centre = run.styles.clones[0].network.layers, np.zeros(512)
 
         def anomaly_score(self, signs, _):
             return np.resize([0.2, 1.1, 4.0] if len(signs) == 6 else [0.2, 1.1], len(signs))

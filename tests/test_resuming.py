@@ -27,7 +27,7 @@ FLAGS = ["--styles", "1", "--learner", "bc", "--steps", "600", "--set", "hidden=
 def logs(tmp_path_factory):
     data, _ = synthetic.linear_styles((3, 4))
     path = tmp_path_factory.mktemp("logs") / "logs.npz"
-    arrays = {"observations": data.raw_observations(), "actions": data.encoded_actions()}
+    arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(path, **arrays, episode_id=data.per_step(np.arange(7)))
     return path
 

@@ -62,7 +62,7 @@ def test_each_kind_of_action_reads_back_the_same(kind, tmp_path):
     masks = {} if data.masks is None else {"action_mask": data.masks}
     np.savez(
         tmp_path / "log.npz",
-        obs=data.raw_observations(),
+        obs=data.observations(),
         actions=actions,
         episode_id=kinds.EPISODE,
         **masks,
@@ -89,7 +89,7 @@ def test_images_are_written_as_bytes_that_minari_loads(scale, first, tmp_path):
     space = dataset.observation_space["top"]
     assert (space.dtype, space.shape, space.high.min()) == (np.uint8, images.shape[1:], 255)
     assert np.array_equal(dataset[1].observations["top"][:-1], images[40:50])
-    assert np.array_equal(again.step_frames(), data.step_frames()[ROWS])
+    assert np.array_equal(again.arrays.frames.latest[:], data.arrays.frames.latest[:][ROWS])
 
 
 def test_a_missing_action_is_still_missing(tmp_path):

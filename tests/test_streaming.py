@@ -9,9 +9,9 @@ from unbraid.data.chunks import map_episodes, map_steps, subsample
 from unbraid.data.stores.array_store import ArrayStore, size_in_bytes
 from unbraid.data.stores.memmap import gathered, is_mapped
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.learners.baselines.per_style import Steps
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import BlockSampler
+from unbraid.training.transitions import Steps
 
 
 def counting(lengths, **more):
@@ -72,7 +72,7 @@ def test_a_sample_of_one_long_episode_spreads_over_the_steps_that_have_actions()
         rows[:, None], actions, terminals=rows == 4999, missing_action="nan"
     )
     sample, _ = subsample(data, 1600, np.zeros(1, int), np.random.default_rng(0))
-    lasts = sample.raw_observations(sample.lengths.cumsum() - 1)[:, 0]
+    lasts = sample.observations(sample.lengths.cumsum() - 1)[:, 0]
     assert (sample.steps, sample.action_known.all(), np.ptp(lasts) > 1600) == (1600, True, True)
     assert np.array_equal(sample.terminated, lasts == 4999)
 
@@ -88,13 +88,13 @@ def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_pat
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     whole, labels = synthetic.linear_styles((3, 4), length=4000)
     data = unbraid.Trajectories.from_arrays(
-        whole.raw_observations(),
+        whole.observations(),
         whole.encoded_actions(),
         rewards=whole.step_rewards(),
         episode_id=whole.per_step(np.arange(7)),
         memory=2**20,
     )
-    assert is_mapped(data.raw_observations())
+    assert is_mapped(data.observations())
     options = {"steps": 500, "settings": {"hidden": (32, 32)}, "progress": False}
     run = unbraid.fit(data, out=tmp_path / "run", styles=2, **options)
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) == 1

@@ -27,7 +27,7 @@ def rows_of(path):
 
 
 def saved(path, data):
-    arrays = {"observations": data.raw_observations(), "rewards": data.step_rewards()}
+    arrays = {"observations": data.observations(), "rewards": data.step_rewards()}
     arrays["actions"] = data.action_space.decode(data.encoded_actions())
     np.savez(path, **arrays, terminals=np.arange(data.steps) % 300 == 299)
     return path
@@ -79,7 +79,7 @@ def test_the_levels_join_the_episodes_main_styles(fitted):
 
 def test_each_policy_learns_its_own_steps_alone(fitted):
     run, data, _ = fitted
-    found, seen = run.styles.step_posterior.argmax(1), data.raw_observations()
+    found, seen = run.styles.step_posterior.argmax(1), data.observations()
     done = data.action_space.decode(data.encoded_actions())
     for style in range(3):
         errors = run.policy(style).act(seen[found == style]) - done[found == style]
@@ -108,14 +108,14 @@ def test_label_and_select_work_on_segments(fitted, cli, tmp_path):
     own = segments.style == 1
     assert run.select(1, tmp_path / "one-v0", progress=False) == own.sum()
     chosen, steps = unbraid.read(tmp_path / "one-v0"), run.styles.step_posterior.argmax(1) == 1
-    assert np.array_equal(chosen.raw_observations(), data.raw_observations()[steps])
+    assert np.array_equal(chosen.observations(), data.observations()[steps])
     assert chosen.terminated.tolist() == (segments.stop[own] == 300).tolist()
 
 
 def test_the_tracker_follows_a_switch_within_a_few_steps(fitted):
     run, data, _ = fitted
     tracker, done = run.tracker(), data.action_space.decode(data.encoded_actions())
-    named = [tracker.update(data.raw_observations()[at], done[at]).argmax() for at in range(300)]
+    named = [tracker.update(data.observations()[at], done[at]).argmax() for at in range(300)]
     assert len(set(named)) > 1
     assert np.mean(named == run.styles.step_posterior[:300].argmax(1)) > 0.95
 
@@ -133,7 +133,7 @@ def test_one_long_episode_with_choices_and_missing_actions_streams():
     data, labels = synthetic.taking_turns(episodes=1, length=9000, discrete=True)
     actions = np.where(np.arange(9000) % 7 == 3, -1, data.encoded_actions()[:, 0]).astype(int)
     data = unbraid.Trajectories.from_arrays(
-        data.raw_observations(), actions, episode_id=np.zeros(9000), missing_action=-1
+        data.observations(), actions, episode_id=np.zeros(9000), missing_action=-1
     )
     styles = unbraid.cluster(data.replace(budget=2**22), styles=2, **QUIET)
     assert agreement(labels, styles) > 0.85

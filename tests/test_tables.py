@@ -41,7 +41,7 @@ def test_identifiers_times_and_labels_are_metadata_and_never_observed(read):
         "episode,player,timestamp,label,x,action\n"
         "007,0012,1700000000,pro,1.5,0\n007,0012,1700000001,pro,2.5,1\nb,Zoë,1700000009,new,3.5,1\n"
     )
-    assert data.raw_observations().tolist() == [[1.5], [2.5], [3.5]]
+    assert data.observations().tolist() == [[1.5], [2.5], [3.5]]
     assert data.episode_ids == ["007", "b"]
     assert data.metadata == {
         "player": ["0012", "Zoë"],
@@ -68,7 +68,7 @@ def test_inspect_shows_roles_and_options_override_them(cli, tmp_path):
 
 def test_next_observations_are_never_observed_but_end_each_episode(read):
     data = read("episode,x,action,next_x\n0,1,0.5,2\n0,2,0.5,1\n")
-    assert data.raw_observations().tolist() == [[1], [2]]
+    assert data.observations().tolist() == [[1], [2]]
     assert data.final_states() == data.states()[0]
 
 
@@ -82,7 +82,7 @@ def test_two_players_in_one_episode_are_refused_until_told_apart(read):
         read(content)
     data = read(content, columns={"episode": "episode", "player": "episode"})
     assert data.episode_ids == ["0/a", "0/b"]
-    assert data.raw_observations().ravel().tolist() == [1, 3, 2, 4]
+    assert data.observations().ravel().tolist() == [1, 3, 2, 4]
 
 
 def test_words_are_actions_and_their_spellings_are_one(read):
@@ -104,9 +104,9 @@ def test_a_comma_that_could_group_thousands_needs_the_decimal_mark(read):
     content = "episode;gold;action\n0;1,250;1\n0;980;0\n"
     with pytest.raises(unbraid.InputError, match="--decimal"):
         read(content)
-    assert read(content, decimal=".").raw_observations().ravel().tolist() == [1250, 980]
-    assert read(content, decimal=",").raw_observations().ravel().tolist() == [1.25, 980]
-    assert read("episode;gold;action\n0;1.250,5;1\n", decimal=",").raw_observations() == 1250.5
+    assert read(content, decimal=".").observations().ravel().tolist() == [1250, 980]
+    assert read(content, decimal=",").observations().ravel().tolist() == [1.25, 980]
+    assert read("episode;gold;action\n0;1.250,5;1\n", decimal=",").observations() == 1250.5
 
 
 @pytest.mark.parametrize(
@@ -180,12 +180,12 @@ def test_what_could_be_misread_is_refused(read, content, cause):
 
 def test_a_vector_with_decimal_commas(read):
     data = read("episode;position;speed;action\n0;(1,5, 2,0, -3,0);1,5;Jump\n")
-    assert data.raw_observations().tolist() == [[1.5, 2, -3, 1.5]]
+    assert data.observations().tolist() == [[1.5, 2, -3, 1.5]]
 
 
 def test_a_title_that_names_the_player_is_not_the_header(read):
     data = read("Player,Session,Date,Task\nana,3,today,swim\nx,y,action,done\n1,2,0,1\n")
-    assert data.raw_observations().tolist() == [[1, 2]]
+    assert data.observations().tolist() == [[1, 2]]
 
 
 def test_masks_go_by_their_names(read):
@@ -211,6 +211,6 @@ def test_an_episode_spans_files_only_where_its_steps_go_on(tmp_path, second, len
 
 def test_the_future_and_the_clock_are_never_observed(read):
     data = read('episode,x,x_next,Time.time,at,action\n0,1,2,0.5,"March 14, 2026 10:00",1\n')
-    assert data.raw_observations().tolist() == [[1]]
+    assert data.observations().tolist() == [[1]]
     data = read('{"episode":0,"state":{"x":1,"timestamp":9,"player_id":4},"action":1}\n')
-    assert data.raw_observations().tolist() == [[1]]
+    assert data.observations().tolist() == [[1]]

@@ -14,9 +14,8 @@ from unbraid.clustering.switching.forward_backward import BLOCK_STEPS, evidence_
 from unbraid.clustering.switching.transition_matrix import estimated, sticky
 from unbraid.data.segmenting import cut_at, segments_of
 from unbraid.data.timeline import LEVELS, Timeline
-from unbraid.learners.baselines.per_style import Steps
 from unbraid.learners.best_style import best_style, episode_returns
-from unbraid.training.returns import Transitions
+from unbraid.training.transitions import Lookahead, Steps
 
 LENGTHS = st.lists(st.integers(1, 4), min_size=1, max_size=3)
 
@@ -91,7 +90,7 @@ def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
     steps = Steps.of(pieces, 0.5, np.arange(6))
     assert np.array_equal(steps.following[0], data.states()[1])
     assert steps.discounts.tolist() == [0.5, 0.5, 0.5, 0, 0.5, 0]
-    ahead = Transitions.of(pieces, 0.5, horizon=3)
+    ahead = Lookahead.of(pieces, 0.5, horizon=3)
     assert (ahead.rewards[0], ahead.discounts[0], ahead.following[0]) == (1, 0.5, 6)
     assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.following[0])
 

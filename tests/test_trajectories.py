@@ -63,14 +63,14 @@ def test_two_recordings_that_both_count_from_zero_keep_their_order():
 
 def test_history_never_reaches_into_another_episode():
     data = made(5, timeouts=flags("00101"), history=2)
-    assert data.raw_observations().tolist() == [[0, 0], [0, 1], [1, 2], [3, 3], [3, 4]]
+    assert data.observations().tolist() == [[0, 0], [0, 1], [1, 2], [3, 3], [3, 4]]
 
 
 def test_a_map_coordinate_keeps_its_small_changes():
     northing = 5.4e6 + np.array([0, 0.01, 0.02])
     data = Trajectories.from_arrays(northing, [0.5] * 3, timeouts=flags("001"))
-    np.testing.assert_allclose(data.raw_observations().ravel(), [0, 0.01, 0.02], atol=1e-6)
-    assert data.observation_space.features([northing[1]]) == data.raw_observations()[1]
+    np.testing.assert_allclose(data.observations().ravel(), [0, 0.01, 0.02], atol=1e-6)
+    assert data.observation_space.features([northing[1]]) == data.observations()[1]
 
 
 def test_one_hot_actions_are_one_choice():
@@ -90,7 +90,7 @@ def test_interleaved_episodes_are_grouped_in_order_of_appearance():
     data = made(5, episode_id=["b", "a", "b", "a", "b"], rewards=[1, 10, 2, 20, 4])
     assert data.episode_ids == ["b", "a"]
     assert data.returns.tolist() == [7, 30]
-    assert data.raw_observations().ravel().tolist() == [0, 2, 4, 1, 3]
+    assert data.observations().ravel().tolist() == [0, 2, 4, 1, 3]
 
 
 @given(st.lists(st.tuples(st.integers(2, 6), st.booleans()), min_size=1, max_size=8))
@@ -120,9 +120,9 @@ def test_mismatched_lengths_are_named(arrays):
 
 def test_later_changes_to_the_callers_arrays_do_not_reach_the_data(arrays):
     data = Trajectories.from_arrays(**arrays)
-    before = data.raw_observations().copy()
+    before = data.observations().copy()
     arrays["observations"][:] = 0
-    assert np.array_equal(data.raw_observations(), before)
+    assert np.array_equal(data.observations(), before)
 
 
 def test_whole_numbers_are_guessed_to_be_ids_aloud_and_can_be_overridden():

@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 from msgspec import structs
 
-from unbraid.api.run import Run
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Assessment
+from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
 
 def assess_run(
-    run: Run, data: Callable[[], Trajectories], monitor: Monitor, estimates: bool
+    run: Results, data: Callable[[], Trajectories], monitor: Monitor, estimates: bool
 ) -> Assessment:
     """Changes the run in memory alone. The data is asked for only if something is missing."""
     # The first two streams are those of clustering and of learning.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unbraid.api.evaluate import RolloutOptions, measure_in, remembered_env
-from unbraid.api.run import Run, load
 from unbraid.errors import InputError, naming
 from unbraid.report.comparison import MARK, Comparison, Entry
 from unbraid.storage.folder import require_new, write_files, write_new_file
 from unbraid.storage.manifest import seed_folders
+from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
 
@@ -24,7 +24,7 @@ def compare(
     replaces = _holds_comparison(out)
     if not replaces:
         require_new(out)
-    runs = [load(each) for folder in folders for each in seed_folders(folder) or [folder]]
+    runs = [Results.read(each) for folder in folders for each in seed_folders(folder) or [folder]]
     env = playing.env or _shared_env(runs, monitor)
     entries = []
     for run in runs:
@@ -39,7 +39,7 @@ def compare(
     return comparison
 
 
-def _shared_env(runs: Sequence[Run], monitor: Monitor) -> str | None:
+def _shared_env(runs: Sequence[Results], monitor: Monitor) -> str | None:
     """The one environment that any of the runs was played in."""
     named = {env for run in runs if (env := remembered_env(run, monitor))}
     if len(named) > 1:

@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Meta, Struct, to_builtins
 
 from unbraid.api.assess import assess_run
-from unbraid.api.run import Run
 from unbraid.api.sources import own_data
 from unbraid.data.fields import as_text
 from unbraid.data.options import checked
@@ -18,6 +17,7 @@ from unbraid.evaluation.agreement import agreement_with
 from unbraid.evaluation.scores import PARALLEL, Evaluation
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.storage.episodes import read_episodes
+from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
 UNPLAYED: dict[str, Any] = {"mean_return": None, "interval": None, "mean_length": None, "info": {}}
@@ -36,7 +36,7 @@ class RolloutOptions(Struct, frozen=True):
         values = {key: np.array(each).tolist() for key, each in given.items() if each is not None}
         return checked("The options", values, cls)
 
-    def played(self, run: Run, env: str, monitor: Monitor) -> Evaluation:
+    def played(self, run: Results, env: str, monitor: Monitor) -> Evaluation:
         from unbraid.evaluation.rollouts import evaluate
 
         options = self.episodes, self.sample, self.seed
@@ -45,7 +45,7 @@ class RolloutOptions(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Metrics:
-    run: Run
+    run: Results
     played: Evaluation | None
     agreement: dict[str, float]
 
@@ -116,14 +116,16 @@ class Metrics:
         }
 
 
-def measure(run: Run, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor) -> Metrics:
+def measure(
+    run: Results, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor
+) -> Metrics:
     return measure_in(
         playing.env or remembered_env(run, monitor), run, playing, labels, data, monitor
     )
 
 
 def measure_in(
-    env: str | None, run: Run, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor
+    env: str | None, run: Results, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor
 ) -> Metrics:
     logs = cache(lambda: own_data(run, data))
     if data is not None:
@@ -139,7 +141,7 @@ def measure_in(
     return Metrics(run, played, agreement)
 
 
-def remembered_env(run: Run, monitor: Monitor) -> str | None:
+def remembered_env(run: Results, monitor: Monitor) -> str | None:
     """The environment that a run was played in, if it can be made here without an import."""
     env = next((each.env for each in run.manifest.evaluations), None)
     if env is None:
@@ -161,7 +163,7 @@ def remembered_env(run: Run, monitor: Monitor) -> str | None:
     return env
 
 
-def label_agreement(run: Run, labels: str | Sequence[Any]) -> dict[str, float]:
+def label_agreement(run: Results, labels: str | Sequence[Any]) -> dict[str, float]:
     if run.data is not None:
         lengths, metadata = run.data.lengths, run.data.metadata
     else:

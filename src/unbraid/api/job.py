@@ -17,7 +17,9 @@ from unbraid.api.run import Run, load
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.tree import Split
+from unbraid.data.image_states import encode_images
 from unbraid.data.normaliser import Normaliser
+from unbraid.data.sharding import sharded
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError
@@ -68,7 +70,7 @@ def execute(
         if data.store.mapped:
             monitor.note(f"The logs stream from disk, within {data.budget / 1e9:.3g} GB of memory.")
         if processes.count > 1 and data.peers is None:
-            data = data.shared_among(processes, ArrayStore(hold.memory))
+            data = sharded(data, processes, ArrayStore(hold.memory))
         run, data = _trained(plan, data, job, hold.checkpoint, monitor)
         run.path = output.folder if output else None
         # A share is of no use once the other processes have gone their ways.
@@ -136,7 +138,7 @@ def _trained(
         if not data.observation_space.images:
             return data
         with monitor.progress("encoding images", data.steps) as advance:
-            return data.seen_by(normaliser, advance)
+            return encode_images(data, normaliser, advance)
 
     def reached(
         styles: Styles, learned: LearnedPolicies, selector: StyleSelector | None = None
@@ -144,7 +146,7 @@ def _trained(
         styles = replace(styles, groups=data.groups, options=data.options)
         manifest = _manifest(plan, data, styles, learned)
         manifest = structs.replace(manifest, job=job, selector=selector and selector.hysteresis)
-        run = Run(manifest, styles, learned.policies, learned.actor, selector, (), None)
+        run = Run(manifest, styles, learned.policies, learned.actor, selector)
         if checkpoint:
             facts = {"manifest": to_builtins(manifest), "records": monitor.records}
             checkpoints.save_entry(
@@ -155,7 +157,7 @@ def _trained(
 
     if entry := checkpoints.load_entry(MILESTONE):
         manifest = convert(entry.facts["manifest"], Manifest)
-        run = Run(manifest, *weights.decode_weights(entry.arrays[0].tobytes(), manifest), None)
+        run = Run(manifest, *weights.decode_weights(entry.arrays[0].tobytes(), manifest))
         for record in entry.facts["records"]:
             monitor.record(**record)
         data = seen(run.styles.clones[0].normaliser)
@@ -195,8 +197,8 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: LearnedPo
             steps=int(pieces.lengths[own].sum()),
             mean_return=None if returns is None else float(returns[own].mean()),
             mean_confidence=float(of_pieces.posterior[own, style].mean()),
-            clone=styles.clones[style].description(),
-            policy=learned.policies[style].description() if learned.policies else None,
+            clone=styles.clones[style].network.description(),
+            policy=learned.policies[style].network.description() if learned.policies else None,
         )
 
     return Manifest(
@@ -225,7 +227,7 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: LearnedPo
         styles=tuple(map(record, range(styles.count))),
         best=best_style(pieces, of_pieces),
         switching=styles.timeline is not None,
-        actor=learned.actor.description() if learned.actor else None,
+        actor=learned.actor.network.description() if learned.actor else None,
         splits=tuple(map(_storable, styles.tree.splits)) if styles.tree else None,
         groups=GroupRecord(styles.groups.column, styles.groups.names) if styles.groups else None,
         names=styles.names,
@@ -243,8 +245,9 @@ def _storable(split: Split) -> Split:
 
 
 def _tensors(run: Run) -> bytes:
-    improved = run.policies if run.manifest.styles[0].policy else ()
-    return weights.encode_weights(run.styles, improved, run.actor, run.selector, run.novelty_models)
+    return weights.encode_weights(
+        run.styles, run.improved, run.actor, run.selector, run.novelty_models
+    )
 
 
 def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:

@@ -9,14 +9,13 @@ import numpy as np
 from msgspec import structs
 
 from unbraid.api.assess import assess_run
-from unbraid.api.run import PathLike, Run
 from unbraid.api.sources import listed, own_data
 from unbraid.clustering.labelling import timeline_of
 from unbraid.data.conforming import conformed
 from unbraid.data.grouping import groups_by
 from unbraid.data.groups import Groups
 from unbraid.data.metadata import column_named
-from unbraid.data.options import ReadOptions
+from unbraid.data.options import PathLike, ReadOptions
 from unbraid.data.segmenting import cut_at
 from unbraid.data.timeline import Segments
 from unbraid.data.trajectories import Trajectories
@@ -27,6 +26,7 @@ from unbraid.storage.episodes import as_plain_text, episodes_csv
 from unbraid.storage.folder import new_file, require_new, write_new_file
 from unbraid.storage.groups import groups_csv, groups_table
 from unbraid.storage.manifest import DataRecord
+from unbraid.storage.results import Results
 from unbraid.storage.segments import segments_csv
 from unbraid.training.monitor import Monitor
 
@@ -56,7 +56,7 @@ class Labels:
 
 
 def label(
-    run: Run,
+    run: Results,
     new: Any,
     out: Path | None,
     groups_out: Path | None,
@@ -121,7 +121,9 @@ def _groups(own: Groups | None, new: Trajectories, needed: bool, monitor: Monito
     return None
 
 
-def _novel(run: Run, new: Trajectories, posterior: np.ndarray, strange: np.ndarray) -> np.ndarray:
+def _novel(
+    run: Results, new: Trajectories, posterior: np.ndarray, strange: np.ndarray
+) -> np.ndarray:
     styles = run.styles
     # The likeliest style usually fits, so the others are tried only where it does not.
     likeliest = posterior.argmax(1)[:, None] == np.arange(styles.count)

@@ -6,7 +6,6 @@ from typing import Any
 
 from unbraid.api.assess import assess_run
 from unbraid.api.evaluate import RolloutOptions, label_agreement
-from unbraid.api.run import Run
 from unbraid.api.sources import own_data
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -15,6 +14,7 @@ from unbraid.report.cards import MAX_CARDS
 from unbraid.report.page import report_html
 from unbraid.storage.folder import require_new, write_files, write_new_file
 from unbraid.storage.records import loss_curves, read_loss_curves
+from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
 REPORT = "report.html"
@@ -22,7 +22,7 @@ EPISODES = 20
 
 
 def write_report(
-    run: Run, out: Path | None, env: str | None, labels: Any, given: Any, monitor: Monitor
+    run: Results, out: Path | None, env: str | None, labels: Any, given: Any, monitor: Monitor
 ) -> Path:
     if out:
         require_new(out)
@@ -46,7 +46,7 @@ def write_report(
 
 
 def page_of(
-    run: Run,
+    run: Results,
     data: Trajectories,
     evaluations: Sequence[Evaluation],
     env: str | None,

@@ -3,7 +3,6 @@
 The methods that do more import it when they are called.
 """
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,26 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from unbraid.clustering.styles import Styles
+from unbraid.data.options import PathLike
 from unbraid.data.style_names import by_number, number_of, renamed
-from unbraid.errors import InputError, naming
-from unbraid.evaluation.novelty import NoveltyModels
+from unbraid.errors import InputError
 from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.policy import Policy
 from unbraid.policy.residual_actor import ResidualActor
-from unbraid.policy.style_selector import StyleSelector
-from unbraid.storage.manifest import Manifest, read_manifest
-from unbraid.storage.weights import read_weights
+from unbraid.storage.results import Results
 
 if TYPE_CHECKING:
     from unbraid.api.label import Labels
-    from unbraid.data.trajectories import Trajectories
     from unbraid.policy.tracker import Tracker
 
-PathLike = str | os.PathLike[str]
 
-
-class Run:
+class Run(Results):
     """The styles of a log and their policies.
 
     Public: `policy`, `blend`, `tracker`, `in_support`, `evaluate`, `report`, `label`, `select`,
@@ -39,35 +32,6 @@ class Run:
     a method takes `data`, it is the run's own logs: give it if they have moved, or were never in
     files.
     """
-
-    def __init__(
-        self,
-        manifest: Manifest,
-        styles: Styles,
-        improved: Sequence[Policy],
-        actor: Policy | None,
-        selector: StyleSelector | None,
-        novelty_models: NoveltyModels,
-        path: Path | None,
-    ) -> None:
-        self.manifest = manifest
-        self.styles = styles
-        self.policies = tuple(improved or styles.clones)
-        self.actor = actor
-        self.selector = selector
-        self.novelty_models = novelty_models
-        self.path = path
-        # Kept while the run is in the process that fitted it.
-        self.data: Trajectories | None = None
-        self.records: list[dict[str, Any]] | None = None
-
-    @property
-    def best(self) -> int | None:
-        """The style that earned the most, or None where the data had no rewards.
-
-        `policy("best")` plays it, unless the learner trained an actor that draws on all styles.
-        """
-        return self.manifest.best
 
     def policy(self, style: int | str) -> Policy:
         """A style's improved policy (its clone, if no learner ran), `"best"` or `"switch"`.
@@ -119,7 +83,7 @@ class Run:
                 f"unbraid fit DATA --styles-from {self.path or 'RUN'} --out NEW."
             )
         seen, best = self.styles.clones[0], self.policies[self.best]
-        spaces = seen.observation_space, seen.normaliser, best.core, seen.action_space
+        spaces = seen.observation_space, seen.normaliser, best.network, seen.action_space
         return Switch(*spaces, self.policies, self.selector)
 
     def blend(self, weights: Mapping[Any, float]) -> Policy:
@@ -148,7 +112,7 @@ class Run:
         steps about `1 − alpha` pass. It judges the action, and not whether the state is familiar.
         An action beyond the recorded range never passes.
         """
-        if self.actor is None or not isinstance(self.actor.core, ResidualActor):
+        if self.actor is None or not isinstance(self.actor.network, ResidualActor):
             raise InputError(
                 "This run has no model of the support. Fit with --learner lower-bound."
             )
@@ -157,9 +121,9 @@ class Run:
         low, high = space.bounds
         within = ((encoded >= low) & (encoded <= high)).all(1)
         rows = self.actor.normaliser(states.reshape(-1, states.shape[-1]))
-        return (within & self.actor.core.support.covers(rows, encoded)).reshape(states.shape[:-1])[
-            ()
-        ]
+        return (within & self.actor.network.support.covers(rows, encoded)).reshape(
+            states.shape[:-1]
+        )[()]
 
     def evaluate(
         self,
@@ -288,7 +252,4 @@ def _path(given: PathLike | None) -> Path | None:
 
 def load(path: PathLike) -> Run:
     """The run that `fit` or `cluster` wrote to a folder."""
-    folder = Path(path).expanduser()
-    with naming(folder):
-        manifest = read_manifest(folder)
-        return Run(manifest, *read_weights(folder, manifest), folder)
+    return Run.read(Path(path).expanduser())

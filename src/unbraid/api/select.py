@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.api.run import Run
 from unbraid.api.sources import own_log
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -14,13 +13,14 @@ from unbraid.export.minari import write_minari
 from unbraid.export.robomimic import masks_of, write_masked_copy
 from unbraid.io.readers import lerobot, robomimic
 from unbraid.storage.folder import new_file, new_folder, require_new, write_new_file
+from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
 FORMATS = ("minari", "lerobot", "robomimic")
 
 
 def select(
-    run: Run, style: int, out: Path | None, format: str, given: Any, monitor: Monitor
+    run: Results, style: int, out: Path | None, format: str, given: Any, monitor: Monitor
 ) -> int | list[int]:
     if (format := str(format).strip().lower()) not in FORMATS:
         raise InputError(f"There is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
@@ -35,7 +35,7 @@ def select(
     return (_as_minari if format == "minari" else _for_robomimic)(run, style, out, given, monitor)
 
 
-def _as_minari(run: Run, style: int, out: Path, given: Any, monitor: Monitor) -> int:
+def _as_minari(run: Results, style: int, out: Path, given: Any, monitor: Monitor) -> int:
     with new_folder(out) as folder:
         data, log = own_log(run, given)
         segments = run.styles.timeline_in(data).segments
@@ -46,7 +46,9 @@ def _as_minari(run: Run, style: int, out: Path, given: Any, monitor: Monitor) ->
     return len(own)
 
 
-def _for_lerobot(run: Run, style: int, out: Path | None, given: Any, monitor: Monitor) -> list[int]:
+def _for_lerobot(
+    run: Results, style: int, out: Path | None, given: Any, monitor: Monitor
+) -> list[int]:
     if out:
         require_new(out)
     indices = sorted(map(int, _whole_episodes(run, style, lerobot.NAME, given, monitor)[1]))
@@ -60,7 +62,7 @@ def as_list(indices: list[int]) -> str:
     return json.dumps(indices, separators=(",", ":"))
 
 
-def _for_robomimic(run: Run, style: int, out: Path, given: Any, monitor: Monitor) -> int:
+def _for_robomimic(run: Results, style: int, out: Path, given: Any, monitor: Monitor) -> int:
     with new_file(out) as partial:
         source, demos = _whole_episodes(run, style, robomimic.NAME, given, monitor)
         masks = masks_of(f"style_{style}", demos, run.manifest.seed)
@@ -73,7 +75,7 @@ def _for_robomimic(run: Run, style: int, out: Path, given: Any, monitor: Monitor
 
 
 def _whole_episodes(
-    run: Run, style: int, format: str, given: Any, monitor: Monitor
+    run: Results, style: int, format: str, given: Any, monitor: Monitor
 ) -> tuple[Path, list[str]]:
     """The source, and its own ids of the episodes that are mostly the style's."""
     sources = run.manifest.data.sources

@@ -5,14 +5,15 @@ from typing import Any
 
 from msgspec import structs
 
-from unbraid.api.run import Run
+from unbraid.data.image_states import encode_images
 from unbraid.data.log import Log
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.io.readers import read_with_log
+from unbraid.storage.results import Results
 
 
-def own_data(run: Run, given: Any) -> Trajectories:
+def own_data(run: Results, given: Any) -> Trajectories:
     """`given` is None, or the logs where they are now: as `Trajectories`, or what `read` takes."""
     if given is None and run.data is not None:
         return run.data
@@ -21,7 +22,7 @@ def own_data(run: Run, given: Any) -> Trajectories:
     return own_log(run, given)[0]
 
 
-def own_log(run: Run, given: Any) -> tuple[Trajectories, Log]:
+def own_log(run: Results, given: Any) -> tuple[Trajectories, Log]:
     """Also in the user's own values, which only the sources have."""
     record, near = run.manifest.data, [run.path] if run.path else []
     if given is None:
@@ -54,7 +55,7 @@ def _found(recorded: str, near: list[Path], remedy: str) -> Path:
     raise InputError(f"This needs {recorded}, which is no longer there. {remedy}.")
 
 
-def _checked(run: Run, data: Trajectories) -> Trajectories:
+def _checked(run: Results, data: Trajectories) -> Trajectories:
     manifest = run.manifest
     if data.fingerprint != manifest.data.fingerprint:
         names = ", ".join(source.path for source in data.sources) or "These logs"
@@ -70,4 +71,4 @@ def _checked(run: Run, data: Trajectories) -> Trajectories:
                 f"These logs' actions are read as {theirs.describe()}, and the run's are "
                 f"{ours.describe()}. Name the files that the run was fitted to."
             )
-    return data.replace(groups=run.styles.groups).seen_by(run.styles.clones[0].normaliser)
+    return encode_images(data.replace(groups=run.styles.groups), run.styles.clones[0].normaliser)

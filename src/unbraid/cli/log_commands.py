@@ -305,6 +305,7 @@ def _job(
     from unbraid.api.plan import Plan, kept_as_metadata
     from unbraid.api.resuming import Output
     from unbraid.api.settings import from_command_line
+    from unbraid.data.sharding import sharded
     from unbraid.data.stores.array_store import MIN_BUDGET, ArrayStore
     from unbraid.training.devices import Processes
     from unbraid.training.monitor import Monitor
@@ -321,7 +322,7 @@ def _job(
         budget = memory if count == 1 else MIN_BUDGET
         data = _read(*logs, memory=budget, images=images, metadata=metadata)
         if count > 1:
-            data = data.shared_among(Processes(), ArrayStore(memory))
+            data = sharded(data, Processes(), ArrayStore(memory))
         for seed, own in zip(numbers, outputs, strict=True):
             given["seed"] = seed
             plan = Plan.of(data, settings, **given)

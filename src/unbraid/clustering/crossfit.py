@@ -6,22 +6,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from unbraid.clustering.e_step import clip_log_likelihoods
 from unbraid.clustering.geometry import means_of
-from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows, sums
+from unbraid.clustering.sample import Sample
+from unbraid.data.chunks import gather
+from unbraid.data.indexing import deal_folds, rows_within, spread_rows, sums
+from unbraid.models.mlp_policy import MLPPolicy
+from unbraid.models.policy_model import StepBatch
 from unbraid.policy.layers import Layers
-from unbraid.training.cloning import (
-    CloningBatch,
-    CloningStep,
-    new_network,
-    step_batch,
-    weight_decay,
-)
+from unbraid.policy.likelihood import clip_log_likelihoods
+from unbraid.training.budget import default_steps
+from unbraid.training.cloning import CloningConstants, CloningStep, weight_decay
 from unbraid.training.likelihoods import log_likelihood_table
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import resampling_table
 from unbraid.training.threads import together
+from unbraid.training.train_state import TrainState
 
 MAX_ROWS = 100_000
 OPENING_STEPS = 20
@@ -52,7 +52,10 @@ class CrossFit:
         most = rows_within(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
         self.rows, self.counts = spread_rows(data, sample.episodes, most, OPENING_STEPS)
         self.folds = deal_folds(labels, 2, rng)
-        self._networks = [new_network(data, HIDDEN, room_for(slots), RANK, rng) for _ in range(2)]
+        self._networks = [
+            TrainState.of(MLPPolicy.create(data, HIDDEN, room_for(slots), RANK, rng))
+            for _ in range(2)
+        ]
 
     def fit(self, fold: int, members: np.ndarray, effort: int) -> None:
         """Goes on training the network that judges `fold`. `members` is [episode, slot]."""
@@ -62,11 +65,11 @@ class CrossFit:
         shares = members / np.sqrt(self.counts @ members + 1)
         weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
 
-        def rows_at(places: np.ndarray) -> CloningBatch:
-            return CloningBatch(*step_batch(data, self.rows[places]), weights[places])
+        def rows_at(places: np.ndarray) -> tuple[StepBatch, np.ndarray]:
+            return StepBatch.of(data, self.rows[places]), weights[places]
 
-        rows = data.column(rows_at, np.arange(len(self.rows)))
-        steps = effort * max(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, MIN_STEPS)
+        rows = gather(data, rows_at, np.arange(len(self.rows)))
+        steps = effort * default_steps(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, MIN_STEPS)
         update, decay = (
             CloningStep(data.action_space, LEARNING_RATE),
             weight_decay(data.state_size, len(self.rows)),
@@ -76,7 +79,13 @@ class CrossFit:
             "finding styles", steps, BATCH_SIZE, stage_seed(self._rngs[fold]), split=False
         )
         self._networks[fold] = train(
-            stage, update, self._networks[fold], rows, sampler, Monitor(), constants=2 * decay
+            stage,
+            update,
+            self._networks[fold],
+            rows,
+            sampler,
+            Monitor(),
+            constants=CloningConstants(2 * decay),
         )
 
     def fit_both(self, members: np.ndarray, effort: int) -> None:
@@ -85,7 +94,7 @@ class CrossFit:
 
     def layers(self, fold: int, slot: int) -> Layers:
         """The slot's policy that has not seen `fold`."""
-        return self._networks[fold].model.folded(slot)
+        return self._networks[fold].model.network.folded(slot)
 
     def per_step(self, fold: int) -> np.ndarray:
         """[episode of the fold, slot]: the mean log-likelihood of its steps."""

@@ -3,10 +3,8 @@
 import numpy as np
 from msgspec import Struct, field
 
-from unbraid.clustering.sample import sums
-
-# A network is arbitrarily wrong in states that it never saw. One step may count this much.
-MAX_NATS_PER_STEP = 10.0
+from unbraid.data.indexing import sums
+from unbraid.policy.likelihood import clip_log_likelihoods
 
 
 class EStep(Struct, frozen=True):
@@ -30,10 +28,6 @@ class EStep(Struct, frozen=True):
         self, episode_log_likelihoods: np.ndarray, occupancy_score: np.ndarray
     ) -> np.ndarray:
         return self.tempering * episode_log_likelihoods + self.occupancy_weight * occupancy_score
-
-
-def clip_log_likelihoods(log_likelihoods: np.ndarray) -> np.ndarray:
-    return np.maximum(log_likelihoods, log_likelihoods.max(1, keepdims=True) - MAX_NATS_PER_STEP)
 
 
 def posterior_from(evidence: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from unbraid.training.monitor import Monitor
 from unbraid.training.setting_types import Count, Hidden, Rank
 
 
-class EM(Clusterer, frozen=True, forbid_unknown_fields=True):
+class EM(Clusterer, frozen=True):
     """One behaviour policy per style, as low-rank adapters on a shared network.
 
     E-step: `p(k | episode) ∝ exp(tempering · Σ_t log π_k(a_t | s_t) + occupancy_weight · c_k)`,

@@ -8,10 +8,11 @@ from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.geometry import means_of
 from unbraid.clustering.occupancy import embed_all, occupancy_score
-from unbraid.clustering.sample import players_of, rows_within, spread_rows
+from unbraid.clustering.sample import players_of
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.forward_backward import smoothed
 from unbraid.data.chunks import map_episodes
+from unbraid.data.indexing import rows_within, spread_rows
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy

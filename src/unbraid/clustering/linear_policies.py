@@ -7,7 +7,8 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
-from unbraid.clustering.sample import Sample, deal_folds, rows_within, spread_rows
+from unbraid.clustering.sample import Sample
+from unbraid.data.indexing import deal_folds, rows_within, spread_rows
 
 MAX_ROWS = 500_000
 PROBED_ROWS = 20_000

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from msgspec import structs, to_builtins
 
-from unbraid.clustering.base import Clusterer
 from unbraid.clustering.crossfit import HeldOutFits
 from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.embedding.activity import current_size
@@ -141,7 +141,7 @@ class Mixture:
             posterior if count > 1 else np.ones(posterior.shape), clones, discriminant, score
         )
 
-    def styles(self, fit: Fit, method: Clusterer, by_size: bool = True) -> Styles:
+    def styles(self, fit: Fit, method: Any, by_size: bool = True) -> Styles:
         whole, labels, count = self.whole, fit.posterior.argmax(1), len(fit.clones)
         steps = np.bincount(labels, whole.lengths[self.judged], count)
         order = np.argsort(-steps, kind="stable") if by_size else np.arange(count)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from unbraid.clustering.sample import spread_rows
 from unbraid.data.chunks import map_episodes
+from unbraid.data.indexing import spread_rows
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
 

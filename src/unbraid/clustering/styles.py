@@ -7,23 +7,23 @@ import numpy as np
 from unbraid.clustering.e_step import EStep
 from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.tree import Tree
+from unbraid.data.assignment import Assignment
 from unbraid.data.groups import Groups
 from unbraid.data.options import ReadOptions
 from unbraid.data.segmenting import segments_of
-from unbraid.data.timeline import Segments, Timeline
+from unbraid.data.timeline import Segments
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Styles:
+class Styles(Assignment):
     """The styles of a log, numbered from 0 with the most steps first.
 
     The public attributes are `count`, `labels`, `posterior`, `diversity` and `held_out_gain`; and
     `segments`, `transitions` and `step_posterior`, which are None unless the method is switching.
     """
 
-    posterior: np.ndarray  # [episode, style]
     held_out_gain: float  # Nats per step over one policy for everything, on unseen episodes.
     fingerprint: str  # Of the data that the styles were found in.
     method: str
@@ -34,21 +34,11 @@ class Styles:
     frequencies: np.ndarray
     centres: np.ndarray
     discriminant: Discriminant | None = None  # In place of `centres`, from format version 5.
-    timeline: Timeline | None = None
     transitions: np.ndarray | None = None  # [style, style of the next step]
     tree: Tree | None = None  # None before format version 5.
     groups: Groups | None = None
     names: tuple[str, ...] = ()  # None at all, or one for each style, which may be empty.
     options: ReadOptions | None = None  # How the data was read. The job fills it in.
-
-    @property
-    def count(self) -> int:
-        return self.posterior.shape[1]
-
-    @property
-    def labels(self) -> np.ndarray:
-        """Each episode's likeliest style or, where they switch, its main one."""
-        return self.posterior.argmax(1)
 
     @property
     def segments(self) -> Segments | None:
@@ -65,9 +55,6 @@ class Styles:
         labels = self.labels if self.segments is None else self.segments.style
         shares = np.unique(labels, return_counts=True)[1] / len(labels)
         return float(shares @ np.log(1 / shares))
-
-    def timeline_in(self, data: Trajectories) -> Timeline:
-        return self.timeline or Timeline.of_episodes(data.lengths, self.posterior)
 
     def segmented(self, data: Trajectories) -> tuple[Trajectories, "Styles"]:
         """With each segment as an episode, which is how all that follows clustering sees them."""

@@ -3,9 +3,11 @@
 import io
 from collections.abc import Callable, Iterator
 from itertools import pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 
+from unbraid.data.stores.history import LazyRows
 from unbraid.data.trajectories import Trajectories
 
 PART_ROWS = 2**18
@@ -56,8 +58,24 @@ def subsample(
     return data.subset(owners[kept], offsets[kept], lengths[kept]), owners[kept]
 
 
+def gather(
+    data: Trajectories, batch_at: Callable[[np.ndarray], Any], rows: np.ndarray | None = None
+) -> Any:
+    """`batch_at(rows)`, by default of every row. If that would not fit, it is computed lazily."""
+    if rows is None:
+        rows_fit = _in_memory(data)
+        return batch_at(np.arange(data.steps)) if rows_fit else LazyRows(data.steps, batch_at)
+    if len(rows) <= data.chunk_rows:
+        return batch_at(rows)
+    return LazyRows(len(rows), lambda places: batch_at(rows[places]))
+
+
+def _in_memory(data: Trajectories) -> bool:
+    return data.steps <= data.chunk_rows and data.peers is None
+
+
 def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
-    if data.at_hand:
+    if _in_memory(data):
         return work(data, slice(0, data.episodes))
     whole = None
     for episodes, result in _results(data, work):
@@ -75,7 +93,8 @@ def _results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray
     parts = [slice(*pair) for pair in pairwise(edges)]
 
     def done(episodes: slice) -> np.ndarray:
-        return work(data.subset(np.arange(episodes.start, episodes.stop)).alone(), episodes)
+        chunk = data.subset(np.arange(episodes.start, episodes.stop))
+        return work(chunk.replace(peers=None, arrays=chunk.arrays.alone()), episodes)
 
     if (peers := data.peers) is None:
         yield from ((episodes, done(episodes)) for episodes in parts)

@@ -1,7 +1,7 @@
 """Putting new logs into the spaces of a run, whatever was guessed about them by themselves."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.data.angles import angle_notes
 from unbraid.data.conforming_images import reframed
 from unbraid.data.fields import as_text, matching_key, numbered
+from unbraid.data.image_states import encode_images
 from unbraid.data.masks import mask_places
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.stores.array_store import blocks_of
+from unbraid.data.stores.history import HistoryStack
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 
@@ -76,7 +78,7 @@ def conformed(
     framed, notes = reframed(data, observations)
     strange = np.zeros(data.steps, bool)
     if own.number_parts == observations.number_parts:
-        rows = data.step_observations()
+        rows = data.arrays.numbers.latest[:]
     else:
         rows = data.store.empty((data.steps, observations.numbers), np.float32)
         for block in _blocks(data, own.numbers + observations.numbers):
@@ -93,8 +95,21 @@ def conformed(
             encoded[block] = actions.from_recorded(done)
             unknown = (encoded[block][:, list(actions.discrete)] < 0).any(1)
             strange[block] |= unknown & data.action_known[block]
-    spaces, decisions = (observations, actions), (rows, encoded, legal)
-    result = framed.recast(spaces, normaliser, decisions, data.action_known & ~strange)
+    arrays = framed.arrays._replace(
+        numbers=HistoryStack(rows, data.starts, observations.history),
+        frames=replace(framed.arrays.frames, history=observations.history),
+        actions=HistoryStack(encoded, data.starts),
+        legal=HistoryStack(legal, data.starts),
+    )
+    result = framed.replace(
+        observation_space=observations,
+        action_space=actions,
+        action_known=data.action_known & ~strange,
+        arrays=arrays,
+        final_observations=None,
+        normaliser=None,
+    )
+    result = encode_images(result, normaliser).replace(normaliser=normaliser)
     overruled = angle_notes(own.angles + data.action_space.angles)
     kept = [note for note in data.notes if note not in overruled]
     result.notes = [*kept, *notes, *findings.told()]
@@ -108,7 +123,7 @@ def _blocks(data: Trajectories, width: int) -> Iterator[slice]:
 def _observations(
     data: Trajectories, rows: slice, space: ObservationSpace, findings: Findings
 ) -> tuple[np.ndarray, np.ndarray]:
-    own, given, numbers = data.observation_space, [], data.step_observations(rows)
+    own, given, numbers = data.observation_space, [], data.arrays.numbers.latest[rows]
     for part, block in zip(own.number_parts, own.split(numbers), strict=True):
         values = block.reshape(len(numbers), prod(part.shape), -1)
         for at, name in enumerate(part.column_names()):

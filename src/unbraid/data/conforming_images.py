@@ -8,6 +8,7 @@ from unbraid.data.fields import matching_key
 from unbraid.data.images import ImageSpec, left_out
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.stores.array_store import blocks_of
+from unbraid.data.stores.history import HistoryStack
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 
@@ -37,10 +38,11 @@ def reframed(data: Trajectories, space: ObservationSpace) -> tuple[Trajectories,
         return data, notes
     frames = data.store.empty((data.steps, space.width - space.numbers), np.uint8)
     for block in blocks_of(frames) if cameras else ():
-        given = data.step_frames(block)
+        given = data.arrays.frames.latest[block]
         parts = [given[:, at] if levels is None else levels[given[:, at]] for at, levels in cameras]
         frames[block] = np.hstack(parts)
-    return data.with_frames(frames), notes
+    arrays = data.arrays._replace(frames=HistoryStack(frames, data.starts))
+    return data.replace(arrays=arrays), notes
 
 
 def _pictures(space: ObservationSpace) -> dict[str, ImageSpec]:

@@ -1,5 +1,6 @@
 """What the user may say about how a log is read."""
 
+import os
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
@@ -28,6 +29,9 @@ ROLES = (
     "metadata",
     "ignore",
 )
+
+
+PathLike = str | os.PathLike[str]
 
 
 class ReadOptions(Struct, frozen=True):

@@ -24,8 +24,8 @@ def cut_at(data: Trajectories, firsts: np.ndarray) -> Trajectories:
         episode_ids=[f"{ids[at]}[{start}:{start + size}]" for at, start, size in stretches],
         metadata={name: [own[at] for at in owners] for name, own in data.metadata.items()},
         groups=data.groups and data.groups.at(owners),
-        _following=following,
-        _final_observations=None,
+        next_states=following,
+        final_observations=None,
     )
     vars(pieces).pop("returns", None)
     return pieces
@@ -45,4 +45,4 @@ def segments_of(data: Trajectories, firsts: np.ndarray) -> Trajectories:
     owners, rewards = data.episode_of(firsts), data.store.empty((data.steps,), float)
     rewards[:] = 0
     rewards[firsts + pieces.lengths - 1] = scores[owners] * pieces.episode_fractions
-    return pieces.replace(_rewards=rewards, terminated=data.terminated[owners])
+    return pieces.replace(rewards=rewards, terminated=data.terminated[owners])

@@ -1,8 +1,7 @@
 """Episodes, checked and ready to train on."""
 
 import copy
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +10,12 @@ from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
 from unbraid.data.action_kinds import encode_actions
-from unbraid.data.actions import ActionKind, ActionSpace
+from unbraid.data.actions import ActionKind
 from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
 from unbraid.data.column_names import with_column_names
 from unbraid.data.groups import Groups
-from unbraid.data.image_encoder import ImageEncoder
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser, normaliser_for
@@ -25,14 +23,13 @@ from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.preparing import cut, prepared
 from unbraid.data.stores.array_store import (
-    ArrayStore,
     Memory,
     blocks_of,
     current_store,
     memory_budget,
 )
-from unbraid.data.stores.history import HistoryStack, LazyRows, Rows
-from unbraid.data.stores.shards import ProcessGroup, assign_processes
+from unbraid.data.stores.history import HistoryStack, Rows
+from unbraid.data.stores.shards import ProcessGroup
 from unbraid.data.stores.step_arrays import StepArrays
 
 ALL = slice(None)
@@ -84,20 +81,20 @@ class Trajectories:
             len(log.lengths)
         )  # Of a recorded episode, which `cut_at` divides.
         self.continues = np.zeros(len(log.lengths), bool)  # Whether the next row follows its last.
-        self._following: np.ndarray | None = None  # `final_states`, where they are worked out.
+        self.next_states: np.ndarray | None = None  # `final_states`, where they are worked out.
         log = with_whole_masks(self.action_space, log)
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
         # As the log lays them out.
         self.masks = None if log.masks is None else self.store.copied(log.masks)
-        self._rewards = None if log.rewards is None else self.store.copied(log.rewards, float)
+        self.rewards = None if log.rewards is None else self.store.copied(log.rewards, float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
         if options.angles:
             angles = AngleDetector(log).in_observations(rows, space.number_names())
             self.observation_space = structs.replace(space, angles=angles)
             self.notes += angle_notes(angles + self.action_space.angles)
         frames = space.frames(log.observations)
-        self._columns = StepArrays(
+        self.arrays = StepArrays(
             *(HistoryStack(each, self.starts, space.history) for each in (rows, frames)),
             *(
                 HistoryStack(each, self.starts)
@@ -106,8 +103,8 @@ class Trajectories:
         )
         finals = [field.final for field in log.observations if field.final is not None]
         complete = len(finals) == len(log.observations) and not space.images
-        self._final_observations = space.rows(log.observations, finals) if complete else None
-        self.fingerprints = self._columns.fingerprints(log, self._rewards)
+        self.final_observations = space.rows(log.observations, finals) if complete else None
+        self.fingerprints = self.arrays.fingerprints(log, self.rewards)
         self.fingerprint = self.fingerprints[space.history - 1]
 
     @classmethod
@@ -184,18 +181,18 @@ class Trajectories:
 
     @property
     def has_rewards(self) -> bool:
-        return self._rewards is not None
+        return self.rewards is not None
 
     @cached_property
     def returns(self) -> np.ndarray | None:
         """Each episode's undiscounted return, or None without rewards."""
-        return None if self._rewards is None else np.add.reduceat(self._rewards, self.starts)
+        return None if self.rewards is None else np.add.reduceat(self.rewards, self.starts)
 
     @cached_property
     def normaliser(self) -> Normaliser:
-        """Of the numbers alone, until `seen_by` replaces it."""
+        """Of the numbers alone, until `encode_images` replaces it."""
         space = self.observation_space
-        step = Normaliser.of(self._columns.numbers.rows[ALL], angles=space.angles)
+        step = Normaliser.of(self.arrays.numbers.rows[ALL], angles=space.angles)
         return normaliser_for(space, *(np.tile(v, space.history) for v in (step.mean, step.gain)))
 
     @property
@@ -209,54 +206,10 @@ class Trajectories:
         return len(self.normaliser.mean)
 
     @property
-    def row_bytes(self) -> int:
-        """About what is stored of a step."""
-        space = self.observation_space
-        return 3 * space.numbers + space.width + 4 * len(self.action_space.columns)
-
-    @property
     def chunk_rows(self) -> int:
         """How many steps one piece of work may hold, with all that it derives from them."""
         width = self.state_size + sum(self.action_space.output_sizes) + SIDE_COLUMNS
         return max(int(WORKING_SHARE * self.budget) // (4 * width), MIN_ROWS)
-
-    @property
-    def fits(self) -> bool:
-        return self.steps <= self.chunk_rows
-
-    @property
-    def at_hand(self) -> bool:
-        """Whether an array may have a row for every step."""
-        return self.fits and self.peers is None
-
-    def shared_among(self, peers: ProcessGroup, store: ArrayStore) -> "Trajectories":
-        """With the observations and actions of this process's episodes alone."""
-        episode_process = assign_processes(self.lengths, peers.count)
-        first, stop = (
-            self.lengths[episode_process < at].sum() for at in (peers.index, peers.index + 1)
-        )
-        rewards, finals = (
-            None if each is None else store.copied(each)
-            for each in (self._rewards, self._final_observations)
-        )
-        return self.replace(
-            normaliser=self.normaliser,
-            peers=peers,
-            episode_process=episode_process,
-            current_store=store,
-            budget=store.budget,
-            masks=None,
-            _columns=self._columns.shared(slice(first, stop), peers, store),
-            _rewards=rewards,
-            _final_observations=finals,
-        )
-
-    def alone(self) -> "Trajectories":
-        """For episodes that this process holds."""
-        return self.replace(peers=None, _columns=self._columns.alone())
-
-    def acting_only_at(self, flags: np.ndarray) -> "Trajectories":
-        return self.replace(action_known=self.action_known & flags)
 
     def with_known_actions(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
@@ -270,7 +223,7 @@ class Trajectories:
         episodes = np.flatnonzero(counts)
         part = self._only(episodes, counts[episodes], rows)
         part.returns = None if self.returns is None else self.returns[episodes]
-        part._final_observations = part._rewards = None
+        part.final_observations = part.rewards = None
         return part, episodes
 
     def subset(
@@ -282,11 +235,11 @@ class Trajectories:
         rows += np.arange(len(rows))
         part = self._only(episodes, lengths, rows)
         whole = offsets + lengths == self.lengths[episodes]
-        finals = self._final_observations if whole.all() else None
-        part._final_observations = None if finals is None else finals[episodes]
-        part._rewards = None if self._rewards is None else self._rewards[rows]
-        if self._following is not None and whole.all():
-            part._following = self._following[episodes]
+        finals = self.final_observations if whole.all() else None
+        part.final_observations = None if finals is None else finals[episodes]
+        part.rewards = None if self.rewards is None else self.rewards[rows]
+        if self.next_states is not None and whole.all():
+            part.next_states = self.next_states[episodes]
         part.terminated &= whole
         vars(part).pop("returns", None)
         return part
@@ -301,52 +254,18 @@ class Trajectories:
             episode_process=self.episode_process[episodes],
             episode_fractions=self.episode_fractions[episodes],
             continues=np.zeros(len(episodes), bool),
-            _following=None,
+            next_states=None,
             episode_ids=[self.episode_ids[at] for at in episodes],
             metadata={},
             groups=self.groups and self.groups.at(episodes),
             action_known=self.action_known[rows],
-            _columns=self._columns.only(rows),
+            arrays=self.arrays.only(rows),
         )
 
     def replace(self, **changes: Any) -> "Trajectories":
         other = copy.copy(self)
         vars(other).update(changes)
         return other
-
-    def seen_by(
-        self, normaliser: Normaliser, advance: Callable[[int], None] = lambda _: None
-    ) -> "Trajectories":
-        """With the states that a `ImageEncoder` makes of its images. Without images, as it is."""
-        if not isinstance(normaliser, ImageEncoder) or vars(self).get("normaliser") is normaliser:
-            return self
-        columns = self._columns.seen_by(normaliser, self.store, advance)
-        return self.replace(normaliser=normaliser, _columns=columns)
-
-    def with_frames(self, frames: np.ndarray) -> "Trajectories":
-        return self.replace(
-            _columns=self._columns._replace(frames=HistoryStack(frames, self.starts))
-        )
-
-    def recast(
-        self,
-        spaces: tuple[ObservationSpace, ActionSpace],
-        normaliser: Normaliser,
-        decisions: tuple[np.ndarray, np.ndarray, np.ndarray],
-        acted: np.ndarray,
-    ) -> "Trajectories":
-        """The same episodes with other numbers, actions and legal actions."""
-        (seen, done), (rows, actions, legal) = spaces, decisions
-        columns = self._columns._replace(
-            numbers=HistoryStack(rows, self.starts, seen.history),
-            frames=dataclasses.replace(self._columns.frames, history=seen.history),
-            actions=HistoryStack(actions, self.starts),
-            legal=HistoryStack(legal, self.starts),
-        )
-        other = self.replace(observation_space=seen, action_space=done, action_known=acted)
-        other._columns, other._final_observations = columns, None
-        vars(other).pop("normaliser", None)
-        return other.seen_by(normaliser).replace(normaliser=normaliser)
 
     def per_step(self, per_episode: np.ndarray) -> np.ndarray:
         return np.repeat(per_episode, self.lengths, axis=0)
@@ -355,58 +274,38 @@ class Trajectories:
         """Each row's episode."""
         return np.searchsorted(self.starts, rows, "right") - 1
 
-    def column(self, rows_at: Callable[[np.ndarray], Any], rows: np.ndarray | None = None) -> Any:
-        """`rows_at` those rows, or at all. If they are too many to hold, a `LazyRows` of it."""
-        if rows is None:
-            return rows_at(np.arange(self.steps)) if self.at_hand else LazyRows(self.steps, rows_at)
-        if len(rows) <= self.chunk_rows:
-            return rows_at(rows)
-        return LazyRows(len(rows), lambda at: rows_at(rows[at]))
-
-    def raw_observations(self, rows: Rows = ALL) -> np.ndarray:
-        """As a policy takes them."""
-        space = self.observation_space
+    def observations(self, rows: Rows = ALL) -> np.ndarray:
+        """The observations as a policy takes them: as recorded, flattened, with their history."""
+        numbers, space = self.arrays.numbers[rows], self.observation_space
         if not space.images:
-            return self._columns.numbers[rows]
-        parts = self.numbers_and_frames(rows)
-        steps = [each.reshape(len(each), space.history, -1) for each in parts if each.shape[1]]
-        return np.concatenate(steps, 2, dtype=np.float32).reshape(len(parts[0]), -1)
-
-    def step_observations(self, rows: Rows = ALL) -> np.ndarray:
-        """The numbers, without the history."""
-        return dataclasses.replace(self._columns.numbers, history=1)[rows]
-
-    def step_frames(self, rows: Rows = ALL) -> np.ndarray:
-        return dataclasses.replace(self._columns.frames, history=1)[rows]
-
-    def numbers_and_frames(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Each with the history, and as recorded."""
-        return self._columns.numbers[rows], self._columns.frames[rows]
+            return numbers
+        parts = (part for part in (numbers, self.arrays.frames[rows]) if part.shape[1])
+        steps = [part.reshape(len(part), space.history, -1) for part in parts]
+        return np.concatenate(steps, 2, dtype=np.float32).reshape(len(numbers), -1)
 
     def states(self, rows: Rows = ALL) -> np.ndarray:
+        """The networks' inputs: standardised observations, with images replaced by features."""
         if self.observation_space.images:
-            return self._columns.states[rows]
-        return self.normaliser(self._columns.numbers[rows])
+            return self.arrays.states[rows]
+        return self.normaliser(self.arrays.numbers[rows])
 
     def final_states(self, episodes: Rows = ALL) -> np.ndarray:
         """What followed each. Where that was not recorded, its last state is the nearest."""
-        if self._following is not None:
-            return self._following[episodes]
+        if self.next_states is not None:
+            return self.next_states[episodes]
         lasts = self.starts[episodes] + self.lengths[episodes] - 1
-        if self._final_observations is None:
+        if self.final_observations is None:
             return self.states(lasts)
-        final = self._final_observations[episodes]
-        return self.normaliser(
-            np.hstack([self._columns.numbers[lasts][:, final.shape[1] :], final])
-        )
+        final = self.final_observations[episodes]
+        return self.normaliser(np.hstack([self.arrays.numbers[lasts][:, final.shape[1] :], final]))
 
     def encoded_actions(self, rows: Rows = ALL) -> np.ndarray:
-        return self._columns.actions[rows]
+        return self.arrays.actions[rows]
 
     def legal_actions(self, rows: Rows = ALL) -> np.ndarray:
         """[row, logit]; no columns where everything is always legal."""
-        return self._columns.legal[rows]
+        return self.arrays.legal[rows]
 
     def step_rewards(self, rows: Rows = ALL) -> np.ndarray:
-        assert self._rewards is not None
-        return self._rewards[rows]
+        assert self.rewards is not None
+        return self.rewards[rows]

@@ -4,14 +4,14 @@ import numpy as np
 from scipy.special import softmax, stdtrit
 
 from unbraid.clustering.occupancy import embed, occupancy_score
-from unbraid.clustering.sample import spread_rows, sums
 from unbraid.data.actions import ActionSpace
+from unbraid.data.indexing import spread_rows, sums
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.novelty import NoveltyModel, NoveltyModels, excess
+from unbraid.models.policy_model import StepBatch
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.cloning import step_batch
 from unbraid.training.likelihoods import step_log_likelihoods
 
 MAX_STEPS = 256
@@ -42,7 +42,7 @@ def signs_of(
 def _action_signs(data: Trajectories, episodes: np.ndarray, clone: Layers) -> np.ndarray:
     space, (rows, counts) = data.action_space, spread_rows(data, episodes, MAX_STEPS)
     later = rows > np.repeat(data.starts[episodes], counts)
-    now, before = step_batch(data, rows), step_batch(data, rows - later)
+    now, before = StepBatch.of(data, rows), StepBatch.of(data, rows - later)
     most = MAX_NATS_PER_COLUMN * len(space.columns)
     surprise = np.minimum(-step_log_likelihoods(space, clone, *now), most)
     error, earlier = (_errors(space, clone, *each) for each in (now, before))
@@ -55,9 +55,7 @@ def _errors(
     space: ActionSpace, clone: Layers, states: np.ndarray, actions: np.ndarray, legal: np.ndarray
 ) -> np.ndarray:
     outputs = apply_layers(clone, states)
-    mean, log_std, logits = split_outputs(
-        space, masked(space, outputs, legal) if legal.shape[1] else outputs
-    )
+    mean, log_std, logits = split_outputs(space, masked(space, outputs, legal))
     mean = mean.clip(*space.bounds) if space.continuous else mean
     errors = space.as_vectors(actions) - np.hstack([mean, *(softmax(each, 1) for each in logits)])
     errors[:, : len(space.continuous)] *= np.exp(-log_std)

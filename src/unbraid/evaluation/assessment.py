@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from unbraid.clustering.sample import rows_within, spread_rows
 from unbraid.clustering.styles import Styles
+from unbraid.data.image_states import states_for
+from unbraid.data.indexing import rows_within, spread_rows
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation import diversity
 from unbraid.evaluation.anomaly import fit_novelty_models
@@ -14,11 +15,10 @@ from unbraid.evaluation.intervals import interval
 from unbraid.evaluation.novelty import NoveltyModels
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.learners.best_style import episode_returns
+from unbraid.policy.likelihood import log_likelihood
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
-from unbraid.training.likelihoods import step_log_likelihoods
 from unbraid.training.monitor import Monitor
-from unbraid.training.pixel_bc import states_in
 
 MAX_ROWS = 10_000  # For the consistency of one policy.
 
@@ -56,9 +56,8 @@ def assess(
 
 
 def _held_out_consistency(held_out: HeldOut, style: int) -> Consistency | None:
-    like = held_out.data
     trials = [
-        (Policy(like.observation_space, like.normaliser, MLP(clone), like.action_space), held)
+        (Policy.for_data(held_out.data, MLP(clone)), held)
         for clone, _, held in held_out.halves(style)
     ]
     return _consistency(held_out, trials)
@@ -74,10 +73,10 @@ def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> 
         rows, _ = spread_rows(data, episodes, rows_within(data.lengths[episodes], MAX_ROWS, 2))
         recorded.append(data.encoded_actions(rows))
         likeliest.append(greedy_actions(policy, data, rows))
-        if isinstance(policy.core, MLP) and not policy.core.squashed:
-            layers, states = policy.core.layers, states_in(policy.normaliser, data, rows)
-            columns = states, recorded[-1], data.legal_actions(rows)
-            likelihoods.append(step_log_likelihoods(data.action_space, layers, *columns))
+        outputs = policy.network.distribution(states_for(policy.normaliser, data, rows))
+        if outputs is not None:
+            legal = data.legal_actions(rows)
+            likelihoods.append(log_likelihood(data.action_space, outputs, recorded[-1], legal))
     if not recorded:
         return None
     pooled = np.concatenate(likelihoods) if likelihoods else None

@@ -3,17 +3,18 @@
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.image_states import states_for
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Consistency
 from unbraid.policy.policy import Policy
-from unbraid.training.pixel_bc import states_in
 
 
 def greedy_actions(policy: Policy, data: Trajectories, rows: np.ndarray) -> np.ndarray:
     """Encoded, and within the recorded range."""
     space, legal = data.action_space, data.legal_actions(rows)
-    states = states_in(policy.normaliser, data, rows)
-    actions = policy.core.choose(space, states, legal if legal.shape[1] else None, None)
+    states = states_for(policy.normaliser, data, rows)
+    memory = np.zeros((len(rows), policy.network.memory_size), np.float32)
+    actions, _ = policy.network.step(space, states, memory, legal, None)
     if ranges := list(space.continuous):
         actions[:, ranges] = actions[:, ranges].clip(*space.bounds)
     return actions

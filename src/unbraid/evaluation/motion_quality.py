@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
-from unbraid.clustering.sample import spread_rows, sums
+from unbraid.data.indexing import spread_rows, sums
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.consistency import greedy_actions
 from unbraid.policy.policy import Policy

@@ -45,7 +45,7 @@ class _Seat:
 
     def __init__(self, policy: Policy, env: gymnasium.Env, number: int, start: int) -> None:
         self._policy, self.env, self.episode = policy, env, Episode(number)
-        self.inputs, self.memory = np.zeros(0, np.float32), policy.initial_state(1)[0]
+        self.inputs, self.memory = np.zeros(0, np.float32), np.zeros(policy.memory_size, np.float32)
         self._see(*env.reset(seed=start))
 
     def step(self, state: np.ndarray, encoded: np.ndarray) -> bool:
@@ -88,7 +88,7 @@ def play(
         legal = np.stack([seat.legal for seat in seats]) if policy.action_space.masked else None
         inputs = np.stack([seat.inputs for seat in seats])
         memories = np.stack([seat.memory for seat in seats])
-        actions, memories = policy.carried_on(inputs, legal, rng, memories)
+        actions, memories = policy.step(inputs, memories, legal, rng)
         states = witness(inputs) if witness else inputs[:, :0]
         playing, seats = seats, []
         for seat, state, action, memory in zip(playing, states, actions, memories, strict=True):

@@ -151,7 +151,7 @@ def _circumstances(data: Trajectories) -> dict[str | None, np.ndarray]:
 
     def lasting(part: Trajectories, _: slice) -> np.ndarray:
         """[episode, kind]: the category, or -1 where it changes."""
-        blocks = space.split(part.step_observations())
+        blocks = space.split(part.arrays.numbers.latest[:])
         ids = np.column_stack([blocks[at].argmax(1) for at, _ in kinds])
         low, high = (end.reduceat(ids, part.starts) for end in (np.minimum, np.maximum))
         return np.where(low == high, low, -1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from unbraid.data.angles import ROUNDING, Angle, full_circles
-from unbraid.export.graph import Graph, Value
+from unbraid.policy.onnx_graph import Graph, Value
 
 MIN_COSINE = 1e-12
 

@@ -12,8 +12,8 @@ from unbraid.data.action_kinds import MAX_IDS
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.data.engine_spec import EngineSpec
 from unbraid.errors import InputError
-from unbraid.export.graph import Graph, Value
 from unbraid.export.policies import Response, in_units
+from unbraid.policy.onnx_graph import Graph, Value
 
 PART = re.compile(r"\s*(continuous|discrete)\s*[:=]\s*([1-9]\d{0,5})\s*")
 UNLEARNED = -1e4  # The logit of an id that the logs never had.

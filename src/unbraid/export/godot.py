@@ -8,10 +8,9 @@ import onnx
 from unbraid.data.actions import Continuous
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
-from unbraid.export.graph import FLOAT, Graph, Value
 from unbraid.export.observations import number_count, states_from
 from unbraid.export.policies import response_of
-from unbraid.policy.ensembles import Switch
+from unbraid.policy.onnx_graph import FLOAT, Graph, Value
 from unbraid.policy.policy import Policy
 
 ROUNDING = 1e-4
@@ -48,7 +47,7 @@ def _require_runnable(policy: Policy, controls: Sequence[Control]) -> None:
             seen.history > 1
         ),
         f"{forgets}, and switch needs one to hold its style. Export a style or a blend": (
-            isinstance(policy, Switch)
+            policy.memory_size
         ),
         "passes no mask, and this policy learned with masks, so it would choose illegal actions": (
             space.masked

@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.data.image_encoder import Encoder, Geometry, ImageEncoder
 from unbraid.data.images import ROUNDING, ImageSpec
 from unbraid.data.normaliser import LIMIT
-from unbraid.export.graph import Graph, Value
+from unbraid.policy.onnx_graph import Graph, Value
 
 
 def image_features(graph: Graph, image_encoder: ImageEncoder, images: list[Value]) -> list[Value]:

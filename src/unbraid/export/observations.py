@@ -11,8 +11,8 @@ from unbraid.data.image_encoder import ImageEncoder
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.export.angles import to_continuous
-from unbraid.export.graph import FLOAT, Graph, Value
 from unbraid.export.image_encoder import image_features
+from unbraid.policy.onnx_graph import Graph, Value
 
 StatesBy = Callable[[Normaliser], Value]
 
@@ -75,5 +75,5 @@ def _features(graph: Graph, space: ObservationSpace, observation: Value) -> Valu
     if not any(flags):
         return rows
     rounding = 0.5 + np.abs(np.array(targets) - coarse)
-    matches = graph("Cast", graph("Less", graph("Abs", rows), rounding), to=FLOAT)
+    matches = graph.to_float(graph("Less", graph("Abs", rows), rounding))
     return graph("Where", graph.constant(flags, bool), matches, rows)

@@ -9,10 +9,9 @@ import onnx
 from unbraid.data.actions import ActionSpace, Discrete
 from unbraid.data.masks import mask_places
 from unbraid.data.observations import ObservationSpace, Part
-from unbraid.export.graph import FLOAT, INT64, Graph, Value
 from unbraid.export.observations import codes_of, number_count, states_from
 from unbraid.export.policies import in_units, response_of
-from unbraid.policy.ensembles import Switch
+from unbraid.policy.onnx_graph import FLOAT, INT64, Graph, Value
 from unbraid.policy.policy import Policy
 
 
@@ -24,13 +23,13 @@ def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
         width = mask_width or sum(len(_ids(each)) for each in space.discrete.values())
         flags = graph.columns(graph.input("action_mask", [width]), mask_places(space, width))
         legal = graph("Greater", flags, 0.5)
-    memory = graph.input("memory", [2]) if isinstance(policy, Switch) else None
+    memory = graph.input("memory", [policy.memory_size]) if policy.memory_size else None
     response = response_of(graph, policy, states_by, legal, memory)
     _action(graph, space, response.amounts, response.scores)
     if response.scores:
         _probabilities(graph, space, response.scores)
     if response.memory:
-        graph.output("next_memory", response.memory, FLOAT, [2])
+        graph.output("next_memory", response.memory, FLOAT, [policy.memory_size])
     return graph.model({key: json.dumps(value) for key, value in _legend(seen, space).items()})
 
 

@@ -8,18 +8,19 @@ import numpy as np
 
 from unbraid.data.actions import ActionSpace
 from unbraid.export.angles import from_continuous
-from unbraid.export.graph import FLOAT, Graph, Value
-from unbraid.export.networks import NEVER, core_outputs, credible_merits
 from unbraid.export.observations import StatesBy
 from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.head import ILLEGAL
+from unbraid.policy.onnx_graph import Graph, Value
 from unbraid.policy.policy import Policy
+from unbraid.policy.support import onnx_credible_values
 
 
 class Response(NamedTuple):
     amounts: Value | None  # Encoded.
     drawn: Value | None  # Likewise; the same, unless draws were asked for.
     scores: list[Value]  # Each choice's logits, masked.
-    memory: Value | None = None  # A switch's, for the next step.
+    memory: Value | None = None  # For the next step.
 
 
 def response_of(
@@ -30,7 +31,7 @@ def response_of(
     memory: Value | None = None,
     sample: bool = False,
 ) -> Response:
-    """`legal` has a flag for each logit. A switch needs its `memory`."""
+    """`legal` has a flag for each logit. `memory` is needed if the policy has one."""
     space = policy.action_space
     if isinstance(policy, Blend | Switch):
         members = [response_of(graph, p, states_by, legal, sample=sample) for p in policy.members]
@@ -41,15 +42,15 @@ def response_of(
         weights = [graph.columns(chosen, [at]) for at in range(len(members))]
         return _mixed(graph, space, members, weights, weights * sample)._replace(memory=memory)
     states = states_by(policy.normaliser)
-    amounts, drawn, logits = core_outputs(graph, policy.core, space, states, sample)
+    amounts, drawn, logits, memory = policy.network.to_onnx(graph, space, states, memory, sample)
     if logits and legal:
-        logits = graph("Where", legal, logits, NEVER)
+        logits = graph("Where", legal, logits, ILLEGAL)
     starts = np.cumsum([0, *space.output_sizes[2:]])
     scores = [
         graph.columns(str(logits), range(start, start + len(choice.values)))
         for start, choice in zip(starts, space.discrete.values(), strict=False)
     ]
-    return Response(amounts, drawn, scores)
+    return Response(amounts, drawn, scores, memory)
 
 
 def in_units(graph: Graph, space: ActionSpace, amounts: Value) -> Value:
@@ -68,7 +69,7 @@ def _blended(graph: Graph, policy: Blend, members: Sequence[Response], sample: b
     if sample and (amounts := members[0].amounts):
         point = graph("RandomUniformLike", graph.columns(amounts, [0]))
         edges = [-1, *policy.weights.cumsum()[:-1], 2]
-        below = [graph("Cast", graph("Less", point, edge), to=FLOAT) for edge in edges]
+        below = [graph.to_float(graph("Less", point, edge)) for edge in edges]
         picks = [graph("Sub", upper, lower) for lower, upper in pairwise(below)]
     weights = [graph.constant(each) for each in policy.weights]
     return _mixed(graph, policy.action_space, members, weights, picks)
@@ -94,7 +95,7 @@ def _mixed(
         total([graph("Softmax", each, axis=1) for each in own])
         for own in zip(*(member.scores for member in members), strict=True)
     )
-    return Response(amounts, drawn, [graph("Max", graph("Log", each), NEVER) for each in chances])
+    return Response(amounts, drawn, [graph("Max", graph("Log", each), ILLEGAL) for each in chances])
 
 
 def _chosen(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
@@ -109,11 +110,11 @@ def _chosen(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple
     logits, values = (
         graph.network(each, states) for each in (selector.classifier, selector.values)
     )
-    merits = credible_merits(graph, logits, values, hysteresis.credibility)
-    own = graph("ReduceMax", graph("Where", flags(style), merits, NEVER), axes=[1])
+    merits = onnx_credible_values(graph, logits, values, hysteresis.credibility)
+    own = graph("ReduceMax", graph("Where", flags(style), merits, ILLEGAL), axes=[1])
     least = graph("Sub", graph("ReduceMax", merits, axes=[1]), hysteresis.margin)
     content = graph("Or", graph("Less", held, hysteresis.hold), graph("GreaterOrEqual", own, least))
     stays = graph("And", graph("Greater", held, 0), content)
-    style = graph("Where", stays, style, graph("Cast", graph("ArgMax", merits, axis=1), to=FLOAT))
+    style = graph("Where", stays, style, graph.to_float(graph("ArgMax", merits, axis=1)))
     held = graph("Where", stays, graph("Add", held, 1), 1)
-    return graph("Cast", flags(style), to=FLOAT), graph.joined([style, held])
+    return graph.to_float(flags(style)), graph.joined([style, held])

@@ -12,15 +12,13 @@ from unbraid.data.engine_spec import EngineSpec, sensor_name
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
-from unbraid.export.graph import FLOAT, INT64, Graph, Value
-from unbraid.export.networks import NEVER
 from unbraid.export.observations import number_count, states_from
 from unbraid.export.policies import Response, response_of
-from unbraid.policy.ensembles import Switch
+from unbraid.policy.head import ILLEGAL
+from unbraid.policy.onnx_graph import FLOAT, INT64, Graph, Value
 from unbraid.policy.policy import Policy
 
 MODEL_VERSION = 3
-SWITCH_MEMORY = 2
 MAX_COLOURS = 4
 
 
@@ -32,9 +30,9 @@ def unity_model(
     branches = [each for each in controls if each.discrete]
     masks = graph.input("action_masks", [sum(b.size for b in branches)]) if branches else None
 
-    # The memory is a switch's, and then a history's: whether it has begun, and its rows.
-    width, switches = sum(prod(part.shape) for part in seen.all_parts), isinstance(policy, Switch)
-    split, past = SWITCH_MEMORY * switches, (seen.history - 1) * width
+    # The memory is the policy's own, and then a history's: whether it has begun, and its rows.
+    width = sum(prod(part.shape) for part in seen.all_parts)
+    split, past = policy.memory_size, (seen.history - 1) * width
     size, kept, memory = split + (past and past + 1), [], ""
     if size:
         memory = graph.shaped(graph.input("recurrent_in", [1, size]), size)
@@ -45,7 +43,7 @@ def unity_model(
             [graph("Where", begun, graph.sliced(memory, split + 1, size), fresh), row]
         )
         kept = [
-            graph("Max", graph("Cast", begun, to=FLOAT), 1),
+            graph("Max", graph.to_float(begun), 1),
             graph.sliced(row, width, past + width),
         ]
 
@@ -53,10 +51,10 @@ def unity_model(
         graph, seen, *_apart(graph, seen, graph.shaped(row, seen.history, width))
     )
     legal = _legal(graph, space, branches, masks) if masks and space.discrete else None
-    held = graph.sliced(memory, 0, split) if switches else None
+    held = graph.sliced(memory, 0, split) if split else None
     response = response_of(graph, policy, states_by, legal, held, sample=True)
-    graph.fact("version_number", [MODEL_VERSION])
-    graph.fact("memory_size", [size])
+    graph.constant_output("version_number", [MODEL_VERSION])
+    graph.constant_output("memory_size", [size])
     if columns := [at for each in controls if not each.discrete for at in each.columns]:
         _continuous(graph, space, columns, response)
     if masks:
@@ -138,7 +136,7 @@ def _continuous(graph: Graph, space: ActionSpace, columns: list[int], response: 
     noisy = [_noisy(graph, each) for each in response.scores]
     drawn = amounts_at(graph, space, columns, response.drawn, noisy)
     graph.output("continuous_actions", drawn, FLOAT, [len(columns)])
-    graph.fact("continuous_action_output_shape", [len(columns)])
+    graph.constant_output("continuous_action_output_shape", [len(columns)])
     greedy = amounts_at(graph, space, columns, response.amounts, response.scores)
     graph.output("deterministic_continuous_actions", greedy, FLOAT, [len(columns)])
 
@@ -150,14 +148,14 @@ def _discrete(
     for each in branches:
         # Where no learned id is allowed, one that is allowed still wins.
         allowed = graph("Greater", graph.sliced(masks, start, start := start + each.size), 0.5)
-        logits.append(graph("Where", allowed, logits_of(graph, space, each, response), NEVER))
+        logits.append(graph("Where", allowed, logits_of(graph, space, each, response), ILLEGAL))
 
     def output(name: str, scores: Sequence[Value]) -> None:
         ids = graph.joined([graph("ArgMax", each, axis=1) for each in scores])
         graph.output(name, ids, INT64, [len(branches)])
 
     output("discrete_actions", [_noisy(graph, each) for each in logits])
-    graph.fact("discrete_action_output_shape", [[each.size for each in branches]])
+    graph.constant_output("discrete_action_output_shape", [[each.size for each in branches]])
     output("deterministic_discrete_actions", logits)
 
 

@@ -1,7 +1,8 @@
 """For learners and clusterers of your own. See docs/extending.md."""
 
-from unbraid.extend.bases import Clusterer, Learner
+from unbraid.clustering.base import Clusterer
 from unbraid.extend.contract import check_clusterer, check_learner
+from unbraid.learners.base import Learner
 from unbraid.training.workbench import Batch, Workbench
 
 __all__ = ["Batch", "Clusterer", "Learner", "Workbench", "check_clusterer", "check_learner"]

@@ -37,7 +37,7 @@ def check_learner(learner: Any, *, settings: Mapping[str, Any] | None = None) ->
         run = _fitted_twice(data, given | {"method": "kmeans"})
         for style in range(2):
             own = data.per_step(run.styles.labels == style)
-            actions = np.ravel(run.policy(style).act(data.raw_observations()[own]))
+            actions = np.ravel(run.policy(style).act(data.observations()[own]))
             recorded = np.ravel(data.action_space.decode(data.encoded_actions()[own]))
             _require(
                 np.mean((actions > 0) == (recorded.mean() > 0.5 * discrete)) > 0.7,
@@ -73,7 +73,7 @@ def two_pushes(discrete: bool = False) -> Trajectories:
 
 def require_portable(run: Run, data: Trajectories, folder: Path) -> None:
     assert run.path
-    loaded, observations = load(run.path), data.raw_observations()
+    loaded, observations = load(run.path), data.observations()
     _require(np.array_equal(loaded.styles.posterior, run.styles.posterior), "saving changes styles")
     for style in (*range(run.styles.count), "best"):
         actions, policy = run.policy(style).act(observations), loaded.policy(style)
@@ -100,7 +100,7 @@ def _fitted_twice(data: Trajectories, given: dict[str, Any]) -> Run:
         with suppress(_Stop):
             fit(data, out=folder / "run", callback=interrupt, **given)
         run = fit(data, out=folder / "run", resume=True, **given)
-        observations = data.raw_observations()
+        observations = data.observations()
         _require(
             all(
                 np.array_equal(run.policy(k).act(observations), whole.policy(k).act(observations))

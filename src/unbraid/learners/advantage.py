@@ -5,15 +5,16 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from msgspec import Meta, field, structs
 
-from unbraid.clustering.styles import Styles
+from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import map_episodes, steps_of
 from unbraid.data.trajectories import Trajectories
-from unbraid.learners.advantage_estimation import Valuation
+from unbraid.learners.advantage_estimation import estimate_advantages
 from unbraid.learners.bc import BC
+from unbraid.training.budget import steps_for_epochs
+from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import Weights
 from unbraid.training.setting_types import Discount, Positive, Steps
-from unbraid.training.train_state import steps_for_epochs
 
 VALUE_EPOCHS = 10
 VALUE_STEP_RANGE = (800, 6000)
@@ -23,7 +24,7 @@ MAX_WEIGHT_OF_AMOUNTS = 20.0
 MAX_WEIGHT_OF_CHOICES = 4.0
 
 
-class Advantage(BC, frozen=True, forbid_unknown_fields=True):
+class Advantage(BC, frozen=True):
     """Cloning, with each step weighted by `min(exp(advantage / temperature), max_weight)`.
 
     The advantage is the λ-return minus the state's value, standardised within each style.
@@ -41,7 +42,7 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
     value_steps: Steps | None = None
 
     def with_defaults(self, data: Trajectories) -> Self:
-        steps = steps_for_epochs(data, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
+        steps = steps_for_epochs(data.steps, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
         most = MAX_WEIGHT_OF_CHOICES if data.action_space.discrete else MAX_WEIGHT_OF_AMOUNTS
         return structs.replace(
             super().with_defaults(data),
@@ -50,18 +51,18 @@ class Advantage(BC, frozen=True, forbid_unknown_fields=True):
         )
 
     def step_weights(
-        self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> Weights:
         assert self.value_steps and self.max_weight
         if not rewards_differ(data):
             monitor.note("Every step earns the same, so no action is better: styles are cloned.")
             return np.ones_like
-        valuation = Valuation(
-            self.hidden, self.rank, self.batch_size, self.value_steps, self.discount, self.td_lambda
-        )
         shared = self.advantage == "shared"
         posterior = np.ones((data.episodes, 1)) if shared else styles.posterior
-        advantages = valuation.advantages(data, posterior, rng, monitor)
+        sizes = Sizes(self.hidden, self.value_steps, self.batch_size)
+        advantages = estimate_advantages(
+            data, posterior, sizes, self.rank, self.discount, self.td_lambda, rng, monitor
+        )
         labels, most = styles.labels, self.max_weight
         means, stds = moments(data, advantages, labels)
 

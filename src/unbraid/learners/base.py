@@ -1,17 +1,25 @@
 """What every learner is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from unbraid.clustering.styles import Styles
+from unbraid.data.assignment import Assignment
+from unbraid.data.image_states import states_for
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import TrainingError
+from unbraid.errors import InputError, TrainingError
+from unbraid.models.tracing import traced
+from unbraid.policy.mlp import MLP
+from unbraid.policy.network import Network
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
+from unbraid.training.setting_types import BatchSize, Hidden, Steps
+from unbraid.training.workbench import Workbench
+
+DEFAULT_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -23,27 +31,72 @@ class LearnedPolicies:
         """The loop sees each loss before its step, so it cannot see the last step go wrong."""
         for policy in (*self.policies, *filter(None, [self.actor])):
             with np.errstate(all="ignore"):
-                sizes = [np.square(each).sum() for each in policy.tensors().values()]
-                actions = policy.encoded(
-                    data.raw_observations(slice(32 if data.observation_space.images else 256))
-                )
-            if not (np.isfinite(sizes).all() and np.isfinite(actions).all()):
-                raise TrainingError("The last step of training diverged. Lower the learning rate.")
+                states = states_for(policy.normaliser, data, np.arange(min(data.steps, 64)))
+                outputs = policy.network.distribution(states)
+                arrays = policy.tensors().values() if outputs is None else [outputs]
+                if not all(np.isfinite(np.square(array).sum()) for array in arrays):
+                    raise TrainingError(
+                        "The last step of training diverged. Lower the learning rate."
+                    )
         return self
 
 
-class Learner(Struct, frozen=True, forbid_unknown_fields=True):
+class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Trains a policy for each style. The fields are its settings.
+
+    A plugin gives it a `name` and defines `policies`. A built-in learner overrides `learn`.
+    """
+
     name: ClassVar[str]
     needs_rewards: ClassVar[bool] = True
     needs_continuous: ClassVar[bool] = False
     takes_images: ClassVar[bool] = True
-    on_images: ClassVar[Mapping[str, int]] = {}  # Other defaults.
+    on_images: ClassVar[Mapping[str, int]] = {}  # Defaults that differ where there are images.
+
+    steps: Steps | None = DEFAULT_STEPS
+    hidden: Hidden = (256, 256)
+    batch_size: BatchSize = 256
 
     def with_defaults(self, data: Trajectories) -> Self:
-        """With the defaults that follow from the data filled in."""
-        raise NotImplementedError
+        """Fills in the settings whose defaults depend on the data."""
+        return self if self.steps else structs.replace(self, steps=DEFAULT_STEPS)
+
+    def policies(self, work: Workbench) -> Sequence[Any]:
+        """Returns a policy for each style: a network from `work.network`, or an Equinox module."""
+        raise InputError(f"The learner {self.name} must define policies(self, work).")
 
     def learn(
-        self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
-        raise NotImplementedError
+        trained = self.policies(
+            Workbench(data, styles.count, styles.timeline_in(data), rng, monitor)
+        )
+        if not isinstance(trained, Sequence) or len(trained) != styles.count:
+            raise InputError(
+                f"The learner {self.name} must give a list of {styles.count} networks, one for "
+                "each style."
+            )
+        policies = (Policy.for_data(data, self._network(model, data)) for model in trained)
+        return LearnedPolicies(tuple(policies)).require_finite(data)
+
+    def _network(self, model: Any, data: Trajectories) -> Network:
+        states, wanted = data.states(slice(16)), sum(data.action_space.output_sizes)
+        try:
+            network = traced(model, data.state_size) if callable(model) else _mlp(model)
+            outputs = np.asarray(network.distribution(states))
+            if outputs.shape != (len(states), wanted):
+                raise ValueError(f"it has {outputs.shape[-1]} outputs")
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"The learner {self.name} must give networks as work.network makes them, or "
+                f"Equinox modules, from {data.state_size} inputs to {wanted} outputs ({error})."
+            ) from None
+        return network
+
+
+def _mlp(network: Any) -> MLP:
+    layers = tuple((np.array(w, np.float32), np.array(b, np.float32)) for w, b in network)
+    for weight, bias in layers:
+        if weight.ndim != 2 or bias.shape != weight.shape[1:]:
+            raise ValueError(f"a layer has shapes {weight.shape} and {bias.shape}")
+    return MLP(layers)

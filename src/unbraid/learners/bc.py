@@ -6,26 +6,27 @@ from typing import ClassVar, Self
 import numpy as np
 from msgspec import structs
 
-from unbraid.clustering.styles import Styles
-from unbraid.data.chunks import map_episodes
+from unbraid.data.assignment import Assignment
+from unbraid.data.chunks import gather, map_episodes
+from unbraid.data.stores.history import LazyRows
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import best_style
-from unbraid.models.adapters import StyledMLP
-from unbraid.training.cloning import CloningBatch, CloningStep, policies_of, weight_decay
+from unbraid.models.kinds import POLICY_KINDS
+from unbraid.training.budget import steps_for_epochs
+from unbraid.training.cloning import CloningConstants, CloningStep, weight_decay
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.pixel_bc import seeing_policies
 from unbraid.training.samplers import Weights, step_sampler
-from unbraid.training.setting_types import BatchSize, Hidden, Positive, Rank, Steps
-from unbraid.training.train_state import TrainState, steps_for_epochs
+from unbraid.training.setting_types import Hidden, Positive, Rank, Steps
+from unbraid.training.train_state import TrainState
 
 EPOCHS = 16
 EPOCHS_ON_IMAGES = 6  # The encoder has had some already.
 STEP_RANGE = (1000, 20_000)
 
 
-class BC(Learner, frozen=True, forbid_unknown_fields=True):
+class BC(Learner, frozen=True):
     """Maximises `Σ_k p(k | step) · log π_k(action | state)`. Fields: docs/settings.md."""
 
     name: ClassVar[str] = "bc"
@@ -35,22 +36,21 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
 
     steps: Steps | None = None
     hidden: Hidden = (192, 192, 192)
-    batch_size: BatchSize = 256
     learning_rate: Positive = 2e-3
     rank: Rank = 9
 
     def with_defaults(self, data: Trajectories) -> Self:
         epochs = EPOCHS_ON_IMAGES if data.observation_space.images else EPOCHS
-        steps = steps_for_epochs(data, epochs, self.batch_size, *STEP_RANGE)
+        steps = steps_for_epochs(data.steps, epochs, self.batch_size, *STEP_RANGE)
         return structs.replace(self, steps=self.steps or steps)
 
     def step_weights(
-        self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> Weights:
         return np.ones_like
 
     def learn(
-        self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
         assert self.steps is not None
         merits, timeline = self.step_weights(data, styles, rng, monitor), styles.timeline_in(data)
@@ -75,15 +75,14 @@ class BC(Learner, frozen=True, forbid_unknown_fields=True):
 
         decay = 0.0 if self.plain else weight_decay(data.state_size, data.steps)
         update = CloningStep(data.action_space, self.learning_rate, balanced=not self.plain)
-        sizes = (data.state_size, *self.hidden, sum(data.action_space.output_sizes))
-        network = StyledMLP.create(sizes, styles.count, self.rank, rng)
+        model_type = POLICY_KINDS["mlp"].model
+        assert model_type
+        model = model_type(data).create(data, self.hidden, styles.count, self.rank, rng)
         stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        if data.observation_space.images:
-            policies = seeing_policies(
-                data, own, network, stage, update, sampler, decay, rng, monitor
-            )
-        else:
-            rows, state = CloningBatch.of(data, own), TrainState.of(network)
-            state = train(stage, update, state, rows, sampler, monitor, constants=decay)
-            policies = policies_of(state.model, data)
-        return LearnedPolicies(policies).require_finite(data)
+        rows = LazyRows(data.steps, lambda rows: (model.batch(data, rows), np.float32(own(rows))))
+        rows = rows if data.observation_space.images else gather(data, rows.rows_at)
+        constants = CloningConstants(decay, model.constants(data))
+        state = train(
+            stage, update, TrainState.of(model), rows, sampler, monitor, constants=constants
+        )
+        return LearnedPolicies(state.model.policies(data)).require_finite(data)

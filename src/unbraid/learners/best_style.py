@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from unbraid.clustering.styles import Styles
+from unbraid.data.assignment import Assignment
 from unbraid.data.trajectories import Trajectories
 
 
-def best_style(data: Trajectories, styles: Styles) -> int | None:
+def best_style(data: Trajectories, styles: Assignment) -> int | None:
     """The style whose mean return is highest after taking off one standard error.
 
     Each style's variance leans on the pooled one by one episode's worth, so that a lone lucky

@@ -5,21 +5,22 @@ from functools import partial
 import jax
 import numpy as np
 
-from unbraid.clustering.sample import positions
-from unbraid.clustering.styles import Styles
+from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import subsample
+from unbraid.data.indexing import positions
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.style_values import default_discount_and_n_step, fit_style_values
 from unbraid.models.mlp import init_layers, outputs_of
 from unbraid.policy.layers import Layers
 from unbraid.policy.style_selector import Hysteresis, StyleSelector
 from unbraid.policy.support import credible_styles
+from unbraid.training.budget import steps_for_epochs
 from unbraid.training.classifier import StateRows, fit_state_classifier
 from unbraid.training.loop import Sizes, batched_map
 from unbraid.training.monitor import Monitor
-from unbraid.training.returns import Transitions, all_states, monte_carlo_returns, return_scale
+from unbraid.training.returns import monte_carlo_returns, return_scale
 from unbraid.training.samplers import resampling_table
-from unbraid.training.train_state import steps_for_epochs
+from unbraid.training.transitions import Lookahead, all_states
 
 HIDDEN = (64, 64)
 BATCH_SIZE = 256
@@ -29,7 +30,7 @@ MIN_HOLD = 5
 
 
 def fit_style_selector(
-    whole: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+    whole: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
 ) -> StyleSelector:
     if styles.count == 1:
         blank = ((np.zeros((whole.state_size, 1), np.float32), np.zeros(1, np.float32)),)
@@ -38,8 +39,11 @@ def fit_style_selector(
     monitor = Monitor(monitor.console)
     data, episodes = subsample(whole, min(whole.chunk_rows, MAX_ROWS), styles.labels, rng)
     posterior, (discount, n_step) = styles.posterior[episodes], default_discount_and_n_step(whole)
-    sizes = Sizes(HIDDEN, steps_for_epochs(data, 8, BATCH_SIZE, 500, 4000), BATCH_SIZE)
-    states, transitions = all_states(data), Transitions.of(data, discount, n_step)
+    sizes = Sizes(HIDDEN, steps_for_epochs(data.steps, 8, BATCH_SIZE, 500, 4000), BATCH_SIZE)
+    states, transitions = (
+        all_states(data),
+        Lookahead.of(data, np.arange(data.steps), discount, n_step),
+    )
     classifier = fit_classifier(data, posterior, np.ones(data.steps), sizes, rng, monitor)
     credible = credible_styles(batched_map(partial(outputs_of, classifier), states), CREDIBILITY)
     labels = np.append(data.per_step(posterior.argmax(1)), posterior.argmax(1))
@@ -47,7 +51,7 @@ def fit_style_selector(
     values, layers = fit_style_values(
         states, labels, credible, counted, transitions, returns, sizes, rng, monitor
     )
-    margin = transitions.error_of(values[np.arange(len(labels)), labels]) / return_scale(returns)
+    margin = transitions.td_error(values[np.arange(len(labels)), labels]) / return_scale(returns)
     return StyleSelector(Hysteresis(CREDIBILITY, max(n_step, MIN_HOLD), margin), classifier, layers)
 
 

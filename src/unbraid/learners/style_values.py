@@ -1,31 +1,22 @@
 """What each style earns from a state on, if others may take over later."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.mlp import init_layers, outputs_of
+from unbraid.models.mlp import MultiHeadMLP, init_layers, outputs_of
 from unbraid.policy.layers import Layers
-from unbraid.training.loop import Sizes, StepContext, batched_map, train
+from unbraid.training.loop import Sizes, batched_map
 from unbraid.training.monitor import Monitor
-from unbraid.training.returns import Transitions, return_scale
 from unbraid.training.samplers import resampling_table
-from unbraid.training.train_state import TrainState, warmup_cosine
+from unbraid.training.transitions import Lookahead
+from unbraid.training.value_fitting import ValueFunction, fit_values
 
 ROUNDS = 10
 TD_LAMBDA = 0.9
 LEARNING_RATE = 3e-3
-
-
-class ValueRows(NamedTuple):
-    states: np.ndarray
-    labels: np.ndarray
-    targets: np.ndarray
 
 
 def default_discount_and_n_step(data: Trajectories) -> tuple[float, int]:
@@ -39,7 +30,7 @@ def fit_style_values(
     labels: np.ndarray,
     takers: np.ndarray,
     counted: np.ndarray,
-    transitions: Transitions,
+    transitions: Lookahead,
     targets: np.ndarray,
     sizes: Sizes,
     rng: np.random.Generator,
@@ -51,30 +42,37 @@ def fit_style_values(
     may take over there. Of each step, `counted` says if it is fitted and `targets` is the
     first estimate.
     """
-    steps, centre, scale = len(targets), float(targets.mean()), return_scale(targets)
-    network = TrainState.of(init_layers((states.shape[1], *sizes.hidden, takers.shape[1]), rng))
+    steps, styles = len(targets), takers.shape[1]
+
+    def evaluate(fitted: ValueFunction) -> np.ndarray:
+        outputs = batched_map(partial(outputs_of, fitted.model.layers), states)
+        return fitted.centre + fitted.scale * outputs
+
+    def lambda_returns(fitted: ValueFunction) -> np.ndarray:
+        values = evaluate(fitted)
+        own = values[np.arange(len(labels)), labels]
+        # A switch must gain more than the values' TD error. Otherwise noise would be counted as a
+        # gain at every step.
+        offers = np.where(takers, values, -np.inf).max(1) - transitions.td_error(own)
+        return trace_returns(transitions, own, offers, TD_LAMBDA)
+
+    def rows_for(targets_at: Callable[[slice], np.ndarray]) -> tuple[np.ndarray, ...]:
+        return states[:steps], labels[:steps], targets_at(slice(None))
+
+    model = MultiHeadMLP(init_layers((states.shape[1], *sizes.hidden, styles), rng), styles)
     sampler = resampling_table(counted / np.bincount(labels[:steps])[labels[:steps]])
-    sizes = sizes._replace(steps=max(sizes.steps // ROUNDS, 1))
-    with monitor.progress("valuing the styles", ROUNDS * sizes.steps) as advance:
-        for _ in range(ROUNDS):
-            standard = ((targets - centre) / scale).astype(np.float32)
-            rows = ValueRows(states[:steps], labels[:steps], standard)
-            stage = sizes.stage("valuing the styles", rng)
-            network = train(stage, _value_step, network, rows, sampler, monitor, advance)
-            values = centre + scale * batched_map(partial(outputs_of, network.model), states)
-            own = values[np.arange(len(labels)), labels]
-            # A switch must promise more than the values' own error, or noise would be taken
-            # for gain, again and again.
-            offers = np.where(takers, values, -np.inf).max(1) - transitions.error_of(own)
-            targets = trace_returns(transitions, own, offers, TD_LAMBDA)
-    return values, jax.device_get(network.model)
+    problem = model, targets, lambda_returns, rows_for, sampler
+    fitted = fit_values(
+        "fitting style values", *problem, sizes, ROUNDS, LEARNING_RATE, rng, monitor
+    )
+    return evaluate(fitted), fitted.model.layers
 
 
 def trace_returns(
-    transitions: Transitions, values: np.ndarray, offers: np.ndarray, td_lambda: float
+    transitions: Lookahead, values: np.ndarray, offers: np.ndarray, td_lambda: float
 ) -> np.ndarray:
     """λ-returns that leave the recorded episode wherever an offer beats the state's own value."""
-    steps, after = len(transitions.rewards), transitions.following
+    steps, after = len(transitions.rewards), transitions.next_rows
     stays = (after < steps) & (offers <= values)[after]
     carried = transitions.discounts * td_lambda * stays
     onward = np.maximum(values, offers)[after].astype(float)
@@ -85,13 +83,3 @@ def trace_returns(
         returns, carried = returns + carried * returns[after], carried * carried[after]
         after = after[after]
     return returns
-
-
-def _value_step(
-    state: TrainState[Layers], batch: ValueRows, context: StepContext
-) -> tuple[TrainState[Layers], Array]:
-    def loss(layers: Layers) -> Array:
-        own = jnp.take_along_axis(outputs_of(layers, batch.states), batch.labels[:, None], 1)
-        return jnp.mean((own[:, 0] - batch.targets) ** 2)
-
-    return state.gradient_step(loss, warmup_cosine(LEARNING_RATE, context.progress))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -69,19 +68,10 @@ class StyledMLP(eqx.Module):
             rows = jax.nn.relu(layer(rows, style))
         return self.layers[-1](rows, style)
 
+    @property
+    def styles(self) -> int:
+        return len(self.layers[0].style_bias)
+
     def folded(self, style: int) -> Layers:
         """One style as a plain network."""
         return tuple(layer.folded(style) for layer in self.layers)
-
-
-def with_styles(tree: Any, kept: np.ndarray) -> Any:
-    """A network, or an optimiser's state for one, with only the adapters `kept`."""
-
-    def cut(part: Any) -> Any:
-        if not isinstance(part, AdaptedLinear):
-            return part
-        arrays = part.down[:, kept], part.up[kept], part.style_bias[kept]
-        return AdaptedLinear(part.weight, part.bias, *arrays)
-
-    parts = jax.tree.map(np.array, tree)
-    return jax.device_put(jax.tree.map(cut, parts, is_leaf=lambda x: isinstance(x, AdaptedLinear)))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +23,18 @@ def init_layers(sizes: Sequence[int], rng: np.random.Generator, last_gain: float
     return jax.device_put(
         (*(layer(*shape, 1.0, 1.0) for shape in hidden), layer(*last, last_gain, 0.0))
     )
+
+
+class MultiHeadMLP(eqx.Module):
+    """An MLP whose last layer has separate outputs for each style."""
+
+    layers: Layers
+    styles: int = eqx.field(static=True)
+
+    def __call__(self, rows: Array, style: Array) -> Array:
+        """The outputs of each row's own style. `style` is one-hot."""
+        outputs = apply_layers(self.layers, rows, jnp).reshape(len(rows), self.styles, -1)
+        return (outputs * style[..., None]).sum(1)
 
 
 @jax.jit

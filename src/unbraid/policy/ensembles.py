@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from unbraid.errors import InputError
-from unbraid.policy.head import chances, masked, split_outputs
-from unbraid.policy.layers import apply_layers
-from unbraid.policy.mlp import MLP
+from unbraid.policy.head import masked, split_outputs
+from unbraid.policy.network import Mask, Random
 from unbraid.policy.policy import Policy
 from unbraid.policy.style_selector import StyleSelector
-
-Mask = np.ndarray | None
-Draws = np.random.Generator | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +21,7 @@ class Ensemble(Policy):
     members: tuple[Policy, ...]
 
     def _played_by(
-        self, chosen: np.ndarray, rows: np.ndarray, legal: Mask, rng: Draws
+        self, chosen: np.ndarray, rows: np.ndarray, legal: Mask, rng: Random
     ) -> np.ndarray:
         actions = np.empty((len(rows), len(self.action_space.columns)), np.float32)
         for member in np.unique(chosen):
@@ -46,14 +42,16 @@ class Blend(Ensemble):
         weights = _shares(given, len(policies))
         members = tuple(policies[style] for style in np.flatnonzero(weights).tolist())
         first = members[0]
-        spaces = first.observation_space, first.normaliser, first.core, first.action_space
+        spaces = first.observation_space, first.normaliser, first.network, first.action_space
         return cls(*spaces, members, weights[weights > 0])
 
-    def encoded(self, rows: np.ndarray, legal: Mask = None, rng: Draws = None) -> np.ndarray:
+    def step(
+        self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         space = self.action_space
         if rng is not None:
             drawn = rng.choice(len(self.members), len(rows), p=self.weights)
-            return self._played_by(drawn, rows, legal, rng)
+            return self._played_by(drawn, rows, legal, rng), memory
         parts = (self._parts(member, rows, legal) for member in self.members)
         amounts, *choices = (
             np.tensordot(self.weights, each, 1) for each in zip(*parts, strict=True)
@@ -62,19 +60,18 @@ class Blend(Ensemble):
         actions[:, list(space.continuous)] = amounts
         for at, own in zip(space.discrete, choices, strict=True):
             actions[:, at] = own.argmax(1)
-        return actions
+        return actions, memory
 
     def _parts(self, member: Policy, rows: np.ndarray, legal: Mask) -> list[np.ndarray]:
         """Its amounts, and each choice's probabilities."""
         space = self.action_space
         if not space.discrete:
             return [member.encoded(rows).clip(*space.bounds)]
-        assert isinstance(member.core, MLP)
-        outputs = apply_layers(member.core.layers, member.normaliser(rows))
-        mean, _, logits = split_outputs(
-            space, outputs if legal is None else masked(space, outputs, legal)
-        )
-        return [mean.clip(*space.bounds) if space.continuous else mean, *map(chances, logits)]
+        outputs = member.network.distribution(member.normaliser(rows))
+        mean, _, logits = split_outputs(space, masked(space, outputs, legal))
+        odds = [np.exp(scores - scores.max(1, keepdims=True)) for scores in logits]
+        probabilities = (values / values.sum(1, keepdims=True) for values in odds)
+        return [mean.clip(*space.bounds) if space.continuous else mean, *probabilities]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,14 +80,12 @@ class Switch(Ensemble):
 
     selector: StyleSelector
 
-    def encoded(self, rows: np.ndarray, legal: Mask = None, rng: Draws = None) -> np.ndarray:
-        return self.carried_on(rows, legal, rng, self.initial_state(len(rows)))[0]
+    @property
+    def memory_size(self) -> int:
+        return 2
 
-    def initial_state(self, rows: int) -> np.ndarray:
-        return np.zeros((rows, 2), np.float32)
-
-    def carried_on(
-        self, rows: np.ndarray, legal: Mask, rng: Draws, memory: np.ndarray
+    def step(
+        self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
     ) -> tuple[np.ndarray, np.ndarray]:
         memory = self.selector.chosen(self.normaliser(rows), memory)
         return self._played_by(memory[:, 0].astype(int), rows, legal, rng), memory

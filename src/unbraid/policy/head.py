@@ -1,4 +1,4 @@
-"""From a network's outputs to encoded actions, in NumPy."""
+"""The action distribution: a Gaussian per continuous column, and a softmax per discrete one."""
 
 from types import ModuleType
 from typing import Any
@@ -6,47 +6,63 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
+from unbraid.policy.network import Mask, OnnxOutputs, Random
+from unbraid.policy.onnx_graph import Graph, Value
 
-# In units of the column's deviation in the data. The floor keeps a scripted, noiseless
-# controller's likelihood finite.
+# In units of the column's standard deviation in the data. The lower limit keeps the likelihood of
+# a scripted, noiseless controller finite.
 LOG_STD_RANGE = (-3.5, 1.5)
+ILLEGAL = -1e30  # The logit of a masked action. It is finite, so that gradients are too.
 
 
 def split_outputs(
     space: ActionSpace, outputs: Any, xp: ModuleType = np
 ) -> tuple[Any, Any, list[Any]]:
-    """Means, log deviations, and each choice's logits. `xp` is NumPy or `jax.numpy`."""
-    mean, spread, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
+    """Means, log standard deviations, and each discrete column's logits, in NumPy or in JAX."""
+    mean, raw_std, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
     low, high = LOG_STD_RANGE
-    return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(spread / 2), logits
+    return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(raw_std / 2), logits
 
 
-def choose(
-    space: ActionSpace,
-    outputs: np.ndarray,
-    mask: np.ndarray | None,
-    rng: np.random.Generator | None,
-) -> np.ndarray:
-    """The likeliest encoded actions or, given `rng`, a draw. `mask` has a flag per logit."""
-    if mask is not None:
-        outputs = masked(space, outputs, mask)
-    mean, log_std, logits = split_outputs(space, outputs)
+def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
+    """Gives illegal actions no probability. `legal` may be None, or have no columns."""
+    if legal is None or not legal.shape[1]:
+        return outputs
+    first_logit = 2 * len(space.continuous)
+    return xp.hstack([outputs[:, :first_logit], xp.where(legal, outputs[:, first_logit:], ILLEGAL)])
+
+
+def select_actions(space: ActionSpace, outputs: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
+    """The most likely encoded actions or, given `rng`, a sample."""
+    mean, log_std, logits = split_outputs(space, masked(space, outputs, legal))
     actions = np.empty((len(outputs), len(space.columns)), np.float32)
     if rng is not None:
         mean = mean + np.exp(log_std) * rng.standard_normal(mean.shape)
         logits = [scores + rng.gumbel(size=scores.shape) for scores in logits]
     actions[:, list(space.continuous)] = mean
-    for at, scores in zip(space.discrete, logits, strict=True):
-        actions[:, at] = scores.argmax(1)
+    for column, scores in zip(space.discrete, logits, strict=True):
+        actions[:, column] = scores.argmax(1)
     return actions
 
 
-def chances(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    return odds / odds.sum(1, keepdims=True)
+def onnx_head(graph: Graph, space: ActionSpace, outputs: Value, sample: bool) -> OnnxOutputs:
+    width = len(space.continuous)
+    logits = range(2 * width, sum(space.output_sizes))
+    mean = sampled = graph.columns(outputs, range(width)) if width else None
+    if mean and sample:
+        noise = graph("Mul", onnx_std(graph, outputs, width), graph("RandomNormalLike", mean))
+        sampled = graph("Add", mean, noise)
+    return OnnxOutputs(mean, sampled, graph.columns(outputs, logits) if logits else None)
 
 
-def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
-    """With no chance left to what is not legal. Finite, so that gradients stay so."""
-    first_logit = 2 * len(space.continuous)
-    return xp.hstack([outputs[:, :first_logit], xp.where(legal, outputs[:, first_logit:], -1e30)])
+def onnx_std(graph: Graph, outputs: Value, width: int) -> Value:
+    """The standard deviations of `split_outputs`, for `width` continuous columns."""
+    (low, high), raw_std = LOG_STD_RANGE, graph.columns(outputs, range(width, 2 * width))
+    bounded = graph("Mul", graph("Tanh", graph("Mul", raw_std, 0.5)), (high - low) / 2)
+    return graph("Exp", graph("Add", bounded, (low + high) / 2))
+
+
+def onnx_squashed(graph: Graph, space: ActionSpace, outputs: Value) -> Value:
+    """`space.from_unit(tanh(outputs))`"""
+    low, high = space.bounds
+    return graph("Add", graph("Mul", graph("Tanh", outputs), (high - low) / 2), (low + high) / 2)

@@ -1,4 +1,4 @@
-"""The core of most policies: one network from a standardised observation to its actions."""
+"""The usual kind of policy: a multilayer perceptron with ReLU activations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,40 +8,50 @@ from msgspec import Struct
 
 from unbraid.data.actions import ActionSpace
 from unbraid.errors import InputError
-from unbraid.policy.head import choose
+from unbraid.policy.head import onnx_head, onnx_squashed, select_actions
 from unbraid.policy.layers import Layers, apply_layers, layer_tensors, restore_layers
-
-
-class MLPDescription(Struct, frozen=True, tag="relu-mlp", tag_field="kind", omit_defaults=True):
-    layers: int
-    squashed: bool = False
+from unbraid.policy.network import Mask, Network, OnnxOutputs, Random
+from unbraid.policy.onnx_graph import Graph, Value
 
 
 @dataclass(frozen=True, eq=False)
-class MLP:
-    layers: Layers
-    squashed: bool = False  # Deterministic: tanh of the outputs spans the recorded range.
+class MLP(Network):
+    class Description(Struct, frozen=True, tag="relu-mlp", tag_field="kind", omit_defaults=True):
+        layers: int
+        squashed: bool = False
 
-    def choose(
-        self,
-        space: ActionSpace,
-        states: np.ndarray,
-        mask: np.ndarray | None,
-        rng: np.random.Generator | None,
-    ) -> np.ndarray:
+    layers: Layers
+    squashed: bool = False  # Such a policy is deterministic: tanh spans the recorded range.
+
+    def step(
+        self, space: ActionSpace, states: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
+    ) -> tuple[np.ndarray, np.ndarray]:
         outputs = apply_layers(self.layers, states)
         if not self.squashed:
-            return choose(space, outputs, mask, rng)
+            return select_actions(space, outputs, legal, rng), memory
         if rng is not None:
             raise InputError("This learner's policies are deterministic, and cannot be sampled.")
-        return space.from_unit(np.tanh(outputs))
+        return space.from_unit(np.tanh(outputs)), memory
 
-    def description(self) -> MLPDescription:
-        return MLPDescription(len(self.layers), self.squashed)
+    def distribution(self, states: np.ndarray) -> np.ndarray | None:
+        return None if self.squashed else apply_layers(self.layers, states)
+
+    def to_onnx(
+        self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
+    ) -> OnnxOutputs:
+        outputs = graph.network(self.layers, states)
+        if self.squashed:
+            return OnnxOutputs(actions := onnx_squashed(graph, space, outputs), actions)
+        return onnx_head(graph, space, outputs, sample)
+
+    def description(self) -> Description:
+        return self.Description(len(self.layers), self.squashed)
 
     def tensors(self) -> dict[str, np.ndarray]:
         return layer_tensors(self.layers)
 
     @classmethod
-    def restore(cls, described: MLPDescription, tensors: Mapping[str, np.ndarray]) -> "MLP":
-        return cls(restore_layers(tensors), described.squashed)
+    def restore(
+        cls, description: Description, tensors: Mapping[str, np.ndarray], space: ActionSpace
+    ) -> "MLP":
+        return cls(restore_layers(tensors), description.squashed)

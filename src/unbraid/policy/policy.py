@@ -1,22 +1,21 @@
 """A trained policy. It acts in NumPy, so a deployed bot neither imports JAX nor compiles."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.image_encoder import restore_normaliser
 from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError
-from unbraid.policy.mlp import MLP, MLPDescription
-from unbraid.policy.residual_actor import ActorDescription, ResidualActor
+from unbraid.policy.network import Mask, Network, Random
+
+if TYPE_CHECKING:
+    from unbraid.data.trajectories import Trajectories
 
 Seed = int | np.random.Generator | None
-PolicyDescription = MLPDescription | ActorDescription
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,8 +24,12 @@ class Policy:
 
     observation_space: ObservationSpace
     normaliser: Normaliser
-    core: MLP | ResidualActor
+    network: Network
     action_space: ActionSpace
+
+    @classmethod
+    def for_data(cls, data: "Trajectories", network: Network) -> "Policy":
+        return cls(data.observation_space, data.normaliser, network, data.action_space)
 
     def act(
         self, observation: Any, *, mask: Any = None, sample: bool = False, seed: Seed = None
@@ -72,60 +75,33 @@ class Policy:
         rows = np.atleast_2d(inputs)
         legal = None if mask is None else encode_mask(self.action_space, mask, len(rows))
         if memory is None or len(memory) != len(rows):
-            memory = self.initial_state(len(rows))
-        encoded, memory = self.carried_on(rows, legal, rng, memory)
+            memory = np.zeros((len(rows), self.memory_size), np.float32)
+        encoded, memory = self.step(rows, memory, legal, rng)
         return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0]), memory
 
     def player(self, *, sample: bool = False, seed: Seed = None) -> "Player":
         """An object that plays one episode after another, and keeps what lasts between steps."""
         return Player(self, sample, np.random.default_rng(seed))
 
-    def encoded(
-        self,
-        rows: np.ndarray,
-        legal: np.ndarray | None = None,
-        rng: np.random.Generator | None = None,
-    ) -> np.ndarray:
-        return self.core.choose(self.action_space, self.normaliser(rows), legal, rng)
+    @property
+    def memory_size(self) -> int:
+        return self.network.memory_size
 
-    def initial_state(self, rows: int) -> np.ndarray:
-        return np.zeros((rows, 0), np.float32)
-
-    def carried_on(
-        self,
-        rows: np.ndarray,
-        legal: np.ndarray | None,
-        rng: np.random.Generator | None,
-        memory: np.ndarray,
+    def step(
+        self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`encoded` within an episode, and the next memory. Most policies keep none."""
-        return self.encoded(rows, legal, rng), memory
+        """Encoded actions for rows of observations, and the memory for the next step."""
+        return self.network.step(self.action_space, self.normaliser(rows), memory, legal, rng)
+
+    def encoded(self, rows: np.ndarray, legal: Mask = None, rng: Random = None) -> np.ndarray:
+        """The actions of `step` at the start of an episode."""
+        return self.step(rows, np.zeros((len(rows), self.memory_size), np.float32), legal, rng)[0]
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space.describe()} -> {self.action_space.describe()})"
 
-    def description(self) -> PolicyDescription:
-        return self.core.description()
-
     def tensors(self) -> dict[str, np.ndarray]:
-        return self.normaliser.tensors() | self.core.tensors()
-
-    @classmethod
-    def restore(
-        cls,
-        description: PolicyDescription,
-        tensors: Mapping[str, np.ndarray],
-        observation_space: ObservationSpace,
-        action_space: ActionSpace,
-    ) -> "Policy":
-        core = (
-            MLP.restore(description, tensors)
-            if isinstance(description, MLPDescription)
-            else ResidualActor.restore(description, tensors, action_space)
-        )
-        return cls(
-            observation_space, restore_normaliser(tensors, observation_space), core, action_space
-        )
+        return self.normaliser.tensors() | self.network.tensors()
 
 
 class ObservationHistory:

@@ -9,17 +9,13 @@ import numpy as np
 from msgspec import Struct
 
 from unbraid.data.actions import ActionSpace
+from unbraid.policy.head import onnx_squashed, onnx_std
 from unbraid.policy.layers import Layers, apply_layers, layer_tensors, restore_layers
-from unbraid.policy.support import Region, Support
+from unbraid.policy.network import Mask, Network, OnnxOutputs, Random
+from unbraid.policy.onnx_graph import Graph, Value
+from unbraid.policy.support import Region, Support, onnx_credible_values
 
 LOG_SPREAD_RANGE = (-3.0, 0.0)
-
-
-class ActorDescription(Struct, frozen=True, tag="residual-actor", tag_field="kind"):
-    region: Region
-    # The residual's longest, in deviations. None is the paper's form: the residual is free, it
-    # is added to the behaviours' means, and the critic chooses the style.
-    radius: float | None
 
 
 def residual_moves(
@@ -35,51 +31,84 @@ def residual_moves(
 
 
 @dataclass(frozen=True, eq=False)
-class ResidualActor:
-    described: ActorDescription
+class ResidualActor(Network):
+    class Description(Struct, frozen=True, tag="residual-actor", tag_field="kind"):
+        region: Region
+        radius: float | None
+
+    # The residual's maximum length, in standard deviations. None gives the paper's form: the
+    # residual is unbounded, it is added to the behaviour policies' means, and Q picks the style.
+    radius: float | None
     support: Support
     anchors: tuple[Layers, ...]  # Each style's own policy.
-    value_network: Layers  # The switching values or, in the paper's form, the critic.
+    value_network: Layers  # It gives each style's value or, in the paper's form, Q.
     residual: Layers
 
-    def choose(
-        self, space: ActionSpace, states: np.ndarray, mask: Any, rng: np.random.Generator | None
-    ) -> np.ndarray:
-        radius, coordinates = self.described.radius, self.support.coordinates
+    def step(
+        self, space: ActionSpace, states: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        radius, coordinates = self.radius, self.support.coordinates
         means, stds = self.support.gaussians(states)
         width = means.shape[-1]
         if radius is not None:
-            means = np.stack([apply_layers(each, states)[:, :width] for each in self.anchors], 1)
+            means = np.stack(
+                [apply_layers(anchor, states)[:, :width] for anchor in self.anchors], 1
+            )
         noise = 0 if rng is None else rng.standard_normal((len(states), width), np.float32)
-        moves = residual_moves(apply_layers(self.residual, states), noise, stds, radius)
-        candidates = np.clip(means + moves, *coordinates.space.bounds)
+        residuals = residual_moves(apply_layers(self.residual, states), noise, stds, radius)
+        candidates = np.clip(means + residuals, *coordinates.space.bounds)
         if radius is None:
             pairs = np.concatenate([np.repeat(states[:, None], len(means[0]), 1), candidates], -1)
-            merits = apply_layers(self.value_network, pairs)[..., 0]
+            values = apply_layers(self.value_network, pairs)[..., 0]
         else:
-            merits = apply_layers(self.value_network, states)
-        chosen = np.where(self.support.credible(states), merits, -np.inf).argmax(1)
-        return coordinates.encoded(candidates[np.arange(len(states)), chosen])
+            values = apply_layers(self.value_network, states)
+        chosen = np.where(self.support.credible(states), values, -np.inf).argmax(1)
+        return coordinates.encoded(candidates[np.arange(len(states)), chosen]), memory
 
-    def description(self) -> ActorDescription:
-        return self.described
+    def to_onnx(
+        self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
+    ) -> OnnxOutputs:
+        """The graph is always greedy."""
+        support, radius, width = self.support, self.radius, len(space.columns)
+        residual = graph.columns(graph.network(self.residual, states), range(width))
+        if radius is not None:
+            squares = graph("ReduceSum", graph("Mul", residual, residual), graph.ints([1]))
+            length = graph("Sqrt", graph("Add", squares, 1))
+            residual = graph("Div", graph("Mul", residual, radius), length)
+        candidates, styles = [], len(support.behaviours)
+        for style, layers in enumerate(support.behaviours):
+            outputs, scaled = graph.network(layers, states), residual
+            if radius is not None:
+                scaled = graph("Mul", residual, onnx_std(graph, outputs, width))
+                outputs = graph.network(self.anchors[style], states)
+            candidate = graph("Add", graph.columns(outputs, range(width)), scaled)
+            candidates.append(graph.clipped(candidate, *support.coordinates.space.bounds))
+        inputs = [graph.joined([states, x]) for x in candidates] if radius is None else [states]
+        values = graph.joined([graph.network(self.value_network, x) for x in inputs])
+        logits = graph.network(support.classifier, states)
+        values = onnx_credible_values(graph, logits, values, support.region.credibility)
+        chosen = graph("Equal", graph("ArgMax", values, axis=1), graph.ints(range(styles)))
+        weights = graph.shaped(graph.to_float(chosen), styles, 1)
+        weighted = graph("Mul", graph.shaped(graph.joined(candidates), styles, width), weights)
+        action = graph("ReduceSum", weighted, graph.ints([1]), keepdims=0)
+        action = onnx_squashed(graph, space, action) if support.region.atanh else action
+        return OnnxOutputs(action, action)
+
+    def description(self) -> Description:
+        return self.Description(self.support.region, self.radius)
 
     def tensors(self) -> dict[str, np.ndarray]:
-        tensors = layer_tensors(self.value_network, "chooser/") | layer_tensors(
-            self.residual, "residual/"
-        )
+        tensors = self.support.tensors() | layer_tensors(self.value_network, "chooser/")
         for style, layers in enumerate(self.anchors):
             tensors |= layer_tensors(layers, f"anchor{style}/")
-        return tensors | self.support.tensors()
+        return tensors | layer_tensors(self.residual, "residual/")
 
     @classmethod
     def restore(
-        cls, described: ActorDescription, tensors: Mapping[str, np.ndarray], space: ActionSpace
+        cls, description: Description, tensors: Mapping[str, np.ndarray], space: ActionSpace
     ) -> "ResidualActor":
-        support = Support.restore(described.region, tensors, space)
-        styles = range(0 if described.radius is None else len(support.behaviours))
+        support = Support.restore(description.region, tensors, space)
+        styles = range(0 if description.radius is None else len(support.behaviours))
         anchors = tuple(restore_layers(tensors, f"anchor{style}/") for style in styles)
-        value_network, residual = (
-            restore_layers(tensors, f"{name}/") for name in ("chooser", "residual")
-        )
-        return cls(described, support, anchors, value_network, residual)
+        values, residual = (restore_layers(tensors, name) for name in ("chooser/", "residual/"))
+        return cls(description.radius, support, anchors, values, residual)

@@ -10,8 +10,9 @@ import numpy as np
 from msgspec import Struct
 
 from unbraid.data.actions import ActionSpace, Continuous
-from unbraid.policy.head import split_outputs
+from unbraid.policy.head import ILLEGAL, split_outputs
 from unbraid.policy.layers import Layers, apply_layers, layer_tensors, restore_layers
+from unbraid.policy.onnx_graph import Graph, Value
 
 MAX_SQUASHED = 0.999
 UNBOUNDED = 1e9
@@ -57,6 +58,12 @@ def z_scores(actions: Any, mean: Any, std: Any, space: ActionSpace, xp: ModuleTy
 
 def credible_styles(logits: np.ndarray, credibility: float) -> np.ndarray:
     return logits >= logits.max(-1, keepdims=True) - np.log(credibility)
+
+
+def onnx_credible_values(graph: Graph, logits: Value, values: Value, credibility: float) -> Value:
+    """`values`, with those of the styles that are not credible at a very low number."""
+    threshold = graph("Sub", graph("ReduceMax", logits, axes=[1]), np.log(credibility))
+    return graph("Where", graph("Less", logits, threshold), ILLEGAL, values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,16 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr
 
-from unbraid.clustering.e_step import clip_log_likelihoods
-from unbraid.data.actions import ActionSpace
 from unbraid.data.given_actions import encoded_action
 from unbraid.data.masks import encode_mask
 from unbraid.errors import InputError
-from unbraid.policy.head import chances, masked, split_outputs
-from unbraid.policy.layers import apply_layers
-from unbraid.policy.mlp import MLP
+from unbraid.policy.likelihood import clip_log_likelihoods, log_likelihood
 from unbraid.policy.policy import ObservationHistory, Policy
 
 
@@ -25,7 +20,7 @@ class Tracker:
 
     def __init__(self, clones: Sequence[Policy], transitions: np.ndarray, tempering: float) -> None:
         self._first, self._transitions, self._tempering = clones[0], transitions, tempering
-        self._networks = [each.core.layers for each in clones if isinstance(each.core, MLP)]
+        self._networks = [clone.network for clone in clones]
         self.reset()
 
     def reset(self) -> None:
@@ -49,25 +44,11 @@ class Tracker:
         inputs, belief = self._recent.with_newest(now), self._expected
         if done is not None:
             states = first.normaliser(inputs[None])
-            outputs = np.vstack([apply_layers(layers, states) for layers in self._networks])
-            outputs = outputs if legal is None else masked(space, outputs, legal)
-            fits = clip_log_likelihoods(log_likelihoods(space, outputs, done)[None])[0]
+            outputs = np.vstack(
+                [np.asarray(net.distribution(states), float) for net in self._networks]
+            )
+            fits = clip_log_likelihoods(log_likelihood(space, outputs, done[None], legal)[None])[0]
             belief = belief * np.exp(self._tempering * (fits - fits.max()))
         self.probabilities = belief / belief.sum()
         self._expected = self.probabilities @ self._transitions
         return self.probabilities.copy()
-
-
-def log_likelihoods(space: ActionSpace, outputs: np.ndarray, action: np.ndarray) -> np.ndarray:
-    """`nn.distributions.log_likelihood` of one action, under each row of `outputs`."""
-    mean, log_std, logits = split_outputs(space, outputs.astype(float))
-    total = np.zeros(len(outputs))
-    if ranges := space.continuous:
-        (low, high), values = space.bounds, action[list(ranges)]
-        distance = (values.clip(low, high) - mean) * np.exp(-log_std)
-        tail = log_ndtr(np.where(values <= low, distance, -distance))
-        density = -(distance**2 + np.log(2 * np.pi)) / 2 - log_std
-        total += np.where((values <= low) | (values >= high), tail, density) @ (low < high)
-    for at, scores in zip(space.discrete, logits, strict=True):
-        total += np.log(chances(scores)[:, int(action[at])] + 1e-300)
-    return total

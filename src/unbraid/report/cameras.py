@@ -50,7 +50,7 @@ class _Camera:
         """In blocks. Channels other than the three colours are averaged."""
         size = BLOCK_BYTES // self.data.observation_space.width + 1
         for block in np.split(np.sort(rows), range(size, len(rows), size)):
-            frames = self.data.step_frames(block)[:, self.columns].reshape(-1, *self.shape)
+            frames = self.data.arrays.frames.latest[block][:, self.columns].reshape(-1, *self.shape)
             yield frames if self.shape[2] == 3 else frames.mean(3, np.float32, keepdims=True)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from unbraid.api.run import Run
 from unbraid.data.trajectories import Trajectories
 from unbraid.report import route_figures, style_figures
 from unbraid.report.cameras import View, mean_frame, typical_frames
@@ -15,6 +14,7 @@ from unbraid.report.episodes import Episodes
 from unbraid.report.sentences import StyleSummary, summaries_of
 from unbraid.report.step_features import Readings
 from unbraid.report.tables import style_names
+from unbraid.storage.results import Results
 
 MAX_CARDS = 40
 
@@ -31,7 +31,7 @@ class Card:
 
 
 def cards_of(
-    run: Run,
+    run: Results,
     data: Trajectories,
     readings: Readings,
     views: Sequence[View],

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.api.run import Run
 from unbraid.report.seeds import Seeds, over_seeds, seed_groups
 from unbraid.report.tables import Table, cell, with_interval
+from unbraid.storage.results import Results
 
 MARK = '<meta name="generator" content="unbraid compare">'
 OVER_SEEDS = ("diversity", "held_out_gain", "consistency", "discrimination", "ari")
@@ -18,7 +18,7 @@ OVER_SEEDS = ("diversity", "held_out_gain", "consistency", "discrimination", "ar
 
 @dataclass(frozen=True)
 class Entry:
-    run: Run
+    run: Results
     metrics: dict[str, Any]  # As `evaluate --json` has them.
 
     def score(self, policy: dict[str, Any] | None, kind: str | None) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class Comparison:
         }
         return {key: over_seeds(values) for key, values in columns.items()}
 
-    def _return_of(self, run: Run, style: int) -> float | None:
+    def _return_of(self, run: Results, style: int) -> float | None:
         entry = next(each for each in self.entries if each.run is run)
         return entry.score(entry.metrics["styles"][style], self.kind)["mean_return"]
 

@@ -6,15 +6,17 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.extmath import randomized_svd
 
-from unbraid.api.run import Run
 from unbraid.clustering.occupancy import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
+from unbraid.storage.results import Results
 
 UNITS = 1000  # Across the map.
 NEIGHBOURS = 20
 
 
-def coordinates(run: Run, data: Trajectories, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def coordinates(
+    run: Results, data: Trajectories, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Episodes of `data`, and their points [episode, 2]. `wanted` are those in the page's table.
 
     The axes are those that best tell the styles apart or, for a run that has none, the principal
@@ -34,7 +36,7 @@ def coordinates(run: Run, data: Trajectories, wanted: np.ndarray) -> tuple[np.nd
     return judged[kept], centred @ np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 
 
-def episode_map(run: Run, data: Trajectories, shown: np.ndarray) -> dict[str, Any]:
+def episode_map(run: Results, data: Trajectories, shown: np.ndarray) -> dict[str, Any]:
     """Each point's `row` in the table of the `shown` episodes, which names it; and its place."""
     episodes, points = coordinates(run, data, shown)
     listed = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(episodes, shown)))

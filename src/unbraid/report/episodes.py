@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.api.run import Run
 from unbraid.clustering.occupancy import embed
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.anomaly import signs_of
@@ -14,6 +13,7 @@ from unbraid.evaluation.motion_quality import MEASURES, motion_quality, ranks_of
 from unbraid.report.metadata import without_folder
 from unbraid.report.quoting import shortened
 from unbraid.report.tables import Table, cell, counted, figure, style_label
+from unbraid.storage.results import Results
 
 MAX_EPISODES = 10_000
 MAX_BYTES = 1_500_000
@@ -27,7 +27,7 @@ class Episodes:
     """`shown` are all of them or, of too many, some of each style."""
 
     def __init__(
-        self, run: Run, data: Trajectories, acted: Trajectories, judged: np.ndarray
+        self, run: Results, data: Trajectories, acted: Trajectories, judged: np.ndarray
     ) -> None:
         """The last two are `data.with_known_actions()`."""
         self._run, self._data, self._labels = run, data, run.styles.labels

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from markupsafe import Markup
 
-from unbraid.api.run import Run
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
@@ -26,6 +25,7 @@ from unbraid.report.templating import rendered
 from unbraid.report.timelines import timelines, transitions_table
 from unbraid.report.tree import levels_of, splits_table
 from unbraid.report.verdict import verdict_lines, warning_lines
+from unbraid.storage.results import Results
 
 MAX_CURVES = 9
 # Lines of the verdict that use these words go to the end of the page.
@@ -33,7 +33,7 @@ TECHNICAL = re.compile(r"\b(nats?|ARI|p-values?)\b")
 
 
 def report_html(
-    run: Run,
+    run: Results,
     data: Trajectories,
     evaluations: Sequence[Evaluation],
     films: Sequence[bytes],
@@ -98,7 +98,7 @@ def report_html(
     )
 
 
-def _changes(run: Run) -> tuple[Markup, tables.Table] | None:
+def _changes(run: Results) -> tuple[Markup, tables.Table] | None:
     if run.styles.segments is None or run.styles.count == 1:
         return None
     return timelines(run.styles.segments), transitions_table(run.styles)
@@ -116,7 +116,7 @@ def _routes(
     return route_figures.all_routes(routes, plane), len(routes)
 
 
-def _returns(run: Run, found: Assessment, evaluations: Sequence[Evaluation]) -> list[Returns]:
+def _returns(run: Results, found: Assessment, evaluations: Sequence[Evaluation]) -> list[Returns]:
     """For each style's policy, and then the actor; or nothing, where no return is known."""
     played, estimates = next((e for e in evaluations if not e.sample), None), found.estimates
     rows: list[Returns] = []
@@ -135,7 +135,9 @@ def _returns(run: Run, found: Assessment, evaluations: Sequence[Evaluation]) -> 
     return rows if any(rows) else []
 
 
-def _radar(run: Run, found: Assessment, data: Trajectories, returns: Sequence[Returns]) -> Markup:
+def _radar(
+    run: Results, found: Assessment, data: Trajectories, returns: Sequence[Returns]
+) -> Markup:
     """SORL's three axes, with a shape for each style."""
     count, names = run.styles.count, tables.style_names(run.styles)[:MAX_CARDS]
     diversity = run.styles.diversity / np.log(count) if count > 1 else 0.0

@@ -8,19 +8,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from unbraid.api.run import Run
 from unbraid.data.timeline import Timeline
 from unbraid.evaluation.intervals import interval
 from unbraid.evaluation.matching import matched_styles
 from unbraid.report.tables import Table, cell, with_interval
 from unbraid.storage.episodes import read_episodes
+from unbraid.storage.results import Results
 
 
 @dataclass(frozen=True)
 class Seeds:
     """Styles are numbered as in the first run."""
 
-    runs: Sequence[Run]
+    runs: Sequence[Results]
 
     @cached_property
     def matches(self) -> list[list[tuple[int, float] | None]]:
@@ -34,7 +34,7 @@ class Seeds:
         ]
         return [matched_styles(timelines[0], each) for each in timelines]
 
-    def styles(self, return_of: Callable[[Run, int], float | None]) -> list[dict[str, Any]]:
+    def styles(self, return_of: Callable[[Results, int], float | None]) -> list[dict[str, Any]]:
         def described(found: Sequence[tuple[int, float] | None]) -> dict[str, Any]:
             pairs = [(run, each[0]) for run, each in zip(self.runs, found, strict=True) if each]
             overlaps = [each[1] for each in found[1:] if each]
@@ -46,7 +46,7 @@ class Seeds:
 
         return [described(each) for each in zip(*self.matches, strict=True)]
 
-    def table(self, kind: str | None, return_of: Callable[[Run, int], float | None]) -> Table:
+    def table(self, kind: str | None, return_of: Callable[[Results, int], float | None]) -> Table:
         rows = [
             [
                 str(style),
@@ -81,9 +81,9 @@ def over_seeds(values: Sequence[float | None]) -> dict[str, Any]:
     return {"mean": float(np.mean(np.array(values))), "interval": interval(np.array(values))}
 
 
-def seed_groups(runs: Sequence[Run]) -> list[Seeds]:
+def seed_groups(runs: Sequence[Results]) -> list[Seeds]:
     """Of two runs or more. A seed counts once, and a run from before format 4 not at all."""
-    groups: dict[bytes, dict[int, Run]] = {}
+    groups: dict[bytes, dict[int, Results]] = {}
     for run in runs:
         if job := run.manifest.job:
             asked = job.fingerprint, job.spaces, job.settings | {"seed": None}

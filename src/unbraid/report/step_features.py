@@ -124,7 +124,9 @@ class Readings:
             from unbraid.envs import grid_terms
             from unbraid.envs.grid import STAR_CELLS
 
-            deeds = grid_terms.deeds(data.step_observations(rows), data.action_space.decode(done))
+            deeds = grid_terms.deeds(
+                data.arrays.numbers.latest[rows], data.action_space.decode(done)
+            )
             cell = ("its x", "its y")
             board = Plane(cell, True, _points(seen, cell), grid, STAR_CELLS)
             return cls(
@@ -182,7 +184,7 @@ def _points(columns: Named, pair: Pair) -> np.ndarray:
 
 
 def _observed(data: Trajectories, grid: bool, rows: np.ndarray) -> dict[str, np.ndarray]:
-    space, seen, columns = data.observation_space, data.step_observations(rows), {}
+    space, seen, columns = data.observation_space, data.arrays.numbers.latest[rows], {}
     if grid:
         from unbraid.envs import grid_terms
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unbraid.api.run import Run
 from unbraid.clustering.styles import Styles
 from unbraid.evaluation.findings import Assessment, Estimate, Estimates
 from unbraid.evaluation.scores import Evaluation
+from unbraid.storage.results import Results
 
 MAX_INFO_COLUMNS = 4
 
@@ -31,7 +31,7 @@ class Table:
         return "\n".join([self.title, *body, textwrap.fill(self.footnote, 100)]).rstrip()
 
 
-def styles_table(run: Run) -> Table:
+def styles_table(run: Results) -> Table:
     manifest = run.manifest
     rows = [
         [
@@ -59,7 +59,7 @@ def styles_table(run: Run) -> Table:
     return Table(title, header, rows, footnote.strip())
 
 
-def scores_table(evaluation: Evaluation, run: Run) -> Table:
+def scores_table(evaluation: Evaluation, run: Results) -> Table:
     actor, best = evaluation.actor, None if evaluation.actor else run.best
     scores = (*evaluation.styles, *filter(None, [actor]))
     names = list(dict.fromkeys(name for score in scores for name in score.info))
@@ -79,7 +79,7 @@ def scores_table(evaluation: Evaluation, run: Run) -> Table:
     return Table(title, ["style", "mean return", "95%", "length", *names], rows)
 
 
-def estimates_table(run: Run, found: Assessment, estimates: Estimates) -> Table:
+def estimates_table(run: Results, found: Assessment, estimates: Estimates) -> Table:
     def shown(estimate: Estimate) -> str:
         return with_interval(estimate.mean_return, estimate.interval) + " *" * estimate.leaves_data
 
@@ -106,14 +106,14 @@ def estimates_table(run: Run, found: Assessment, estimates: Estimates) -> Table:
     return Table("Returns estimated without an environment", header, rows, footnote)
 
 
-def return_tables(run: Run, evaluations: Sequence[Evaluation]) -> list[Table]:
+def return_tables(run: Results, evaluations: Sequence[Evaluation]) -> list[Table]:
     found = run.manifest.assessment
     estimated = [estimates_table(run, found, found.estimates)] if found and found.estimates else []
     return [*estimated, *(scores_table(each, run) for each in evaluations)]
 
 
 def metric_tables(
-    run: Run, evaluations: Sequence[Evaluation], agreement: Mapping[str, float]
+    run: Results, evaluations: Sequence[Evaluation], agreement: Mapping[str, float]
 ) -> list[Table]:
     tables, found = [], run.manifest.assessment
     if found:

@@ -17,7 +17,7 @@ from unbraid.data.trajectories import Source
 from unbraid.errors import InputError
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
-from unbraid.policy.policy import PolicyDescription
+from unbraid.models.kinds import PolicyDescription
 from unbraid.policy.style_selector import Hysteresis
 
 NAME = "manifest.json"

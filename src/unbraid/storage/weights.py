@@ -11,10 +11,12 @@ from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.tree import Tree
 from unbraid.data.groups import Groups
+from unbraid.data.image_encoder import restore_normaliser
 from unbraid.data.timeline import Timeline
 from unbraid.errors import InputError
 from unbraid.evaluation.novelty import NoveltyModels, novelty_tensors, restore_novelty_models
-from unbraid.policy.policy import Policy, PolicyDescription
+from unbraid.models.kinds import NETWORKS, PolicyDescription
+from unbraid.policy.policy import Policy
 from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage.manifest import Manifest
 
@@ -76,11 +78,14 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
     tensors = safetensors.numpy.load(content)
 
     def under(prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): each for name, each in tensors.items()}
+        return {name[len(prefix) :]: x for name, x in tensors.items() if name.startswith(prefix)}
 
     def restored(prefix: str, description: PolicyDescription) -> Policy:
-        spaces = manifest.observation_space, manifest.action_space
-        return Policy.restore(description, under(prefix), *spaces)
+        observations, actions = manifest.observation_space, manifest.action_space
+        network = NETWORKS[type(description)].restore(description, under(prefix), actions)
+        return Policy(
+            observations, restore_normaliser(under(prefix), observations), network, actions
+        )
 
     records = list(enumerate(manifest.styles))
     try:
@@ -116,11 +121,11 @@ def decode_weights(content: bytes, manifest: Manifest) -> Weights:
             restore_novelty_models(tensors, len(records)) if manifest.assessment else ()
         )
         blank = np.zeros((1, manifest.observation_space.size), np.float32)
-        for policy in (styles.clones[0], *filter(None, [actor])):
+        for policy in (styles.clones[0], *policies, *filter(None, [actor])):
             policy.respond(blank, None, None)
         if styles.posterior.shape != (manifest.data.episodes, len(records)):
             raise ValueError("the posterior has another shape")
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, TypeError) as error:
         raise InputError(f"the manifest is damaged: it does not fit {NAME} ({error}).") from None
     except KeyError as error:
         raise InputError(f"the manifest is damaged: {NAME} has no tensor {error}.") from None

@@ -13,23 +13,25 @@ from msgspec import Meta, Struct, structs
 from unbraid.data.actions import ActionSpace
 from unbraid.data.chunks import map_steps
 from unbraid.data.image_encoder import GEOMETRIES, Geometry, ImageEncoder
+from unbraid.data.image_states import states_for
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
+from unbraid.data.stores.history import LazyRows
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.adapters import StyledMLP
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import init_layers
-from unbraid.models.pixel_mlp import PixelMLP, Scales
+from unbraid.models.pixel_policy import PixelPolicy
+from unbraid.models.policy_model import StepBatch
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.cloning import weight_decay
+from unbraid.training.budget import steps_for_epochs
+from unbraid.training.cloning import layers_of, weight_decay
 from unbraid.training.likelihoods import step_log_likelihoods
 from unbraid.training.loop import BLOCK_BYTES, Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.pixel_bc import PixelBatch, states_in
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import Weights, sample_rows, step_sampler
 from unbraid.training.setting_types import Steps
-from unbraid.training.train_state import TrainState, steps_for_epochs, warmup_cosine
+from unbraid.training.train_state import TrainState, warmup_cosine
 
 BATCH_SIZE = 64
 LEARNING_RATES = {"layout": 2e-3, "details": 5e-3}
@@ -62,7 +64,7 @@ class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
     features: Width = 64
 
     def with_defaults(self, data: Trajectories) -> Self:
-        steps = self.steps or steps_for_epochs(data, EPOCHS, BATCH_SIZE, *STEP_RANGE)
+        steps = self.steps or steps_for_epochs(data.steps, EPOCHS, BATCH_SIZE, *STEP_RANGE)
         return structs.replace(self, steps=steps)
 
     def trained(
@@ -87,32 +89,26 @@ class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
         assert self.steps
         sampler, tests = (step_sampler(data, weights) for weights in _sides(data))
         probes = [sample_rows(each, rng, min(PROBED_ROWS, data.steps)) for each in (sampler, tests)]
-        image_encoder, space = (
-            self._untrained(GEOMETRIES[kind], data, probes[0], rng),
-            data.action_space,
-        )
-        head = StyledMLP.create(
-            (len(image_encoder.mean), *HIDDEN, sum(space.output_sizes)), 1, 0, rng
-        )
-        cells = _sketches(image_encoder.space, image_encoder.pixels.mean[None]).shape[1]
-        outputs = 1 + (0 if image_encoder.geometry.pooled else cells)
-        model = (
-            PixelMLP.create(image_encoder, head, rng),
-            init_layers((len(image_encoder.mean), outputs), rng),
-        )
+        untrained = self._untrained(GEOMETRIES[kind], data, probes[0], rng)
+        encoded, space = data.replace(normaliser=untrained), data.action_space
+        cells = _sketches(untrained.space, untrained.pixels.mean[None]).shape[1]
+        decoder_sizes = encoded.state_size, 1 + (0 if untrained.geometry.pooled else cells)
+        model = PixelPolicy.create(encoded, HIDDEN, 1, 0, rng), init_layers(decoder_sizes, rng)
 
-        stage = Stage(f"seeing the {kind}", self.steps, BATCH_SIZE, stage_seed(rng))
-        step, rows = (
-            _Step(image_encoder.space, space, LEARNING_RATES[kind]),
-            PixelBatch.of(data, _returns(data)),
+        stage = Stage(f"training the {kind} encoder", self.steps, BATCH_SIZE, stage_seed(rng))
+        step, returns = _Step(space, LEARNING_RATES[kind]), _returns(data)
+        rows = LazyRows(
+            data.steps, lambda at: (PixelPolicy.batch(data, at), np.float32(returns(at)))
         )
-        constants = Scales.of(image_encoder), weight_decay(len(image_encoder.mean), data.steps)
-        network, _ = train(
+        constants = PixelPolicy.constants(encoded), weight_decay(encoded.state_size, data.steps)
+        state = train(
             stage, step, TrainState.of(model), rows, sampler, monitor, constants=constants
-        ).model
+        )
 
-        image_encoder, layers = network.image_encoder(image_encoder, 0), network.head.folded(0)
-        states = [states_in(image_encoder, data, probe) for probe in probes]
+        (policy,) = state.model[0].policies(encoded)
+        image_encoder, layers = policy.normaliser, layers_of(policy)
+        assert isinstance(image_encoder, ImageEncoder)
+        states = [states_for(image_encoder, data, probe) for probe in probes]
         seen, unseen = (
             step_log_likelihoods(
                 space, layers, own, data.encoded_actions(at), data.legal_actions(at)
@@ -131,7 +127,7 @@ class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
         self, geometry: Geometry, data: Trajectories, probe: np.ndarray, rng: np.random.Generator
     ) -> ImageEncoder:
         space = data.observation_space
-        frames = data.step_frames(probe[: BLOCK_BYTES // space.width + 2])
+        frames = data.arrays.frames.latest[probe[: BLOCK_BYTES // space.width + 2]]
         mean, sizes = frames.mean(0, np.float32), [prod(each.frame) for each in space.images]
         # One gain for an image: a pixel's own would make a rare flicker as loud as the player.
         stds = [each.std() or 1 for each in np.hsplit(frames - mean, np.cumsum(sizes)[:-1])]
@@ -201,26 +197,25 @@ def _sketches(space: ObservationSpace, pixels: Any) -> Array:
     return jnp.hstack(sketches)
 
 
-Networks = TrainState[tuple[PixelMLP, Layers]]
+Networks = TrainState[tuple[PixelPolicy, Layers]]
 
 
 @dataclass(frozen=True)
 class _Step:
-    seen: ObservationSpace
-    done: ActionSpace
+    space: ActionSpace
     learning_rate: float
 
     def __call__(
-        self, state: Networks, batch: PixelBatch, context: StepContext
+        self, state: Networks, batch: tuple[StepBatch, Array], context: StepContext
     ) -> tuple[Networks, Array]:
-        (scales, decay), (numbers, frames, actions, legal, returns) = context.constants, batch
+        (scales, decay), (((numbers, frames), actions, legal), returns) = context.constants, batch
         style, (mean, gain) = jnp.ones((len(frames), 1)), scales.pixels
-        sketches = _sketches(self.seen, (frames[:, -len(mean) :] - mean) * gain)
+        sketches = _sketches(state.model[0].space, (frames[:, -len(mean) :] - mean) * gain)
 
-        def loss(model: tuple[PixelMLP, Layers]) -> Array:
+        def loss(model: tuple[PixelPolicy, Layers]) -> Array:
             network, decoder = model
-            states = network.states(self.seen, scales, numbers, frames, style)
-            fit = log_likelihood(self.done, network.head(states, style), actions, legal, True)
+            states = network.states(numbers, frames, style, scales)
+            fit = log_likelihood(self.space, network.head(states, style), actions, legal, True)
             given_back = apply_layers(decoder, states, jnp)
             total = RETURN_WEIGHT * ((given_back[:, 0] - returns) ** 2).mean() - fit.mean()
             if network.geometry.pooled:

@@ -11,14 +11,14 @@ from jaxtyping import Array
 from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
+from unbraid.models.policy_model import StepBatch
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.cloning import step_batch
 from unbraid.training.loop import MAP_ROWS, batched_map
 
 
-def step_log_likelihoods(space: ActionSpace, layers: Layers, *step_batch: np.ndarray) -> np.ndarray:
-    """Of each row of `training.cloning.step_batch`, under one style's network."""
-    return batched_map(partial(_block, space, jax.device_put(layers)), *step_batch)
+def step_log_likelihoods(space: ActionSpace, layers: Layers, *batch: np.ndarray) -> np.ndarray:
+    """Of each row of `StepBatch`, under one style's network."""
+    return batched_map(partial(_block, space, jax.device_put(layers)), *batch)
 
 
 def log_likelihood_table(
@@ -27,7 +27,7 @@ def log_likelihood_table(
     """[row, network]"""
 
     def block_of(own: np.ndarray) -> np.ndarray:
-        columns = step_batch(data, own)
+        columns = StepBatch.of(data, own)
         return np.stack([step_log_likelihoods(data.action_space, n, *columns) for n in networks], 1)
 
     # Several threads may be here at once.

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from unbraid.data.trajectories import Trajectories
 
@@ -39,10 +42,12 @@ Sampler = np.ndarray | BlockSampler  # An array's entries are row numbers, all e
 
 
 def step_sampler(data: Trajectories, weights: Weights | None = None) -> Sampler:
-    if data.fits:
+    if data.steps <= data.chunk_rows:
         rows = np.arange(data.steps)
         return rows if weights is None else resampling_table(weights(rows))
-    length = int(np.clip(BLOCK_BYTES // data.row_bytes, 1, MAX_BLOCK_ROWS))
+    space = data.observation_space
+    row_bytes = 3 * space.numbers + space.width + 4 * len(data.action_space.columns)
+    length = int(np.clip(BLOCK_BYTES // row_bytes, 1, MAX_BLOCK_ROWS))
     return BlockSampler(data.steps, length, weights or np.ones_like)
 
 
@@ -63,3 +68,10 @@ def resampling_table(weights: np.ndarray) -> np.ndarray:
     marks = np.cumsum(weights, dtype=float)
     counts = np.diff(np.round(marks * (size / marks[-1])).astype(np.int64), prepend=0)
     return np.repeat(np.arange(len(weights), dtype=np.int32), counts)
+
+
+def sample_styles(weights: np.ndarray, key: Array) -> Array:
+    """One style for each row, one-hot. In expectation it equals the weighted sum over styles."""
+    cumulative = jnp.cumsum(weights, axis=1)
+    point = jax.random.uniform(key, (len(weights), 1)) * cumulative[:, -1:]
+    return jax.nn.one_hot((cumulative[:, :-1] <= point).sum(1), weights.shape[1])

@@ -10,8 +10,6 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from unbraid.data.trajectories import Trajectories
-
 Model = TypeVar("Model")
 
 WARM_UP_SHARE = 0.02
@@ -65,8 +63,3 @@ def warmup_cosine(learning_rate: float, progress: Array) -> Array:
         * (1 + jnp.cos(jnp.pi * progress))
         / 2
     )
-
-
-def steps_for_epochs(data: Trajectories, count: int, batch_size: int, least: int, most: int) -> int:
-    """The gradient steps of `count` passes over the data, kept within limits."""
-    return min(max(count * data.steps // batch_size, least), most)

@@ -3,22 +3,28 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from typing import Any, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from unbraid.data.chunks import gather
+from unbraid.data.stores.history import LazyRows
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import init_layers, outputs_of
 from unbraid.policy.layers import Layers
-from unbraid.training.cloning import step_batch
 from unbraid.training.loop import Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import step_sampler
+from unbraid.training.transitions import Transitions, sequences
 
 State = TypeVar("State")
 STAGE_NAME = re.compile(r"\w[\w -]{0,63}", re.ASCII)  # It names a checkpoint's file.
@@ -39,10 +45,16 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class _Step:
-    update: Callable[..., tuple[Any, Array]]
+    """Runs a plugin's update. What is not an array, such as an activation, is kept static."""
 
-    def __call__(self, state: Any, batch: Batch, context: StepContext) -> tuple[Any, Array]:
-        return self.update(state, batch, context.key)
+    update: Callable[..., tuple[Any, Array]]
+    structure: Any
+    static_leaves: tuple[Any, ...]
+
+    def __call__(self, arrays: Any, batch: Batch, context: StepContext) -> tuple[Any, Array]:
+        state = eqx.combine(arrays, jax.tree.unflatten(self.structure, self.static_leaves))
+        state, loss = self.update(state, batch, context.key)
+        return eqx.filter(state, eqx.is_array), loss
 
 
 class Workbench:
@@ -53,6 +65,7 @@ class Workbench:
         labels: each episode's style; zeros for a clusterer.
         lengths, returns: each episode's. `returns` is None without rewards.
         state_size: the width of a batch's `states`.
+        output_size: how many outputs a policy has.
         rng: take all randomness from it, so that a resumed run equals an unbroken one.
     """
 
@@ -66,6 +79,7 @@ class Workbench:
     ) -> None:
         self._data, self._timeline, self._monitor = data, timeline, monitor
         self.styles, self.rng, self.state_size = styles, rng, data.state_size
+        self.output_size = sum(data.action_space.output_sizes)
         self.labels = timeline.at(data.starts).argmax(1)
         self.lengths = data.lengths.copy()
         self.returns = None if data.returns is None else data.returns.copy()
@@ -80,17 +94,22 @@ class Workbench:
         self, hidden: Sequence[int], *, inputs: int | None = None, outputs: int | None = None
     ) -> Layers:
         """A weight and a bias for each layer. By default a policy: from a state to its actions."""
-        last = outputs or sum(self._data.action_space.output_sizes)
-        return init_layers((inputs or self.state_size, *hidden, last), self.rng)
+        return init_layers(
+            (inputs or self.state_size, *hidden, outputs or self.output_size), self.rng
+        )
 
-    def outputs(self, network: Layers, rows: Any) -> Array:
+    def outputs(self, network: Any, rows: Any) -> Array:
+        """Applies a network, or an Equinox module that takes one state, to each of `rows`."""
+        if callable(network):
+            return jnp.vectorize(lambda row: network(row), signature="(i)->(o)")(rows)
         return outputs_of(network, rows)
 
-    def log_likelihood(self, policy: Layers, batch: Batch) -> Array:
-        """Of each row's action, of whatever kind, and under its mask."""
-        actions, legal = map(jax.numpy.asarray, (batch.actions, batch.legal))
-        outputs = outputs_of(policy, batch.states)
-        return log_likelihood(self._data.action_space, outputs, actions, legal)
+    def log_likelihood(self, policy: Any, batch: Batch) -> Array:
+        """The log-likelihood of each step's action, for any kind of action and with its mask."""
+        shape, columns = batch.rewards.shape, (batch.states, batch.actions, batch.legal)
+        states, actions, legal = (jnp.reshape(x, (prod(shape), x.shape[-1])) for x in columns)
+        outputs = self.outputs(policy, states)
+        return log_likelihood(self._data.action_space, outputs, actions, legal).reshape(shape)
 
     def train(
         self,
@@ -100,37 +119,44 @@ class Workbench:
         *,
         steps: int,
         batch_size: int,
+        sequence_length: int | None = None,
     ) -> State:
-        """`state`, a tree of arrays, after `steps` of `update(state, batch, key)`.
+        """Returns `state` after `steps` calls of `update(state, batch, key)`.
 
-        That gives the next state and a loss. It is compiled, so it must be pure JAX. Batches
-        are drawn evenly from the steps whose action is known.
+        `state` is a tree of arrays and Equinox modules. `update` returns the next state and a loss.
+        It is compiled, so it must be pure JAX. Batches are sampled uniformly from the steps whose
+        action is known. With `sequence_length`, each sampled step starts a sequence, and the batch
+        has a second axis for time. Padding and unknown actions then have style weights of zero.
         """
         if not STAGE_NAME.fullmatch(name):
             raise InputError(f"A stage's name is a few plain words, and {name!r} is not.")
-        if min(steps, batch_size) < 1:
-            raise InputError(f"The stage {name} needs steps and a batch_size of 1 or more.")
+        if min(steps, batch_size, 1 if sequence_length is None else sequence_length) < 1:
+            raise InputError(f"The stage {name} needs steps and sizes of 1 or more.")
         data, stage = self._data, Stage(name, steps, batch_size, stage_seed(self.rng))
-        rows, sampler = (
-            data.column(self._batch),
-            step_sampler(data, lambda rows: data.action_known[rows]),
-        )
-        # The loop consumes its state, which may hold one array twice.
-        own = jax.device_put(jax.tree.map(np.array, state))
-        return train(stage, _Step(update), own, rows, sampler, self._monitor)
+        if sequence_length:
+            rows = LazyRows(data.steps, partial(self._sequences, sequence_length))
+        else:
+            rows = gather(data, self._batch)
+        sampler = step_sampler(data, lambda rows: data.action_known[rows])
+
+        # A plain number is part of the state, unless it is a module's setting.
+        state = jax.tree.map(lambda x: x if callable(x) else np.array(x), state, is_leaf=callable)
+        arrays, static = eqx.partition(state, eqx.is_array)
+        leaves, structure = jax.tree.flatten(static)
+        # The loop consumes its state, which may hold one array twice, so it gets a copy.
+        arrays = jax.device_put(jax.tree.map(np.array, arrays))
+        step = _Step(update, structure, tuple(leaves))
+        return eqx.combine(train(stage, step, arrays, rows, sampler, self._monitor), static)
 
     def _batch(self, rows: np.ndarray) -> Batch:
-        data, owners = self._data, self._data.episode_of(rows)
-        last = rows == (data.starts + data.lengths)[owners] - 1
-        following = data.states(rows + ~last)
-        if last.any():
-            following[last] = data.final_states(owners[last])
-        rewards = data.step_rewards(rows) if data.has_rewards else np.zeros(len(rows))
+        steps = Transitions.of(self._data, rows, discount=1.0)
         return Batch(
-            *step_batch(data, rows),
-            rewards=rewards.astype(np.float32),
-            next_states=following,
-            terminal=last & data.terminated[owners],
-            episode=owners.astype(np.int32),
+            *(steps.states, steps.actions, steps.legal, steps.rewards, steps.next_states),
+            terminal=steps.discounts == 0,
+            episode=self._data.episode_of(rows).astype(np.int32),
             style_weights=self._timeline.at(rows).astype(np.float32),
         )
+
+    def _sequences(self, length: int, rows: np.ndarray) -> Batch:
+        batch, counted = sequences(self._data, rows, length, self._batch)
+        return batch._replace(style_weights=batch.style_weights * counted[..., None])

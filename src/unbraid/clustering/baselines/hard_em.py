@@ -5,16 +5,17 @@ from typing import ClassVar
 import numpy as np
 from msgspec import field, structs
 
-from unbraid.clustering.baseline import Baseline
+from unbraid.clustering.base import Clusterer
 from unbraid.clustering.mixture import Mixture
 from unbraid.training.monitor import Monitor
 from unbraid.training.setting_types import Count
 
 
-class HardEM(Baseline, frozen=True, forbid_unknown_fields=True):
+class HardEM(Clusterer, frozen=True):
     """From a random split: clone each part, and give each episode to its likeliest clone."""
 
     name: ClassVar[str] = "hard-em"
+    fills: ClassVar[bool] = True
 
     n_init: Count = field(default=3, name="starts")
     n_iter: Count = field(default=6, name="rounds")

@@ -10,17 +10,17 @@ import numpy as np
 from jaxtyping import Array
 from msgspec import field
 
-from unbraid.clustering.baseline import Baseline
+from unbraid.clustering.base import Clusterer
 from unbraid.clustering.m_step import BATCH_SIZE, LEARNING_RATE
 from unbraid.clustering.mixture import HIDDEN, Mixture
 from unbraid.data.actions import ActionSpace
-from unbraid.data.chunks import map_episodes
+from unbraid.data.chunks import gather, map_episodes
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import init_layers
+from unbraid.models.policy_model import StepBatch
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.cloning import step_batch
 from unbraid.training.loop import Stage, StepContext, batched_map, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import step_sampler
@@ -30,13 +30,14 @@ from unbraid.training.train_state import TrainState, warmup_cosine
 Networks = TrainState[tuple[Layers, Layers]]  # The policy, and what guesses its code.
 
 
-class InfoGAIL(Baseline, frozen=True, forbid_unknown_fields=True):
+class InfoGAIL(Clusterer, frozen=True):
     """Maximises `log π(a | s, z) + information · log q(z | s, ã)`, with z at random and ã from π.
 
     An episode's style is the z that q finds likeliest for its recorded steps.
     """
 
     name: ClassVar[str] = "infogail"
+    fills: ClassVar[bool] = True
 
     steps: Steps = 4000
     information_weight: NonNegative = field(default=1.0, name="information")
@@ -45,7 +46,7 @@ class InfoGAIL(Baseline, frozen=True, forbid_unknown_fields=True):
         self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor
     ) -> np.ndarray:
         data, space = mixture.data, mixture.data.action_space
-        rows, inputs = data.column(partial(step_batch, data)), data.state_size
+        rows, inputs = gather(data, partial(StepBatch.of, data)), data.state_size
         policy = init_layers((inputs + count, *HIDDEN, sum(space.output_sizes)), rng)
         guesser = init_layers((inputs + sum(space.output_sizes[1:]), *HIDDEN, count), rng)
         stage = Stage("learning codes", self.steps, BATCH_SIZE, stage_seed(rng))
@@ -100,7 +101,7 @@ class _Step:
 
         def loss(model: tuple[Layers, Layers]) -> Array:
             outputs = apply_layers(model[0], jnp.hstack([states, codes]), jnp)
-            allowed = masked(self.space, outputs, legal, jnp) if legal.shape[1] else outputs
+            allowed = masked(self.space, outputs, legal, jnp)
             guesses = _guess(model[1], states, _drawn_vectors(self.space, allowed, action_key))
             cloned = log_likelihood(self.space, outputs, actions, legal)
             return -(cloned + self.information_weight * (codes * guesses).sum(1)).mean()

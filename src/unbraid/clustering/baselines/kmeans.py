@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from unbraid.clustering.baseline import Baseline
+from unbraid.clustering.base import Clusterer
 from unbraid.clustering.linear_policies import k_means
 from unbraid.clustering.mixture import Mixture
 from unbraid.data.chunks import map_episodes
@@ -12,8 +12,9 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.training.monitor import Monitor
 
 
-class KMeans(Baseline, frozen=True, forbid_unknown_fields=True):
+class KMeans(Clusterer, frozen=True):
     name: ClassVar[str] = "kmeans"
+    fills: ClassVar[bool] = True
 
     def labels(
         self, mixture: Mixture, count: int, rng: np.random.Generator, monitor: Monitor

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.clustering.sample import spread_rows, sums
+from unbraid.data.indexing import spread_rows, sums
 from unbraid.data.trajectories import Trajectories
 
 IDLE_WEIGHT = 1e-3

@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from unbraid.clustering.embedding.action_scores import SCORES, ActionScores
 from unbraid.clustering.embedding.activity import Steps
-from unbraid.clustering.sample import sums
 from unbraid.data.chunks import map_episodes
+from unbraid.data.indexing import sums
 from unbraid.data.trajectories import Trajectories
 
 FREQUENCIES = 128

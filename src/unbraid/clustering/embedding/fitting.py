@@ -11,10 +11,12 @@ from scipy.linalg import block_diag
 from unbraid.clustering.embedding.action_scores import SCORES, ActionScores, departures
 from unbraid.clustering.embedding.activity import Steps, current_size
 from unbraid.clustering.embedding.embedder import FREQUENCIES, Embedder
-from unbraid.clustering.sample import Sample, players_of, rows_within
+from unbraid.clustering.sample import Sample, players_of
+from unbraid.data.indexing import rows_within
 from unbraid.data.stores.history import LazyRows
 from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
+from unbraid.training.budget import default_steps
 from unbraid.training.cloning import weight_decay
 from unbraid.training.loop import Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
@@ -49,7 +51,7 @@ def _fit_scores(
     inputs, weights = steps.inputs(history), steps.decisions()
     linear = _linear_residuals(inputs, steps.actions, weights)
     targets = apply_layers((linear,), np.hstack([inputs, steps.actions]))
-    count, width = int(np.clip(len(inputs) // 12, *TRAINING_STEPS)), targets.shape[1]
+    count, width = default_steps(len(inputs) // 12, *TRAINING_STEPS), targets.shape[1]
     halves = _halves(np.repeat(units, steps.counts), weights, count * UNITS_PER_BATCH, rng)
     rows = LazyRows(len(halves), lambda at: (inputs[halves[at]], targets[halves[at]]))
     first = TrainState.of(init_layers((inputs.shape[1], *HIDDEN, width * (SCORES + 1)), rng, 0.5))

@@ -14,8 +14,9 @@ from unbraid.clustering.geometry import (
     separation,
     unexplained,
 )
-from unbraid.clustering.sample import Sample, deal_folds, players_of
+from unbraid.clustering.sample import Sample, players_of
 from unbraid.clustering.tree import Kind
+from unbraid.data.indexing import deal_folds
 
 MAX_COMPONENTS = 48
 SETTLING = 0.8  # Episodes that end below this share of their usual speed have arrived somewhere.

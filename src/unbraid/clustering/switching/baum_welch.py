@@ -7,9 +7,10 @@ import numpy as np
 from unbraid.clustering.linear_policies import LinearPolicies
 from unbraid.clustering.m_step import LEARNING_RATE, STAGE, MStep
 from unbraid.clustering.mixture import HIDDEN, RANK
-from unbraid.clustering.sample import Sample, positions
+from unbraid.clustering.sample import Sample
 from unbraid.clustering.switching.forward_backward import MAX_NATS, emissions_of, forward_backward
 from unbraid.clustering.switching.transition_matrix import estimated, sticky
+from unbraid.data.indexing import positions
 from unbraid.data.segmenting import cut_at
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
@@ -76,7 +77,7 @@ class Rounds:
     def run(self, timeline: Timeline, rounds: int, unseen: np.ndarray | None = None) -> Model:
         """At most so many rounds. The policies do not learn from the steps that `unseen` flags."""
         data, count = self.data, timeline.posterior.shape[1]
-        taught = data if unseen is None else data.acting_only_at(~unseen)
+        taught = data if unseen is None else data.replace(action_known=data.action_known & ~unseen)
         rate = LEARNING_RATE if data.action_space.continuous else RATE_OF_CHOICES
         m_step = MStep(data, count, HIDDEN, RANK, self.rng, self.monitor, rate)
         transitions = sticky(count, 1 / (FIRST_STAY * self.window))

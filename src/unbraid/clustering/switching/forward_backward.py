@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.clustering.e_step import clip_log_likelihoods
-from unbraid.clustering.sample import positions
 from unbraid.data.chunks import map_steps
+from unbraid.data.indexing import positions
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
+from unbraid.policy.likelihood import clip_log_likelihoods
 from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of
 from unbraid.training.likelihoods import log_likelihood_table

@@ -41,7 +41,7 @@ MIN_CHANGED = 0.02  # Of the episodes, where the switches are not plain.
 NO_SWITCHES = "No switches were found, so each episode has one style, as with em."
 
 
-class Switching(Clusterer, frozen=True, forbid_unknown_fields=True):
+class Switching(Clusterer, frozen=True):
     """Too many states from windows, Baum-Welch, a style for each state, and Baum-Welch again.
 
     Where no switch proves real, the styles are those of `EM`. Fields: docs/settings.md.

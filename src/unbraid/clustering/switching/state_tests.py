@@ -17,9 +17,9 @@ from unbraid.clustering.switching.baum_welch import Model, Rounds
 from unbraid.clustering.switching.forward_backward import evidence_of
 from unbraid.clustering.switching.transition_matrix import estimated
 from unbraid.models.mlp import outputs_of
+from unbraid.training.budget import steps_for_epochs
 from unbraid.training.classifier import StateRows, fit_state_classifier
 from unbraid.training.loop import Sizes, batched_map
-from unbraid.training.train_state import steps_for_epochs
 
 ABRUPT_NATS = np.log(2)  # More than a gate loses by tossing a coin.
 LOSS_WEIGHT = 2 / 3
@@ -98,7 +98,7 @@ class Judge:
     def _gate_given(self, more: np.ndarray) -> np.ndarray:
         rounds, data = self._rounds, self._rounds.data
         rows = StateRows(np.hstack([data.states(), more]), self.posterior)
-        sizes = Sizes(HIDDEN, steps_for_epochs(data, 8, BATCH_SIZE, 500, 2500), BATCH_SIZE)
+        sizes = Sizes(HIDDEN, steps_for_epochs(data.steps, 8, BATCH_SIZE, 500, 2500), BATCH_SIZE)
         sampler = np.flatnonzero(~self._unseen)
         layers = fit_state_classifier(rows, sampler, sizes, rounds.rng, rounds.monitor)
         return softmax(batched_map(partial(outputs_of, layers), rows.states), 1) + MIN_CHANCE

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from msgspec import Meta, field, structs
 
-from unbraid.clustering.base import Clusterer
-from unbraid.clustering.baseline import filled
+from unbraid.clustering.base import Clusterer, filled
 from unbraid.clustering.geometry import means_of
 from unbraid.clustering.linear_policies import k_means
 from unbraid.clustering.mixture import Mixture
@@ -26,7 +25,7 @@ from unbraid.training.setting_types import NonNegative, Steps
 WINDOWS = 24  # In a batch.
 
 
-class VQ(Clusterer, frozen=True, forbid_unknown_fields=True):
+class VQ(Clusterer, frozen=True):
     """An episode's style is the code that its states and rewards snap to.
 
     The code is trained to explain the episode: `log β(a | s, code) + transition_weight ·

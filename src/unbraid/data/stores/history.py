@@ -30,6 +30,11 @@ class HistoryStack:
         window = np.maximum(at[:, None] + np.arange(1 - self.history, 1), firsts[:, None])
         return self._at(window).reshape(len(at), self.history * self.rows.shape[1])
 
+    @property
+    def latest(self) -> "HistoryStack":
+        """The same rows without their history."""
+        return replace(self, history=1)
+
     def _at(self, rows: Rows) -> np.ndarray:
         return self.rows[rows] if isinstance(self.rows, Shard) else gathered(self.rows, rows)
 

@@ -47,8 +47,3 @@ class Shard:
 
 def numbers_of(rows: np.ndarray | slice, length: int) -> np.ndarray:
     return np.arange(*rows.indices(length)) if isinstance(rows, slice) else rows
-
-
-def assign_processes(lengths: np.ndarray, processes: int) -> np.ndarray:
-    """Each episode's process: consecutive episodes, with about as many steps for each."""
-    return ((lengths.cumsum() - lengths / 2) * processes / lengths.sum()).astype(int)

@@ -1,20 +1,15 @@
 """The bulk of a log: what was seen, done and allowed at each step, wherever that is kept."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.data.image_encoder import ImageEncoder
 from unbraid.data.log import Log
 from unbraid.data.options import MAX_HISTORY
-from unbraid.data.stores.array_store import ArrayStore, blocks_of
+from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.stores.history import HistoryStack
-from unbraid.data.stores.shards import ProcessGroup, Shard
-
-SEEN_AT_ONCE = 512
 
 
 class StepArrays(NamedTuple):
@@ -29,32 +24,6 @@ class StepArrays(NamedTuple):
 
     def alone(self) -> "StepArrays":
         return StepArrays(*(each.alone() for each in self))
-
-    def shared(self, held: slice, peers: ProcessGroup, store: ArrayStore) -> "StepArrays":
-        """Copies, since a view would keep the whole log's file."""
-
-        def share(whole: HistoryStack) -> HistoryStack:
-            own = store.copied(whole.rows[held])
-            return replace(whole, rows=Shard(own, held.start, len(whole.rows), peers))
-
-        return StepArrays(*map(share, self))
-
-    def seen_by(
-        self, image_encoder: ImageEncoder, store: ArrayStore, advance: Callable[[int], None]
-    ) -> "StepArrays":
-        """Each process encodes the frames that it holds."""
-        frames, own = self.frames.rows, self.alone()
-        first, count = (
-            (frames.first, len(frames.own)) if isinstance(frames, Shard) else (0, len(frames))
-        )
-        states = store.empty((count, len(image_encoder.mean)), np.float32)
-        for start in range(0, count, SEEN_AT_ONCE):
-            rows = np.arange(start, min(start + SEEN_AT_ONCE, count))
-            states[rows] = image_encoder.states(own.numbers[first + rows], own.frames[first + rows])
-            advance(len(rows))
-        advance(len(frames) - count)
-        held = replace(frames, own=states) if isinstance(frames, Shard) else states
-        return self._replace(states=HistoryStack(held, self.frames.starts))
 
     def fingerprints(self, log: Log, rewards: np.ndarray | None) -> tuple[str, ...]:
         """One for each history, from 1.

@@ -5,17 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from unbraid.clustering.sample import positions
 from unbraid.clustering.styles import Styles
 from unbraid.data.chunks import map_episodes, subsample
+from unbraid.data.indexing import positions
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.consistency import greedy_actions
 from unbraid.evaluation.findings import Estimate, Estimates
 from unbraid.evaluation.intervals import jackknife_interval
 from unbraid.evaluation.off_policy.features import BLOCK_ROWS, Features
 from unbraid.evaluation.off_policy.fitted_q import Sums, gains, traces_of, within_horizon
+from unbraid.models.policy_model import StepBatch
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import layers_of, step_batch
+from unbraid.training.cloning import layers_of
 from unbraid.training.likelihoods import step_log_likelihoods
 from unbraid.training.monitor import Monitor
 
@@ -170,7 +171,7 @@ class _Episodes:
 
     def _outside(self, policy: Policy, clone: Policy) -> float:
         space, rows = self._data.action_space, self._probe
-        states, recorded, legal = step_batch(self._data, rows)
+        states, recorded, legal = StepBatch.of(self._data, rows)
         usual, actual, own = (
             step_log_likelihoods(space, layers_of(clone), states, actions, legal)
             for actions in (self._act(clone, rows), recorded, self._act(policy, rows))

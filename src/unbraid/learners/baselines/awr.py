@@ -8,7 +8,7 @@ from unbraid.learners.advantage import Advantage
 from unbraid.training.setting_types import Discount, Hidden
 
 
-class AWR(Advantage, frozen=True, forbid_unknown_fields=True):
+class AWR(Advantage, frozen=True):
     """`Advantage` at its authors' sizes, with a plain likelihood and no weight decay."""
 
     name: ClassVar[str] = "awr"

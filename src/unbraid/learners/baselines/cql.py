@@ -18,7 +18,6 @@ from unbraid.learners.baselines.per_style import (
     POLYAK,
     Critics,
     PerStyleLearner,
-    Steps,
     StyleTraining,
     copied,
     plain_adam,
@@ -30,6 +29,7 @@ from unbraid.policy.mlp import MLP
 from unbraid.training import setting_types
 from unbraid.training.loop import StepContext
 from unbraid.training.train_state import TrainState
+from unbraid.training.transitions import Transitions
 
 SAMPLES = 10  # From each of three sources.
 LOG_STD_RANGE = (-5.0, 2.0)
@@ -38,7 +38,7 @@ PIECE_ROWS = 32
 ACTOR_RATE = 1 / 3  # Of the critics'.
 
 
-class CQL(PerStyleLearner, frozen=True, forbid_unknown_fields=True):
+class CQL(PerStyleLearner, frozen=True):
     """Q-learning, plus `alpha · (log Σ_u exp Q(s, u) − Q(s, a))`. Fields: docs/settings.md.
 
     Continuous actions build on SAC, and the sum is estimated by importance sampling. Discrete ones
@@ -98,9 +98,11 @@ class _AmountStep:
     alpha: float
     learning_rate: float
 
-    def __call__(self, state: _State, batch: Steps, context: StepContext) -> tuple[_State, Array]:
+    def __call__(
+        self, state: _State, batch: Transitions, context: StepContext
+    ) -> tuple[_State, Array]:
         actions = jnp.asarray(self.space.to_unit(batch.actions))
-        states, there = jnp.asarray(batch.states), batch.following
+        states, there = jnp.asarray(batch.states), batch.next_states
         noise_key, uniform_key, pick_key = jax.random.split(context.key, 3)
         noise = jax.random.normal(noise_key, (2 * SAMPLES + 2, *actions.shape))
         here, onward = (apply_layers(state.actor.model[0], each, jnp) for each in (states, there))
@@ -177,13 +179,13 @@ class _ChoiceStep:
     learning_rate: float
 
     def __call__(
-        self, state: tuple[TrainState[Layers], Layers], batch: Steps, context: StepContext
+        self, state: tuple[TrainState[Layers], Layers], batch: Transitions, context: StepContext
     ) -> tuple[tuple[TrainState[Layers], Layers], Array]:
-        (critic, target), there = state, (batch.following, batch.following_legal)
+        (critic, target), there = state, (batch.next_states, batch.next_legal)
 
         def values(layers: Layers, states: np.ndarray, legal: np.ndarray) -> list[Array]:
             outputs = apply_layers(layers, states, jnp)
-            outputs = masked(self.space, outputs, legal, jnp) if legal.shape[1] else outputs
+            outputs = masked(self.space, outputs, legal, jnp)
             return split_outputs(self.space, outputs, jnp)[2]
 
         def of(branches: list[Array], chosen: list[Array]) -> Array:

@@ -15,7 +15,6 @@ from unbraid.learners.baselines.per_style import (
     POLYAK,
     Critics,
     PerStyleLearner,
-    Steps,
     StyleTraining,
     copied,
     plain_adam,
@@ -27,6 +26,7 @@ from unbraid.policy.mlp import MLP
 from unbraid.training.loop import StepContext
 from unbraid.training.setting_types import Positive
 from unbraid.training.train_state import TrainState, warmup_cosine
+from unbraid.training.transitions import Transitions
 
 RETURN_SPAN = 1000.0
 
@@ -38,7 +38,7 @@ class State(NamedTuple):
     targets: Critics
 
 
-class IQL(PerStyleLearner, frozen=True, forbid_unknown_fields=True):
+class IQL(PerStyleLearner, frozen=True):
     """V is an upper expectile of Q over the recorded actions, and Q follows `r + discount · V(s')`.
 
     The actor clones, with each step weighted by `min(exp(beta · (Q − V)), max_weight)`. Rewards
@@ -80,7 +80,9 @@ class _Step:
     learner: IQL
     space: ActionSpace
 
-    def __call__(self, state: State, batch: Steps, context: StepContext) -> tuple[State, Array]:
+    def __call__(
+        self, state: State, batch: Transitions, context: StepContext
+    ) -> tuple[State, Array]:
         learner, states, rate = self.learner, batch.states, self.learner.learning_rate
         vectors = self.space.as_vectors(batch.actions, jnp)
         worth = q_values(state.targets, states, vectors).min(0)
@@ -92,7 +94,7 @@ class _Step:
         # The actor reuses these advantages, from before V's step, and so saves a pass.
         gradient, advantages = jax.grad(value_loss, has_aux=True)(state.value.model)
         weights = jnp.exp(jnp.minimum(learner.beta * advantages, np.log(learner.max_weight)))
-        onward = apply_layers(state.value.model, batch.following, jnp)[:, 0]
+        onward = apply_layers(state.value.model, batch.next_states, jnp)[:, 0]
         targets = context.constants * batch.rewards + batch.discounts * onward
 
         def actor_loss(layers: Layers) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 from msgspec import structs
 
-from unbraid.clustering.styles import Styles
+from unbraid.data.assignment import Assignment
+from unbraid.data.chunks import gather
 from unbraid.data.stores.history import LazyRows
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
@@ -19,47 +20,15 @@ from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 from unbraid.training import setting_types
+from unbraid.training.budget import steps_for_epochs
 from unbraid.training.loop import Sizes, State, Update, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import Sampler, style_sampler
-from unbraid.training.train_state import TrainState, steps_for_epochs
+from unbraid.training.train_state import TrainState
+from unbraid.training.transitions import Transitions
 
 POLYAK = 0.005
 Critics = tuple[Layers, ...]
-
-
-class Steps(NamedTuple):
-    """A step's value is `rewards + discounts · value(following)`."""
-
-    states: np.ndarray
-    legal: np.ndarray  # No columns without masks.
-    actions: np.ndarray  # Encoded.
-    rewards: np.ndarray
-    discounts: np.ndarray
-    following: np.ndarray
-    following_legal: np.ndarray  # A final state has that of the step before.
-
-    @classmethod
-    def of(cls, data: Trajectories, discount: float, rows: np.ndarray) -> "Steps":
-        owners = data.episode_of(rows)
-        last = rows + 1 == data.starts[owners] + data.lengths[owners]
-        following, onward, legal = (
-            data.states(rows + ~last),
-            data.legal_actions(rows + (~last | data.continues[owners])),
-            data.legal_actions(rows),
-        )
-        following[last] = data.final_states(owners[last])
-        # A step without an action may have been recorded with nothing legal.
-        onward |= ~onward.any(1, keepdims=True)
-        return cls(
-            data.states(rows),
-            legal,
-            data.encoded_actions(rows),
-            data.step_rewards(rows).astype(np.float32),
-            np.float32(discount) * ~(last & data.terminated[owners]),
-            following,
-            onward,
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +36,7 @@ class StyleTraining:
     """The training of one style."""
 
     data: Trajectories
-    rows: Steps | LazyRows
+    rows: Transitions | LazyRows
     sampler: Sampler
     sizes: Sizes
     name: str
@@ -84,25 +53,23 @@ class StyleTraining:
         return train(stage, update, state, self.rows, self.sampler, self.monitor, constants=extra)
 
 
-class PerStyleLearner(Learner, frozen=True, forbid_unknown_fields=True):
+class PerStyleLearner(Learner, frozen=True):
     steps: setting_types.Steps | None = None
-    hidden: setting_types.Hidden = (256, 256)
-    batch_size: setting_types.BatchSize = 256
     learning_rate: setting_types.Positive = 3e-4
     discount: setting_types.Discount = 0.99
 
     def with_defaults(self, data: Trajectories) -> Self:
-        steps = self.steps or steps_for_epochs(data, 32, self.batch_size, 2000, 20_000)
+        steps = self.steps or steps_for_epochs(data.steps, 32, self.batch_size, 2000, 20_000)
         return structs.replace(self, steps=steps)
 
     def trained(self, training: StyleTraining) -> MLP:
         raise NotImplementedError
 
     def learn(
-        self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
         assert self.steps
-        rows = data.column(partial(Steps.of, data, self.discount))
+        rows = gather(data, partial(Transitions.of, data, discount=self.discount))
         sizes = Sizes(self.hidden, self.steps, self.batch_size)
         policies, timeline = [], styles.timeline_in(data)
         for style in range(styles.count):
@@ -110,11 +77,9 @@ class PerStyleLearner(Learner, frozen=True, forbid_unknown_fields=True):
             training = StyleTraining(
                 data, rows, sampler, sizes, f"training style {style}", rng, monitor
             )
-            core = self.trained(training)
-            core = MLP(jax.device_get(core.layers), core.squashed)
-            policies.append(
-                Policy(data.observation_space, data.normaliser, core, data.action_space)
-            )
+            network = self.trained(training)
+            network = MLP(jax.device_get(network.layers), network.squashed)
+            policies.append(Policy.for_data(data, network))
         return LearnedPolicies(tuple(policies)).require_finite(data)
 
 

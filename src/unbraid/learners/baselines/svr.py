@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from unbraid.data.chunks import gather
 from unbraid.learners.baselines.per_style import Critics, StyleTraining, q_values
 from unbraid.learners.baselines.td3 import TD3, Batch, actions_of, normalised_gain
 from unbraid.policy.layers import Layers
@@ -20,7 +21,7 @@ RATIO_RANGE = (0.1, 1e6)
 MIN_TERM = -1e4
 
 
-class SVR(TD3, frozen=True, forbid_unknown_fields=True):
+class SVR(TD3, frozen=True):
     """The critics add `penalty · ((Q(s, u) − floor)² − μ(a) / β(a) · (Q(s, a) − floor)²)`.
 
     `u` is drawn from μ, a Gaussian about the policy, and β is one about a clone. Where the logs
@@ -35,7 +36,7 @@ class SVR(TD3, frozen=True, forbid_unknown_fields=True):
     def prepare(self, training: StyleTraining) -> tuple[Layers, float]:
         data, sizes = training.data, training.sizes._replace(steps=-(-training.sizes.steps // 2))
         space = data.action_space
-        rows = data.column(lambda at: (data.states(at), space.to_unit(data.encoded_actions(at))))
+        rows = gather(data, lambda at: (data.states(at), space.to_unit(data.encoded_actions(at))))
         clone = TrainState.of(training.network(0, len(space.columns)))
         stage = sizes.stage("cloning", training.rng)
         clone = train(stage, _clone_step, clone, rows, training.sampler, training.monitor)

@@ -13,7 +13,6 @@ from unbraid.learners.baselines.per_style import (
     POLYAK,
     Critics,
     PerStyleLearner,
-    Steps,
     StyleTraining,
     copied,
     plain_adam,
@@ -23,6 +22,7 @@ from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.training.loop import StepContext
 from unbraid.training.train_state import TrainState
+from unbraid.training.transitions import Transitions
 
 ACTOR_EVERY = 2
 
@@ -43,7 +43,7 @@ def actions_of(actor: Layers, states: Array) -> Array:
     return jnp.tanh(apply_layers(actor, states, jnp))
 
 
-class TD3(PerStyleLearner, frozen=True, forbid_unknown_fields=True):
+class TD3(PerStyleLearner, frozen=True):
     """Fields: docs/settings.md."""
 
     needs_continuous: ClassVar[bool] = True
@@ -77,12 +77,14 @@ class _Step:
     learner: TD3
     space: ActionSpace
 
-    def __call__(self, state: State, batch: Steps, context: StepContext) -> tuple[State, Array]:
+    def __call__(
+        self, state: State, batch: Transitions, context: StepContext
+    ) -> tuple[State, Array]:
         learner, actions = self.learner, jnp.asarray(self.space.to_unit(batch.actions))
         seen = Batch(jnp.asarray(batch.states), actions, context.constants)
         noise_key, own_key = jax.random.split(context.key)
         noise = learner.target_noise * jax.random.normal(noise_key, batch.actions.shape)
-        there, (target_actor, target_critics) = jnp.asarray(batch.following), state.targets
+        there, (target_actor, target_critics) = jnp.asarray(batch.next_states), state.targets
         onward = (actions_of(target_actor, there) + noise.clip(-0.5, 0.5)).clip(-1, 1)
         targets = batch.rewards + batch.discounts * q_values(target_critics, there, onward).min(0)
 

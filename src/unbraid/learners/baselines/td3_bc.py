@@ -10,7 +10,7 @@ from unbraid.policy.layers import Layers
 from unbraid.training.setting_types import NonNegative
 
 
-class TD3BC(TD3, frozen=True, forbid_unknown_fields=True):
+class TD3BC(TD3, frozen=True):
     """The actor maximises `alpha · Q(s, π(s)) / mean|Q| − (π(s) − a)²`."""
 
     name: ClassVar[str] = "td3-bc"

@@ -18,8 +18,8 @@ from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.residual_actor import residual_moves
 from unbraid.policy.support import z_scores
 from unbraid.training.loop import StepContext
-from unbraid.training.returns import Transitions
 from unbraid.training.train_state import TrainState, warmup_cosine
+from unbraid.training.transitions import Lookahead
 
 POLYAK = 0.005
 ACTOR_PACE = 0.3  # Of the critics' learning rate.
@@ -45,7 +45,7 @@ class Known(NamedTuple):
 
 
 class Steps(NamedTuple):
-    transitions: Transitions
+    transitions: Lookahead
     actions: np.ndarray
 
 
@@ -89,7 +89,7 @@ class ActorCriticStep:
         self, state: ActorCritic, batch: Steps, context: StepContext
     ) -> tuple[ActorCritic, Array]:
         (cache, scales), moves = context.constants, batch.transitions
-        here, there = cache.at(moves.places), cache.at(moves.following)
+        here, there = cache.at(moves.rows), cache.at(moves.next_rows)
         noise = jax.random.normal(context.key, (3, *batch.actions.shape))
         rate = warmup_cosine(self.learning_rate, context.progress)
 

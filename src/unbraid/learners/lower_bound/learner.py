@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta, field, structs
 from scipy.stats import chi2
 
-from unbraid.clustering.styles import Styles
+from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import subsample
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.advantage import Advantage, rewards_differ
@@ -28,27 +28,22 @@ from unbraid.learners.lower_bound.support_cache import SupportCache
 from unbraid.learners.style_values import default_discount_and_n_step, fit_style_values
 from unbraid.policy.layers import Layers
 from unbraid.policy.policy import Policy
-from unbraid.policy.residual_actor import ActorDescription, ResidualActor
+from unbraid.policy.residual_actor import ResidualActor
 from unbraid.policy.support import Region, Support
 from unbraid.training import setting_types
+from unbraid.training.budget import steps_for_epochs
 from unbraid.training.cloning import layers_of
 from unbraid.training.loop import Sizes, train
 from unbraid.training.monitor import Monitor
-from unbraid.training.returns import (
-    Transitions,
-    all_states,
-    monte_carlo_returns,
-    return_range,
-    return_scale,
-)
-from unbraid.training.train_state import steps_for_epochs
+from unbraid.training.returns import monte_carlo_returns, return_range, return_scale
+from unbraid.training.transitions import Lookahead, all_states
 
 PROBED_STEPS = 4096
 # How many of the values' own errors the bound falls by, over a recorded action's usual distance.
 SLOPE_IN_ERRORS = 2.0
 
 
-class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
+class LowerBound(Learner, frozen=True):
     """An actor-critic whose critic is pulled to a lower bound wherever no style has been.
 
     Critic: `(Q(s, a) − TD target)² + penalty · [ã outside the support] · (Q(s, ã) − bound)²`.
@@ -62,7 +57,6 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
 
     steps: setting_types.Steps | None = None
     hidden: setting_types.Hidden = (192, 192, 192)
-    batch_size: setting_types.BatchSize = 256
     learning_rate: setting_types.Positive = 1e-3
     rank: setting_types.Rank = 9
     form: Literal["anchored", "paper"] = "anchored"
@@ -80,13 +74,13 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         discount, n_step = (0.99, 1) if self.form == "paper" else default_discount_and_n_step(data)
         return structs.replace(
             self,
-            steps=self.steps or steps_for_epochs(data, 10, self.batch_size, 2000, 8000),
+            steps=self.steps or steps_for_epochs(data.steps, 10, self.batch_size, 2000, 8000),
             discount=discount if self.discount is None else self.discount,
             n_step=self.n_step or n_step,
         )
 
     def learn(
-        self, data: Trajectories, styles: Styles, rng: np.random.Generator, monitor: Monitor
+        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
         assert self.steps and self.n_step and self.discount is not None
         own = Advantage(hidden=self.hidden, batch_size=self.batch_size, rank=self.rank)
@@ -100,11 +94,14 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         # Narrower and shallower than the policies, since the last stage runs many at each step.
         hidden = tuple(max(2 * width // 3, 1) for width in self.hidden[:2])
         sizes = Sizes(
-            hidden, steps_for_epochs(data, 10, self.batch_size, 1000, 8000), self.batch_size
+            hidden, steps_for_epochs(data.steps, 10, self.batch_size, 1000, 8000), self.batch_size
         )
         support = self._support(data, styles, sizes, rng, monitor)
 
-        states, transitions = all_states(data), Transitions.of(data, self.discount, self.n_step)
+        states, transitions = (
+            all_states(data),
+            Lookahead.of(data, np.arange(data.steps), self.discount, self.n_step),
+        )
         blocks = np.array_split(states, 1 + len(states) // PROBED_STEPS)
         credible = np.concatenate([support.credible(block) for block in blocks])
         labels = np.append(data.per_step(styles.labels), styles.labels)
@@ -121,17 +118,16 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         radius = None if paper else self.max_residual * rewards_differ(data) * _varying(data) ** 0.5
         sizes = sizes._replace(steps=self.steps)
         critic, residual = self._actor(data, support, cache, rows, radius, sizes, rng, monitor)
-        described = ActorDescription(support.region, radius)
-        core = ResidualActor(
-            described, support, anchors, critic if paper else value_network, residual
+        network = ResidualActor(
+            radius, support, anchors, critic if paper else value_network, residual
         )
-        actor = Policy(data.observation_space, data.normaliser, core, data.action_space)
+        actor = Policy.for_data(data, network)
         return LearnedPolicies(policies, actor).require_finite(data)
 
     def _support(
         self,
         data: Trajectories,
-        styles: Styles,
+        styles: Assignment,
         sizes: Sizes,
         rng: np.random.Generator,
         monitor: Monitor,
@@ -162,7 +158,7 @@ class LowerBound(Learner, frozen=True, forbid_unknown_fields=True):
         means, stds = probe.means[:, 0], probe.stds[:, 0]
         drawn = rng.normal(means, stds).clip(*space.bounds)
         usual = float(expected_distance(drawn, means, stds, *space.bounds).mean())
-        scales = self._scales(data, rows.transitions.error_of(cache.values[:, 0]), usual)
+        scales = self._scales(data, rows.transitions.td_error(cache.values[:, 0]), usual)
         monitor.record("training the actor", **scales._asdict())
         weights = (self.penalty, self.residual_penalty, self.learning_rate)
         step = ActorCriticStep(space, support.region.threshold, radius, *weights)

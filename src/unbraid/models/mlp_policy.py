@@ -1,0 +1,35 @@
+"""The module that trains MLP policies on states, with a low-rank adapter for each style."""
+
+from typing import Any, Self
+
+from jaxtyping import Array
+from numpy.random import Generator
+
+from unbraid.data.actions import ActionSpace
+from unbraid.data.trajectories import Trajectories
+from unbraid.models.adapters import StyledMLP
+from unbraid.models.distributions import log_likelihood
+from unbraid.models.policy_model import PolicyModel, StepBatch
+from unbraid.policy.mlp import MLP
+from unbraid.policy.policy import Policy
+
+
+class MLPPolicy(PolicyModel):
+    network: StyledMLP
+
+    @classmethod
+    def create(
+        cls, data: Trajectories, hidden: tuple[int, ...], styles: int, rank: int, rng: Generator
+    ) -> Self:
+        sizes = (data.state_size, *hidden, sum(data.action_space.output_sizes))
+        return cls(StyledMLP.create(sizes, styles, rank, rng))
+
+    def loss(
+        self, space: ActionSpace, batch: StepBatch, style: Array, constants: Any, balanced: bool
+    ) -> Array:
+        outputs = self.network(batch.inputs, style)
+        return -log_likelihood(space, outputs, batch.actions, batch.legal, balanced).mean()
+
+    def policies(self, data: Trajectories) -> tuple[Policy, ...]:
+        networks = map(self.network.folded, range(self.network.styles))
+        return tuple(Policy.for_data(data, MLP(layers)) for layers in networks)

@@ -1,0 +1,64 @@
+"""What cloning needs of an Equinox module in order to train a kind of policy."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+
+from unbraid.data.actions import ActionSpace
+from unbraid.data.trajectories import Trajectories
+from unbraid.policy.policy import Policy
+
+
+class StepBatch(NamedTuple):
+    """What was observed and done at some steps, with a row for each."""
+
+    inputs: Any  # The states, unless a model asks for something else.
+    actions: np.ndarray  # Encoded.
+    legal: np.ndarray  # A flag for each logit. It has no columns if the log has no masks.
+
+    @classmethod
+    def of(cls, data: Trajectories, rows: np.ndarray, inputs: Any = None) -> "StepBatch":
+        inputs = data.states(rows) if inputs is None else inputs
+        return cls(inputs, data.encoded_actions(rows), data.legal_actions(rows))
+
+
+class PolicyModel(eqx.Module):
+    """One module that holds the policies of all the styles while they are trained."""
+
+    @classmethod
+    @abstractmethod
+    def create(
+        cls,
+        data: Trajectories,
+        hidden: tuple[int, ...],
+        styles: int,
+        rank: int,
+        rng: np.random.Generator,
+    ) -> Self: ...
+
+    @staticmethod
+    def batch(data: Trajectories, rows: np.ndarray) -> StepBatch:
+        return StepBatch.of(data, rows)
+
+    @staticmethod
+    def constants(data: Trajectories) -> Any:
+        """Arrays that `loss` needs, and that training must not change."""
+        return ()
+
+    @abstractmethod
+    def loss(
+        self,
+        space: ActionSpace,
+        batch: StepBatch,
+        style: Float[Array, "row style"],
+        constants: Any,
+        balanced: bool,
+    ) -> Array:
+        """The mean cloning loss. `style` is one-hot, and `balanced` is as in `log_likelihood`."""
+
+    @abstractmethod
+    def policies(self, data: Trajectories) -> tuple[Policy, ...]:
+        """Each style's policy, ready to act in NumPy."""

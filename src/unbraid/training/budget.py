@@ -1,0 +1,25 @@
+"""How many gradient steps a stage takes, unless a setting says."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_CAP: ContextVar[int] = ContextVar("cap", default=2**62)
+
+
+def default_steps(wanted: int, minimum: int, maximum: int = 2**62) -> int:
+    return min(max(wanted, minimum), maximum, _CAP.get())
+
+
+def steps_for_epochs(rows: int, epochs: int, batch_size: int, minimum: int, maximum: int) -> int:
+    return default_steps(epochs * rows // batch_size, minimum, maximum)
+
+
+@contextmanager
+def capped_steps(cap: int) -> Iterator[None]:
+    """Shortens every stage of default length. On a test's tiny log, the minimum is needless."""
+    token = _CAP.set(cap)
+    try:
+        yield
+    finally:
+        _CAP.reset(token)
