@@ -1,4 +1,4 @@
-"""The Atari games of the Arcade Learning Environment (ALE), seen and played as in the logs."""
+"""Creates Arcade Learning Environment (ALE) games whose observations and actions match a log."""
 
 from importlib.util import find_spec
 from typing import Any
@@ -15,27 +15,24 @@ OBSERVATION_TYPES: dict[tuple[int, ...], str] = {ATARI_SCREEN[:2]: "grayscale", 
 
 
 def is_atari(env_id: str) -> bool:
-    """Imports ALE, which registers its games, only for an id that is not known without it."""
+    """Returns whether the id is an ALE game. ALE is imported only if the id is not registered."""
     name = env_id.removeprefix("ale_py:")
     if ":" in name:
         return False
     if name not in gymnasium.registry:
         if name.startswith("ALE/") or "NoFrameskip" in name or find_spec("ale_py"):
             _load_ale()
-        name = next((each for each in gymnasium.registry if each.startswith(f"{name}-v")), name)
+        name = next((id_ for id_ in gymnasium.registry if id_.startswith(f"{name}-v")), name)
     spec = gymnasium.registry.get(name)
     return spec is not None and str(spec.entry_point).startswith("ale_py.")
 
 
 def make_atari(env_id: str, shape: tuple[int, ...], **options: Any) -> gymnasium.Env:
-    """With all 18 actions unless `options` differ. `shape` is that of the logs' observations."""
+    """Creates a game whose observations have `shape`. By default it has all 18 actions."""
     _load_ale()
-    options = {
-        "full_action_space": True,
-        "obs_type": OBSERVATION_TYPES.get(shape, "rgb"),
-        **options,
-    }
-    env: gymnasium.Env = _WithoutCounters(gymnasium.make(env_id, **options))
+    options.setdefault("full_action_space", True)
+    options.setdefault("obs_type", OBSERVATION_TYPES.get(shape, "rgb"))
+    env: gymnasium.Env = _DropInfo(gymnasium.make(env_id, **options))
     if shape not in FRAME_SHAPES:
         return env
     frames = gymnasium.spaces.Box(0, 255, shape, np.uint8)
@@ -44,23 +41,23 @@ def make_atari(env_id: str, shape: tuple[int, ...], **options: Any) -> gymnasium
     )
 
 
-def game_for(
+def make_for_log(
     env_id: str, shape: tuple[int, ...], actions: ActionSpace, **options: Any
 ) -> gymnasium.Env:
-    """By default Gymnasium numbers only a game's own actions, so a log's ids may mean either."""
+    """Creates a game, but refuses a log whose ids seem to use the game's minimal action set."""
     env = make_atari(env_id, shape, **options)
     if "full_action_space" in options or actions.kind != "discrete":
         return env
-    (choice,) = actions.discrete.values()
-    own = {action.value for action in env.get_wrapper_attr("ale").getMinimalActionSet()}
-    ids = set(choice.offered or choice.values)
-    # They all fit the short list, while in the full one some would be of no use.
-    if ids <= set(range(len(own))) and not ids <= own:
+    (column,) = actions.discrete.values()
+    minimal = {action.value for action in env.get_wrapper_attr("ale").getMinimalActionSet()}
+    ids = set(column.offered or column.values)
+    # The ids all fit the minimal set, but in the full set some would be actions the game ignores.
+    if ids <= set(range(len(minimal))) and not ids <= minimal:
         env.close()
         raise InputError(
-            f"the logs' action ids seem to count the game's own {len(own)} actions, and not ALE's "
-            f"{ATARI_ACTIONS}. If so, pass --env {env_id},full_action_space=false; else the same "
-            "with true."
+            f"the logs' action ids seem to number the game's own {len(minimal)} actions, and not "
+            f"ALE's {ATARI_ACTIONS}. If so, pass --env {env_id},full_action_space=false. If not, "
+            "set it to true."
         )
     return env
 
@@ -70,13 +67,12 @@ def _load_ale() -> None:
         import ale_py
     except ImportError:
         raise InputError("Atari games need the atari extra: pip install 'unbraid[atari]'") from None
-    # Or each copy of a game prints a banner.
+    # Otherwise each copy of a game prints a banner.
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-class _WithoutCounters(gymnasium.Wrapper):
-    """Evaluation adds up the numbers in `info`, and a sum of frame numbers says nothing."""
+class _DropInfo(gymnasium.Wrapper):
+    """Drops `info`, because evaluation would sum its frame counters."""
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminal, timeout, _ = self.env.step(action)
-        return observation, reward, terminal, timeout, {}
+        return *self.env.step(action)[:4], {}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.envs import arena
-from unbraid.envs.arena_players import record_people
-from unbraid.envs.grid_players import record_grid, record_grid_switching
+from unbraid.envs.arena import record_people
+from unbraid.envs.grid import record_grid, record_grid_switching
 from unbraid.envs.invaders import record_invaders
 from unbraid.envs.navigation import record_navigation
 from unbraid.envs.one_state import record_one_state
@@ -17,16 +17,16 @@ from unbraid.envs.one_state import record_one_state
 
 @dataclass(frozen=True)
 class Dataset:
-    record: Callable[[int, int], dict[str, np.ndarray]]  # From a number of episodes and a seed.
+    record: Callable[[int, int], dict[str, np.ndarray]]  # Takes an episode count and a seed.
     episodes: int
-    columns: tuple[str, ...] = ()  # The observations' names, for a table.
+    columns: tuple[str, ...] = ()  # The names of the observation columns in a CSV.
 
 
 DATASETS = {
     "grid": Dataset(record_grid, 2000),
     "grid-switching": Dataset(record_grid_switching, 2000),
     "people": Dataset(record_people, 1200, arena.COLUMNS),
-    # About a million steps each, as in the paper.
+    # These two have about a million steps each, as in the lower-bound paper.
     "navigation": Dataset(record_navigation, 1500),
     "one-state": Dataset(record_one_state, 10_000),
     "atari": Dataset(record_invaders, 90),
@@ -40,7 +40,7 @@ def encode_dataset(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def encode_table(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> bytes:
-    """As CSV, with a row for each step. `names` are those of the observations."""
+    """Returns a CSV file with one row per step. `names` are the observation columns."""
     lasts = arrays["terminals"] | arrays["timeouts"]
     episodes = lasts.cumsum() - lasts
     columns = {

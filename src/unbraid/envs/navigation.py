@@ -19,17 +19,19 @@ ROUTES = (
 PIXELS_PER_UNIT = 10
 
 
-def moved(positions: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For one position or many: the next, the reward, and whether it is the goal."""
-    following = np.clip(positions + np.clip(actions, -SPEED, SPEED), 0, SIDE).astype(np.float32)
+def step_positions(
+    positions: np.ndarray, actions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the next positions, the rewards, and whether each position is at the goal."""
+    moved = np.clip(positions + np.clip(actions, -SPEED, SPEED), 0, SIDE).astype(np.float32)
     low, high = PENALTY_AREA
-    penalised = ((following >= low) & (following <= high)).all(-1)
-    arrived = np.linalg.norm(following - GOAL, axis=-1) < ARRIVED
-    return following, np.where(arrived, 0.0, -1.0 - penalised), arrived
+    penalised = ((moved >= low) & (moved <= high)).all(-1)
+    arrived = np.linalg.norm(moved - GOAL, axis=-1) < ARRIVED
+    return moved, np.where(arrived, 0.0, -1.0 - penalised), arrived
 
 
 class Navigation(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Cross a square from corner to corner. A step costs 1, and 2 in the penalty area."""
+    """The agent crosses a square diagonally. The reward is -1, or -2 in the penalty area."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 
@@ -47,7 +49,7 @@ class Navigation(gymnasium.Env[np.ndarray, np.ndarray]):
         return self._path[-1].copy(), {"arrived": False}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        position, reward, arrived = moved(self._path[-1], np.asarray(action))
+        position, reward, arrived = step_positions(self._path[-1], np.asarray(action))
         self._path.append(position)
         return position.copy(), float(reward), bool(arrived), False, {"arrived": bool(arrived)}
 
@@ -55,34 +57,34 @@ class Navigation(gymnasium.Env[np.ndarray, np.ndarray]):
         if self.render_mode is None:
             return None
         size = int(SIDE * PIXELS_PER_UNIT) + 1
-        picture = np.full((size, size, 3), 255, np.uint8)
+        image = np.full((size, size, 3), 255, np.uint8)
         (left, bottom), (right, top) = np.multiply(PENALTY_AREA, PIXELS_PER_UNIT).astype(int)
-        picture[bottom : top + 1, left : right + 1] = (250, 215, 215)
-        picture[-8:, -8:] = (40, 160, 70)
+        image[bottom : top + 1, left : right + 1] = (250, 215, 215)
+        image[-8:, -8:] = (40, 160, 70)
         for x, y in (np.array(self._path) * PIXELS_PER_UNIT).astype(int):
-            picture[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2] = (30, 90, 200)
-        return picture[::-1].copy()
+            image[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2] = (30, 90, 200)
+        return image[::-1].copy()
 
 
 def record_navigation(episodes: int, seed: int) -> dict[str, np.ndarray]:
-    """Flat arrays of walks from subgoal to subgoal. `episode_label` is the route."""
+    """Returns flat arrays of walks between subgoals. `episode_label` is the route."""
     rng = np.random.default_rng(seed)
     labels = rng.permutation(np.arange(episodes) % len(ROUTES))
     subgoals, legs = np.array(ROUTES)[labels], np.zeros(episodes, int)
-    walking = np.arange(episodes)
+    active = np.arange(episodes)
     positions = rng.uniform(0, 0.1, (episodes, 2)).astype(np.float32)
     rows = []
     for step in range(1, STEP_LIMIT + 1):
-        aims = subgoals[walking, legs[walking]]
-        wanted = np.clip(aims - positions, -SPEED, SPEED) + rng.normal(0, NOISE, positions.shape)
-        actions = wanted.clip(-SPEED, SPEED).astype(np.float32)
-        following, rewards, arrived = moved(positions, actions)
+        targets = subgoals[active, legs[active]]
+        noisy = np.clip(targets - positions, -SPEED, SPEED) + rng.normal(0, NOISE, positions.shape)
+        actions = noisy.clip(-SPEED, SPEED).astype(np.float32)
+        moved, rewards, arrived = step_positions(positions, actions)
         timeouts = ~arrived & (step == STEP_LIMIT)
-        rows.append((walking, positions, actions, np.float32(rewards), arrived, timeouts))
-        legs[walking] += np.linalg.norm(following - aims, axis=1) < ARRIVED
-        walking, positions = walking[~arrived], following[~arrived]
-    owners, *columns = map(np.concatenate, zip(*rows, strict=True))
-    order = np.argsort(owners, kind="stable")
+        rows.append((active, positions, actions, np.float32(rewards), arrived, timeouts))
+        legs[active] += np.linalg.norm(moved - targets, axis=1) < ARRIVED
+        active, positions = active[~arrived], moved[~arrived]
+    episode_ids, *columns = map(np.concatenate, zip(*rows, strict=True))
+    order = np.argsort(episode_ids, kind="stable")
     names = ("observations", "actions", "rewards", "terminals", "timeouts")
     arrays = {name: column[order] for name, column in zip(names, columns, strict=True)}
     return {**arrays, "episode_label": labels}

@@ -16,7 +16,7 @@ def reward_of(actions: np.ndarray) -> np.ndarray:
 
 
 class OneState(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Nothing ever changes. `info` has each reward discounted, which sum to at most 10."""
+    """The state never changes. `info` holds the discounted reward, which sums to at most 10."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
 
@@ -40,16 +40,16 @@ class OneState(gymnasium.Env[np.ndarray, np.ndarray]):
         return np.zeros(1, np.float32), self._reward, False, False, info
 
     def render(self) -> Any:
-        """A bar as long as the last reward."""
+        """Draws a bar whose length is the last reward."""
         if self.render_mode is None:
             return None
-        picture = np.full((20, 200, 3), 255, np.uint8)
-        picture[:, : round(200 * self._reward)] = (30, 90, 200)
-        return picture
+        image = np.full((20, 200, 3), 255, np.uint8)
+        image[:, : round(200 * self._reward)] = (30, 90, 200)
+        return image
 
 
 def record_one_state(episodes: int, seed: int) -> dict[str, np.ndarray]:
-    """Flat arrays of standard normal actions, all of one style."""
+    """Returns flat arrays of standard normal actions, all of one style."""
     steps = episodes * STEP_LIMIT
     actions = np.random.default_rng(seed).normal(size=(steps, len(BEST_ACTION))).astype(np.float32)
     return {
