@@ -1,16 +1,16 @@
-"""How much a file may claim to hold, for the room that it takes."""
+"""Refuses compression bombs: files that declare far more data than they store."""
 
 from unbraid.errors import InputError
 
-ALWAYS_BELIEVED = 2**28
-# Deflate, which ZIP and HDF5 use, cannot pass 1,032.
+UNCHECKED_BYTES = 2**28  # Data up to this size may have any compression ratio.
+# Deflate, which ZIP and HDF5 use, cannot exceed a ratio of 1,032.
 MAX_COMPRESSION = 2000
 
 
-def require_believable(what: str, declared: int, stored: int, most: int = MAX_COMPRESSION) -> None:
-    if declared > max(ALWAYS_BELIEVED, most * stored):
+def check_size(what: str, declared: int, stored: int, ratio: int = MAX_COMPRESSION) -> None:
+    if declared > max(UNCHECKED_BYTES, ratio * stored):
         raise InputError(
             f"{what} would unpack to {declared:,} bytes from {stored:,}, and past "
-            f"{ALWAYS_BELIEVED // 2**20} MiB the limit is {most:,} to one. The file may be damaged "
-            "or unfinished. Export it again, without compression if it is sound."
+            f"{UNCHECKED_BYTES // 2**20} MiB the limit is {ratio:,} to one. The file may be "
+            "damaged or unfinished. Export it again, without compression if it is intact."
         )

@@ -1,4 +1,4 @@
-"""What was read, as `unbraid inspect` shows it."""
+"""Summarises the logs for `unbraid inspect`."""
 
 from typing import Any
 
@@ -30,26 +30,24 @@ def summary(data: Trajectories) -> dict[str, Any]:
 
 
 def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
-    ended, returns = int(data.terminated.sum()), data.returns
+    terminated, truncated = data.terminated.sum(), (~data.terminated).sum()
+    returns = "no rewards"
+    if (values := data.returns) is not None:
+        returns = f"mean {values.mean():.6g}, from {values.min():.6g} to {values.max():.6g}"
     by_role: dict[str, list[str]] = {}
     for name, role in data.roles.items():
         by_role.setdefault(role, []).append(name)
     return [
         *(("source", f"{source.path} ({source.format})") for source in data.sources),
-        ("episodes", f"{data.episodes:,}: {ended:,} ended, {data.episodes - ended:,} cut short"),
-        ("steps", f"{data.steps:,}, from {data.lengths.min()} to {data.lengths.max()} an episode"),
+        ("episodes", f"{data.episodes:,}: {terminated:,} terminated, {truncated:,} truncated"),
+        ("steps", f"{data.steps:,}, from {data.lengths.min()} to {data.lengths.max()} per episode"),
         ("observations", data.observation_space.describe()),
         ("actions", data.action_space.describe()),
-        (
-            "returns",
-            "no rewards"
-            if returns is None
-            else f"mean {returns.mean():.6g}, from {returns.min():.6g} to {returns.max():.6g}",
-        ),
+        ("returns", returns),
         *((f"as {role}", abridged(names, most=60)) for role, names in by_role.items()),
         *(
-            ("names", f"{array}: {abridged(own, most=60)}")
-            for array, own in data.options.names.items()
+            ("names", f"{array}: {abridged(names, most=60)}")
+            for array, names in data.options.names.items()
         ),
         ("metadata", abridged(list(data.metadata)) or "none"),
         *(("note", note) for note in (*data.notes, *group_suggestions(data))),

@@ -1,6 +1,5 @@
-"""Flat arrays with a row per step: D4RL's HDF5 files, and `.npz` files laid out alike."""
+"""Reads flat arrays with one row per step, such as D4RL's HDF5 files and `.npz` files."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,8 +15,8 @@ from unbraid.io.readers.archives import Archive
 
 NAME = "flat arrays"
 
-# What each array may be called. The first that a file has is taken.
-SPELLINGS = {
+# The accepted names of each array, in order of preference.
+ALIASES = {
     "observations": ("observations", "obs"),
     "actions": ("actions",),
     "rewards": ("rewards", "reward"),
@@ -29,45 +28,39 @@ SPELLINGS = {
 }
 
 
-def recognises(archive: Archive) -> bool:
-    return True
-
-
 def read(
-    archive: Archive,
-    spellings: Mapping[str, tuple[str, ...]] = SPELLINGS,
-    known: tuple[str, ...] = (),
+    archive: Archive, aliases: dict[str, tuple[str, ...]] = ALIASES, known: tuple[str, ...] = ()
 ) -> Log:
-    """`known` are the further arrays that the caller reads."""
-    found = {"observations": "observations", "actions": "actions"}
-    for role, names in spellings.items():
+    """Reads the archive. The arrays in `known` are read by the caller, so they get no note."""
+    chosen = {"observations": "observations", "actions": "actions"}
+    for role, names in aliases.items():
         if present := [name for name in names if name in archive]:
-            found[role] = present[0]
-    arrays = {role: archive[name] for role, name in found.items()}
+            chosen[role] = present[0]
+    arrays = {role: archive[name] for role, name in chosen.items()}
     notes = []
-    if found.get("terminals") in ("dones", "done"):
-        notes.append(f"{found['terminals']} is taken to mark true ends. Add timeouts for others.")
+    if chosen.get("terminals") in ("dones", "done"):
+        notes.append(f"{chosen['terminals']} is read as termination. Add timeouts for truncation.")
         dones, timeouts = np.ravel(arrays["terminals"]), np.ravel(arrays.get("timeouts", []))
         if dones.shape == timeouts.shape and dones[timeouts != 0].all():
             arrays["terminals"] = current_store().filled(
-                len(dones), lambda at: np.where(timeouts[at] != 0, 0, dones[at])
+                len(dones), lambda rows: np.where(timeouts[rows] != 0, 0, dones[rows])
             )
-            notes[-1] = f"{found['terminals']} marks a true end wherever there is no time-out."
+            notes[-1] = f"{chosen['terminals']} marks termination wherever there is no time-out."
     log = log_from_arrays(**arrays)
-    others = [name for name in archive.names if name not in (*found.values(), *known)]
-    return _with_metadata(replace(log, notes=(*log.notes, *notes)), archive, others)
+    others = [name for name in archive.root if name not in (*chosen.values(), *known)]
+    return _add_metadata(replace(log, notes=(*log.notes, *notes)), archive, others)
 
 
-def _with_metadata(log: Log, archive: Archive, names: list[str]) -> Log:
-    """From arrays with a value for each episode, or for each step."""
-    metadata, varying, unused, options = {}, {}, [], archive.options
-    nested = [name for name in options.metadata if "/" in name and name in archive]
+def _add_metadata(log: Log, archive: Archive, names: list[str]) -> Log:
+    """Adds metadata from the arrays that have one value per episode or per step."""
+    metadata, varying, unused = {}, {}, []
+    nested = [name for name in archive.options.metadata if "/" in name and name in archive]
     for name in (*names, *nested):
         values = None
-        if name.startswith("episode_") or options.column_role(name) == "metadata":
+        if name.startswith("episode_") or archive.options.column_role(name) == "metadata":
             values = archive[name]
         elif names_a_person(name):
-            with suppress(InputError):  # Nobody asked for it, so it must not stop the reading.
+            with suppress(InputError):  # The user did not ask for it, so an error is not fatal.
                 values = archive[name]
         if values is None:
             unused.append(name)
@@ -83,9 +76,8 @@ def _with_metadata(log: Log, archive: Archive, names: list[str]) -> Log:
             unused.append(f"{name} (not one value for each of {len(log.lengths)} episodes)")
     notes = [f"Not used: {abridged(unused)}."] if unused else []
     if varying:
-        notes.append(
-            f"These change within episodes, and each keeps the last value: {abridged([*varying])}."
-        )
+        changing = abridged([*varying])
+        notes.append(f"These change within episodes, and each keeps the last value: {changing}.")
     return replace(log, metadata=metadata, varying=varying, notes=(*log.notes, *notes))
 
 

@@ -1,4 +1,4 @@
-"""Godot RL Agents' recordings: a JSON list of episodes, each its observations and its actions."""
+"""Reads Godot RL Agents' recordings: a JSON list of [observations, actions] for each episode."""
 
 import re
 from dataclasses import replace
@@ -9,8 +9,8 @@ import numpy as np
 
 from unbraid.data.log import Log
 from unbraid.errors import InputError
-from unbraid.io.readers.episodes import Episode, log_from_episodes
-from unbraid.io.tables.json_lines import BOM
+from unbraid.io.joining import Episode, log_from_episodes
+from unbraid.io.tables.text import BOM
 
 NAME = "Godot RL Agents"
 OPENING = re.compile(rb"(\s*\[){3}")
@@ -27,34 +27,35 @@ def read(path: Path) -> Log:
         episodes = msgspec.json.decode(path.read_bytes().removeprefix(BOM), type=list[msgspec.Raw])
     except msgspec.DecodeError as error:
         raise InputError(
-            f"this recording of Godot's is cut short or damaged ({error}). Copy or record it again."
+            f"this Godot recording is cut short or damaged ({error}). Copy or record it again."
         ) from None
-    log = log_from_episodes(_episode(at, content) for at, content in enumerate(episodes))
+    log = log_from_episodes(_episode(i, content) for i, content in enumerate(episodes))
     return replace(log, never_one_hot=True)
 
 
-def _episode(at: int, content: msgspec.Raw) -> Episode:
+def _episode(index: int, content: msgspec.Raw) -> Episode:
     try:
-        seen, done = msgspec.json.decode(content, type=tuple[Rows, Rows])
+        observations, actions = msgspec.json.decode(content, type=tuple[Rows, Rows])
     except msgspec.DecodeError as error:
         raise InputError(
-            f"episode {at} is not a list of observations and one of actions, each with a flat row "
-            f"of numbers for a step ({error})."
+            f"episode {index} is not a list of observations and a list of actions, each with a "
+            f"flat row of numbers per step ({error})."
         ) from None
-    if len(seen) != len(done) + 1:
+    if len(observations) != len(actions) + 1:
         raise InputError(
-            f"episode {at} has {len(seen)} observations and {len(done)} actions. Godot records "
-            "one more observation than actions."
+            f"episode {index} has {len(observations)} observations and {len(actions)} actions. "
+            "Godot records one more observation than actions."
         )
-    # The recorder keeps only finished episodes, and does not say which a clock ended.
-    return Episode(str(at), _table(seen, at), _table(done, at), None, True, has_final=True)
+    # The recorder keeps only finished episodes, and does not mark truncated ones.
+    arrays = _stack_rows(observations, index), _stack_rows(actions, index)
+    return Episode(str(index), *arrays, rewards=None, terminated=True, has_final=True)
 
 
-def _table(rows: Rows, episode: int) -> np.ndarray:
+def _stack_rows(rows: Rows, episode: int) -> np.ndarray:
     widths = [len(row) if isinstance(row, list) else None for row in rows]
-    if odd := [at for at, width in enumerate(widths) if width != widths[0]]:
+    if ragged := [step for step, width in enumerate(widths) if width != widths[0]]:
         raise InputError(
-            f"episode {episode}, step {odd[0]} has a row of {widths[odd[0]] or 'no list of'} "
-            f"values, and the first has {widths[0] or 'no list'}. Every row needs as many."
+            f"episode {episode}, step {ragged[0]} has {widths[ragged[0]] or 'no list of'} values, "
+            f"and the first has {widths[0] or 'no list'}. All rows must be equally long."
         )
     return np.array(rows, float)

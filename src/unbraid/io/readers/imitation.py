@@ -1,19 +1,20 @@
-"""The `imitation` library's trajectories: `.npz` until 0.3, then a Hugging Face folder.
+"""Reads the `imitation` library's trajectories: `.npz` until 0.3, then a Hugging Face folder.
 
-Their `infos` are pickled in both, and are never read.
+Both formats pickle their `infos`, so those are never read.
 """
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from unbraid.data.log import Log
 from unbraid.errors import InputError
+from unbraid.io.joining import Episode, log_from_episodes
 from unbraid.io.readers.archives import Archive
-from unbraid.io.readers.episodes import Episode, log_from_episodes
-from unbraid.io.tables.cells import listed_numbers
+from unbraid.io.tables.cells import to_array
 from unbraid.io.tables.columnar import read_arrow_stream
 
 NAME = "imitation"
@@ -26,18 +27,20 @@ def recognises(archive: Archive) -> bool:
 def read(archive: Archive) -> Log:
     observations, actions = archive["obs"], archive["acts"]
     splits, ends = archive["indices"].astype(int), archive["terminal"]
-    rewards = archive["rews"] if "rews" in archive else None  # noqa: SIM401
-    episodes, rising = len(splits) + 1, (np.diff([0, *splits, len(actions)]) >= 0).all()
+    rewards: Any = archive["rews"] if "rews" in archive else None  # noqa: SIM401
+    episodes = len(splits) + 1
+    rising = (np.diff([0, *splits, len(actions)]) >= 0).all()
     if not rising or len(ends) != episodes or len(observations) != len(actions) + episodes:
         raise InputError(
             f"indices, terminal ({len(ends)} rows) and obs ({len(observations)}) do not fit "
             f"{episodes} episodes of {len(actions)} actions in all. Export it again."
         )
-    seen, done = np.split(observations, splits + np.arange(1, episodes)), np.split(actions, splits)
-    paid = [None] * episodes if rewards is None else np.split(rewards, splits)
+    observations = np.split(observations, splits + np.arange(1, episodes))
+    actions = np.split(actions, splits)
+    rewards = [None] * episodes if rewards is None else np.split(rewards, splits)
     return log_from_episodes(
-        Episode(str(at), seen[at], done[at], paid[at], bool(ends[at]), has_final=True)
-        for at in range(episodes)
+        Episode(str(i), observations[i], actions[i], rewards[i], bool(ends[i]), has_final=True)
+        for i in range(episodes)
     )
 
 
@@ -55,17 +58,17 @@ def read_folder(folder: Path) -> Log:
             "If it has a row per step, save it with to_parquet."
         )
 
-    def rows(name: str, at: int) -> np.ndarray:
-        return listed_numbers(name, pa.chunked_array([table[name][at].values]))
+    def rows(name: str, i: int) -> np.ndarray:
+        return to_array(name, pa.chunked_array([table[name][i].values]))
 
     return log_from_episodes(
         Episode(
-            id=str(at),
-            observations=rows("obs", at),
-            actions=rows("acts", at),
-            rewards=rows("rews", at) if "rews" in table.column_names else None,
-            terminated=table["terminal"][at].as_py(),
+            id=str(i),
+            observations=rows("obs", i),
+            actions=rows("acts", i),
+            rewards=rows("rews", i) if "rews" in table.column_names else None,
+            terminated=table["terminal"][i].as_py(),
             has_final=True,
         )
-        for at in range(table.num_rows)
+        for i in range(table.num_rows)
     )

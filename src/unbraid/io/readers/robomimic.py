@@ -1,4 +1,4 @@
-"""robomimic's HDF5 files, which Isaac Lab and others write too: a group `data/demo_N` each."""
+"""Reads robomimic's HDF5 files, which Isaac Lab also writes. Each `data/demo_N` is an episode."""
 
 import re
 from collections import defaultdict
@@ -12,8 +12,8 @@ from unbraid.data.images import is_image, left_out
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, naming
+from unbraid.io.joining import Episode, log_from_episodes
 from unbraid.io.readers.archives import Archive
-from unbraid.io.readers.episodes import Episode, log_from_episodes
 from unbraid.io.readers.folders import natural_order
 
 NAME = "robomimic"
@@ -40,10 +40,10 @@ def read(archive: Archive) -> Log:
 
 
 def as_robot_actions(log: Log) -> Log:
-    """Where any action has fractions, all are amounts: a gripper at ±1 is no button."""
-    if all(is_whole(each.values) for each in log.actions):
+    """Makes all actions continuous if any has fractions, so a gripper at ±1 is not discrete."""
+    if all(is_whole(field.values) for field in log.actions):
         return log
-    return replace(log, actions=tuple(replace(each, discrete=False) for each in log.actions))
+    return replace(log, actions=tuple(replace(field, discrete=False) for field in log.actions))
 
 
 def _episode(
@@ -56,35 +56,35 @@ def _episode(
             notes["There is no obs, so the simulator's states are observed."] = None
         if source not in demo:
             raise InputError("it has neither obs nor states. Extract the observations first.")
-        following = demo.get("next_obs") if source == "obs" else None
-        observations = _observed(demo[source], following, images, arrays)
-        operators = [found[1] for mask in masks if (found := OPERATOR.fullmatch(mask))]
+        next_obs = demo.get("next_obs") if source == "obs" else None
+        observations = _load_observations(demo[source], next_obs, images, arrays)
+        operators = [match[1] for mask in masks if (match := OPERATOR.fullmatch(mask))]
         attributes = {k: v for k, v in demo.attrs.items() if k not in ("num_samples", "model_file")}
-        # `dones` may be up at every successful step, or never. Only its last value says anything.
+        # `dones` may be set on every successful step, so only its last value is used.
         ended = arrays["dones"].ravel()[-1:].any() if "dones" in demo else attributes.get("success")
+        attributes |= {"operator": operators[0]} if operators else {}
+        attributes |= {"masks": " ".join(masks)} if masks else {}
         return Episode(
             id=name,
             observations=observations,
             actions=arrays["actions"],
             rewards=arrays["rewards"] if "rewards" in demo else None,
             terminated=bool(ended),
-            has_final=following is not None,
-            metadata=attributes
-            | ({"operator": operators[0]} if operators else {})
-            | ({"masks": " ".join(masks)} if masks else {}),
+            has_final=next_obs is not None,
+            metadata=attributes,
         )
 
 
-def _observed(now: Any, following: Any, images: dict[str, None], arrays: Archive) -> Any:
-    """Unwanted images are never loaded. The last row of `following` is added to each array."""
+def _load_observations(obs: Any, next_obs: Any, images: dict[str, None], arrays: Archive) -> Any:
+    """Loads all but the ignored images, and appends the last row of `next_obs` to each array."""
     observed = []
-    for path, dataset in leaves(now):
+    for path, dataset in leaves(obs):
         if is_image(dataset.shape[1:], dataset.dtype) and not arrays.options.takes(dotted(path)):
             images[dotted(path) or "observations"] = None
             continue
         values = arrays.load(dataset)
-        if following is not None:
-            after = following["/".join(map(str, path))] if path else following
+        if next_obs is not None:
+            after = next_obs["/".join(map(str, path))] if path else next_obs
             if after.shape[1:] != dataset.shape[1:]:
                 raise InputError(f"{after.name} and {dataset.name} differ in shape.")
             values = current_store().joined([values, after[-1:]])

@@ -1,4 +1,4 @@
-"""Tables with a row per step: a file, a folder with a file per episode, or one in memory."""
+"""Reads a table with one row per step from a file, a folder of files, or memory."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,42 +11,42 @@ from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.roles import role_by_name
 from unbraid.errors import InputError, naming, reading
-from unbraid.io.joining import difference
-from unbraid.io.readers import dunk_city
+from unbraid.io.joining import name_mismatch
 from unbraid.io.tables import cells
 from unbraid.io.tables.convert import log_from_table
 from unbraid.io.tables.episodes import Files
 from unbraid.io.tables.files import Sheet, load_table
 
+DUNK_CITY_ACTIONS = range(52)
+
 
 def read_file(path: Path, options: ReadOptions) -> tuple[Log, str]:
-    sheet = _sheet(path, options)
-    if dunk_city.recognises(sheet):
-        files = Files([path.name], np.array([sheet.table.num_rows]))
-        return dunk_city.read(sheet, options, files), dunk_city.NAME
+    sheet = _load_sheet(path, options)
+    if _is_dunk_city(sheet):
+        return _read_dunk_city(sheet, options, Files([path.name], np.array([sheet.table.num_rows])))
     return log_from_table(sheet, options), sheet.format
 
 
 def read_folder(folder: Path, paths: list[Path], options: ReadOptions) -> tuple[Log, str]:
-    """As one table, so that every guess is made once, from all the rows."""
+    """Reads the files as one table, so that every guess is made once, from all the rows."""
     names = [path.relative_to(folder).as_posix() for path in paths]
     sheets = []
     for path, name in zip(paths, names, strict=True):
         with naming(name):
-            sheets.append(_sheet(path, options))
-    first = sheets[0]
+            sheets.append(_load_sheet(path, options))
+    tables = [sheet.table for sheet in sheets]
     notes = tuple(dict.fromkeys(note for sheet in sheets for note in sheet.notes))[:3]
-    sheet = replace(first, table=_stacked([each.table for each in sheets], names), notes=notes)
-    files = Files(names, np.array([each.table.num_rows for each in sheets]))
+    sheet = replace(sheets[0], table=_concat_tables(tables, names), notes=notes)
+    files = Files(names, np.array([table.num_rows for table in tables]))
     try:
-        if dunk_city.recognises(sheet):
-            return dunk_city.read(sheet, options, files), dunk_city.NAME
-        return log_from_table(sheet, options, files), f"a folder of {first.format}"
+        if _is_dunk_city(sheet):
+            return _read_dunk_city(sheet, options, files)
+        return log_from_table(sheet, options, files), f"a folder of {sheet.format}"
     except InputError:
-        # The fault is found again in its own file, so that the message has that file's row.
-        for own, name in zip(sheets, names, strict=True) if len(sheets) > 1 else ():
+        # Read each file alone, so that the error names the faulty file and the row within it.
+        for single, name in zip(sheets, names, strict=True) if len(sheets) > 1 else ():
             with naming(name):
-                log_from_table(own, options)
+                log_from_table(single, options)
         raise
 
 
@@ -65,9 +65,21 @@ def read_in_memory(table: Any, options: ReadOptions) -> Log:
         return log_from_table(Sheet.of(pa.table(table), "table"), options)
 
 
-def _sheet(path: Path, options: ReadOptions) -> Sheet:
-    def is_known(name: str) -> int:
-        # A title may name a player and a date, but seldom an action.
+def _is_dunk_city(sheet: Sheet) -> bool:
+    """Detects Dunk City Dynasty's human games, which are JSON Lines with a file per episode."""
+    groups = {path[:2] for path in sheet.paths.values()}
+    return {("state", "global_states"), ("state", "self_state"), ("action",)} <= groups
+
+
+def _read_dunk_city(sheet: Sheet, options: ReadOptions, files: Files) -> tuple[Log, str]:
+    log = log_from_table(sheet, options, files)
+    actions = tuple(replace(f, discrete=True, ids=(DUNK_CITY_ACTIONS,)) for f in log.actions)
+    return replace(log, actions=actions), "Dunk City Dynasty"
+
+
+def _load_sheet(path: Path, options: ReadOptions) -> Sheet:
+    def header_score(name: str) -> int:
+        # A title above the header may mention a player or a date, but seldom an action.
         role = options.role_of(name) or role_by_name(name)
         if role in ACTION_ROLES:
             return 10
@@ -76,26 +88,26 @@ def _sheet(path: Path, options: ReadOptions) -> Sheet:
     def stays_text(name: str) -> bool:
         return (options.column_role(name) or role_by_name(name)) in ("episode", "metadata")
 
-    return load_table(path, is_known, stays_text, options.decimal)
+    return load_table(path, header_score, stays_text, options.decimal)
 
 
-def _stacked(tables: list[pa.Table], names: list[str]) -> pa.Table:
+def _concat_tables(tables: list[pa.Table], names: list[str]) -> pa.Table:
     columns = tables[0].column_names
-    keys, alike = [name.casefold() for name in columns], []
+    keys, aligned = [name.casefold() for name in columns], []
     for table, name in zip(tables, names, strict=True):
-        own = [each.casefold() for each in table.column_names]
-        if set(own) != set(keys):
+        table_keys = [column.casefold() for column in table.column_names]
+        if set(table_keys) != set(keys):
             raise InputError(
-                f"{names[0]} and {name} have different columns: {difference(keys, own)}. "
-                "Make them alike, or move one out of the folder."
+                f"{names[0]} and {name} have different columns: {name_mismatch(keys, table_keys)}. "
+                "Make them match, or move one out of the folder."
             )
-        alike.append(table.rename_columns(own).select(keys))
+        aligned.append(table.rename_columns(table_keys).select(keys))
     stacked = []
     for key in keys:
-        parts = [table.select([key]) for table in alike]
+        parts = [table.select([key]) for table in aligned]
         try:
             stacked.append(pa.concat_tables(parts, promote_options="permissive")[key])
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             texts = [cells.as_strings(part[key]).cast(pa.string()) for part in parts]
-            stacked.append(pa.chunked_array([chunk for each in texts for chunk in each.chunks]))
+            stacked.append(pa.chunked_array([chunk for text in texts for chunk in text.chunks]))
     return pa.table(stacked, columns)

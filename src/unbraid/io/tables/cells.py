@@ -1,4 +1,4 @@
-"""From a table's cells to numbers, flags and words. Whatever is doubtful is refused."""
+"""Converts table cells to numbers, flags and strings. Ambiguous cells are refused."""
 
 import re
 import unicodedata
@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 from unbraid.data.fields import first_not_flag
 from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError
-from unbraid.io.tables.spill import taken
+from unbraid.io.tables.columnar import take_rows
 
 Column: TypeAlias = pa.ChunkedArray
 
 SAMPLE_ROWS = 2000
-NO_WORD = ("", "null")
+NULL_STRINGS = ("", "null")
 NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "<null>")
-NO_NUMBER = (*NO_WORD, "none", *NOT_AVAILABLE)
+NULL_NUMBERS = (*NULL_STRINGS, "none", *NOT_AVAILABLE)
 YES, NO = ("true", "yes", "y", "t", "1", "1.0"), ("false", "no", "n", "f", "0", "0.0")
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 LIKE_A_NUMBER = re.compile(r"[-+−(\s$€£]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?[-)%\s$€£]*")
@@ -34,8 +34,8 @@ FRACTION = re.compile(r"\d\.\d")
 
 @dataclass(frozen=True)
 class DecimalMark:
-    mark: str
-    given: bool  # Only then may the other mark group thousands.
+    mark: str = "."
+    given: bool = False  # The other mark may separate thousands only if the user gave this one.
 
 
 def is_text(column: Column) -> bool:
@@ -52,101 +52,95 @@ def is_bytes(column: Column) -> bool:
 
 def is_time(column: Column) -> bool:
     texts = _sample(column)
-    return pa.types.is_temporal(column.type) or (
-        bool(texts) and all(DATE.fullmatch(text) for text in texts)
-    )
+    return pa.types.is_temporal(column.type) or (bool(texts) and all(map(DATE.fullmatch, texts)))
 
 
 def is_bracketed(column: Column) -> bool:
-    """Lists written as text, as pandas does to arrays in a CSV."""
+    """Returns whether the cells are lists written as text, as pandas writes arrays in a CSV."""
     texts = _sample(column)
     return bool(texts) and all(text[0] in "[(" and text[-1] in "])" for text in texts)
 
 
-def holds_words(column: Column) -> bool:
-    """Text of which under a fifth looks like numbers. Any more, and the rest is their fault."""
-    texts = [text for text in _sample(column) if text.casefold() not in NO_NUMBER]
+def is_categorical(column: Column) -> bool:
+    """Returns whether the column is text, and under a fifth of it looks like numbers."""
+    texts = [text for text in _sample(column) if text.casefold() not in NULL_NUMBERS]
     if not texts or is_bracketed(column):
         return False
     numbers = sum(
         bool(LIKE_A_NUMBER.fullmatch(text)) or text.casefold() in ("true", "false", "nan")
         for text in texts
     )
-    # Such as `Vector2(1.5, 2)` or `1.5 m/s`.
+    # These are numbers inside other text, such as `Vector2(1.5, 2)` or `1.5 m/s`.
     wrapped = sum(bool(FRACTION.search(text)) for text in texts)
     return numbers < len(texts) / 5 and wrapped <= len(texts) / 2
 
 
 def decimal_mark(table: pa.Table, given: str | None) -> DecimalMark:
-    """One for the whole table, which holds the columns that are meant to be numbers."""
+    """Returns the one decimal mark of a table whose columns should all be numeric."""
     if given:
         return DecimalMark(given, True)
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    commas = [
-        (name, text)
-        for name, column in columns.items()
-        for text in _sample(column)
-        if WITH_COMMA.fullmatch(text)
-    ]
+    samples = ((name, text) for name in table.column_names for text in _sample(table[name]))
+    commas = [(name, text) for name, text in samples if WITH_COMMA.fullmatch(text)]
     if not commas:
-        return DecimalMark(".", False)
-    points = any(pa.types.is_floating(column.type) for column in columns.values())
+        return DecimalMark()
+    points = any(map(pa.types.is_floating, table.schema.types))
     if points or all(THOUSANDS.fullmatch(text) for _, text in commas):
         raise InputError(
-            f"{commas[0][0]} holds {commas[0][1]!r}, and the table leaves open whether the comma "
+            f"{commas[0][0]} holds {commas[0][1]!r}, and it is unclear whether the comma "
             "marks decimals or thousands. Name the decimal mark: --decimal , or --decimal ."
         )
-    return DecimalMark(",", False)
+    return DecimalMark(",")
 
 
-def numbers_of(
-    name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ...] | None = None
+def parse_numbers(
+    name: str, column: Column, decimal: DecimalMark, null_texts: tuple[str, ...] | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Numbers, a row per step, and which rows are empty. Those are refused unless `gaps` is given.
+    """Returns the numbers, and a mask of the empty rows if there are any.
 
-    `gaps` are further texts that stand for an empty cell.
+    Empty rows are refused unless `null_texts` is given. It lists more spellings of an empty cell.
     """
     if is_text(column):
-        column = _parsed(name, column, decimal, gaps or ())
+        column = _parse_text(name, column, decimal, null_texts or ())
     empty = None
     if column.null_count:
         empty = column.is_null().to_numpy()
-        if gaps is None or empty.all():
-            raise _empty(name, int(empty.argmax()))
+        if null_texts is None or empty.all():
+            raise _empty_cell_error(name, int(empty.argmax()))
         first = int(empty.argmin())
-        column = (
-            column.take(np.where(empty, first, np.arange(len(empty))))
-            if pa.types.is_nested(column.type)
-            else column.fill_null(column[first])
-        )
-    return listed_numbers(name, column), empty
+        if pa.types.is_nested(column.type):
+            column = column.take(np.where(empty, first, np.arange(len(empty))))
+        else:
+            column = column.fill_null(column[first])
+    return to_array(name, column), empty
 
 
-def listed_numbers(name: str, column: Column) -> np.ndarray:
-    """An array with an axis for each level of lists, from a column without empty rows."""
-    shape = _listed(name, column[:1], 0, ()).shape[1:]
+def to_array(name: str, column: Column) -> np.ndarray:
+    """Converts a column without empty rows to an array, with an axis for each level of lists."""
+    shape = _block_to_array(name, column[:1], 0, ()).shape[1:]
     return current_store().filled(
-        len(column), lambda at: _listed(name, column[at], at.start, shape)
+        len(column), lambda rows: _block_to_array(name, column[rows], rows.start, shape)
     )
 
 
-def _listed(name: str, column: Column, start: int, like: tuple[int, ...]) -> np.ndarray:
-    """The rows from `start`, which must be `like` the first row."""
+def _block_to_array(
+    name: str, column: Column, start: int, row_shape: tuple[int, ...]
+) -> np.ndarray:
+    """Converts the block that begins at row `start`. Every row must have `row_shape`."""
     shape = [len(column)]
     while is_list(column) and len(column):
         sizes = pc.list_value_length(column).to_numpy()
-        size = like[len(shape) - 1] if like else sizes[0]
-        if (odd := sizes != size).any() or not size:
+        size = row_shape[len(shape) - 1] if row_shape else sizes[0]
+        if (ragged := sizes != size).any() or not size:
+            row = start + ragged.argmax() * shape[0] // len(sizes)
             raise InputError(
-                f"{name} has {sizes[odd.argmax()]} values at row "
-                f"{start + odd.argmax() * shape[0] // len(sizes)}, but {size} at row 0. Give every "
-                "row the same number, at least one."
+                f"{name} has {sizes[ragged.argmax()]} values at row {row}, but {size} at row 0. "
+                "Give every row the same number, at least one."
             )
         shape.append(int(size))
         column = pc.list_flatten(column)
         if column.null_count:
             row = int(column.is_null().to_numpy().argmax()) * shape[0] // len(column)
-            raise _empty(name, start + row)
+            raise _empty_cell_error(name, start + row)
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.float64())
     values = column.to_numpy()
@@ -158,108 +152,107 @@ def _listed(name: str, column: Column, start: int, like: tuple[int, ...]) -> np.
     return values.reshape(shape)
 
 
-def flags_of(name: str, column: Column) -> np.ndarray:
-    """An empty cell is a flag that is down."""
+def parse_flags(name: str, column: Column) -> np.ndarray:
+    """Parses a column of booleans. An empty cell is false."""
     if is_list(column) or is_bracketed(column):
-        values = numbers_of(name, column, DecimalMark(".", False))[0]
+        values = parse_numbers(name, column, DecimalMark())[0]
     elif is_text(column):
-        positions, texts = _encoded(column)
+        codes, texts = _factorise(column)
         meanings = {"": 0, "null": 0} | dict.fromkeys(NO, 0) | dict.fromkeys(YES, 1)
-        known = np.array([meanings.get(each.casefold().replace(",", "."), 2) for each in texts])
-        values = current_store().taken(known.astype(np.int8), positions)
+        known = np.array([meanings.get(text.casefold().replace(",", "."), 2) for text in texts])
+        values = current_store().taken(known.astype(np.int8), codes)
     else:
         values = current_store().filled(
-            len(column), lambda at: column[at].cast(pa.float64()).fill_null(0).to_numpy()
+            len(column), lambda rows: column[rows].cast(pa.float64()).fill_null(0).to_numpy()
         )
-    if place := first_not_flag(values):
+    if invalid := first_not_flag(values):
+        row = invalid[0]
         raise InputError(
-            f"{name} must be true or false (or 1 or 0), but is {column[place[0]].as_py()!r} at row "
-            f"{place[0]} (counted from 0). Correct it, or name its role: --column '{name}=ROLE'."
+            f"{name} must be true or false (or 1 or 0), but is {column[row].as_py()!r} at row "
+            f"{row} (counted from 0). Correct it, or name its role: --column '{name}=ROLE'."
         )
     return current_store().copied(values, bool).reshape(len(values), -1)
 
 
-def scores_of(name: str, column: Column, decimal: DecimalMark) -> np.ndarray:
+def parse_scores(name: str, column: Column, decimal: DecimalMark) -> np.ndarray:
     if is_list(column) or is_bracketed(column):
         raise InputError(f"{name} holds lists. Give each episode one number.")
-    if holds_words(column):
-        return flags_of(name, column)[:, 0].astype(float)
-    return numbers_of(name, column, decimal)[0].astype(float).reshape(len(column))
+    if is_categorical(column):
+        return parse_flags(name, column)[:, 0].astype(float)
+    return parse_numbers(name, column, decimal)[0].astype(float).reshape(len(column))
 
 
-def words_of(
-    column: Column, fold: bool, gaps: tuple[str, ...] = ()
+def encode_strings(
+    column: Column, fold: bool, null_texts: tuple[str, ...]
 ) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
-    """Each row's position in the sorted words, those, and the spellings that `fold` gave up.
+    """Returns each row's code, the sorted distinct strings, and the spellings that were replaced.
 
-    To fold is to take `Left` and `left.` as the commonest spelling. Single letters are keys on a
-    keyboard, and keep their case. `gaps` are further texts that stand for an empty cell.
+    `fold` merges spellings such as `Left` and `left.` into the most common one. Single letters
+    keep their case, because they are keys on a keyboard.
     """
-    positions, texts = _encoded(column)
-    texts = ["" if text.casefold() in (*NO_WORD, *gaps) else text for text in texts]
-    counts = np.bincount(positions, minlength=len(texts))
+    codes, texts = _factorise(column)
+    texts = ["" if text.casefold() in (*NULL_STRINGS, *null_texts) else text for text in texts]
+    counts = np.bincount(codes, minlength=len(texts))
     keys = [text.casefold().rstrip(".") if fold and len(text) > 1 else text for text in texts]
-    commonest = {keys[at]: texts[at] for at in np.argsort(counts, kind="stable")}
-    spelled = [commonest[key] for key in keys]
-    words = sorted({word for word, count in zip(spelled, counts, strict=True) if count})
-    places = {word: at for at, word in enumerate(words)}
-    changed = [f"{old!r} as {new!r}" for old, new in zip(texts, spelled, strict=True) if old != new]
-    numbers = np.array([places.get(word, 0) for word in spelled])
-    return current_store().taken(numbers, positions), tuple(words), changed
+    commonest = {keys[i]: texts[i] for i in np.argsort(counts, kind="stable")}
+    folded = [commonest[key] for key in keys]
+    strings = sorted({text for text, count in zip(folded, counts, strict=True) if count})
+    code_of = {text: code for code, text in enumerate(strings)}
+    replaced = [f"{old!r} as {new!r}" for old, new in zip(texts, folded, strict=True) if old != new]
+    new_codes = np.array([code_of.get(text, 0) for text in folded])
+    return current_store().taken(new_codes, codes), tuple(strings), replaced
 
 
-def ids_of(column: Column) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the distinct ids, and those. An empty cell is the id ''."""
-    positions, texts = _encoded(column)
-    ids = ["" if text.casefold() in (*NOT_AVAILABLE, "nan") else plain_id(text) for text in texts]
+def encode_ids(column: Column) -> tuple[np.ndarray, list[str]]:
+    """Returns each row's code, and the sorted distinct ids. An empty cell has the id ''."""
+    codes, texts = _factorise(column)
+    ids = ["" if text.casefold() in (*NOT_AVAILABLE, "nan") else clean_id(text) for text in texts]
     distinct, inverse = np.unique(ids, return_inverse=True)
-    return current_store().taken(inverse, positions), distinct.tolist()
+    return current_store().taken(inverse, codes), distinct.tolist()
 
 
-def plain_id(text: str | None) -> str:
-    """Without the `.0` that a spreadsheet or a float column adds."""
+def clean_id(text: str | None) -> str:
+    """Removes the `.0` that a spreadsheet or a float column adds to an id."""
     return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", (text or "").strip())
 
 
 def as_strings(column: Column) -> Column:
     if is_list(column) or is_bytes(column):
-        texts = [None if each is None else str(each) for each in column.to_pylist()]
+        texts = [None if cell is None else str(cell) for cell in column.to_pylist()]
         return pa.chunked_array([texts], pa.string())
     return column if is_text(column) else column.cast(pa.string())
 
 
-def _encoded(column: Column) -> tuple[np.ndarray, list[str]]:
+def _factorise(column: Column) -> tuple[np.ndarray, list[str]]:
     distinct = column.unique()
-    positions = current_store().filled(
-        len(column), lambda at: pc.index_in(column[at], distinct).to_numpy().astype(np.intp)
+    codes = current_store().filled(
+        len(column), lambda rows: pc.index_in(column[rows], distinct).to_numpy().astype(np.intp)
     )
     texts = as_strings(pa.chunked_array([distinct])).to_pylist()
-    cleaned = [unicodedata.normalize("NFKC", text or "").strip() for text in texts]
-    return positions, cleaned
+    return codes, [unicodedata.normalize("NFKC", text or "").strip() for text in texts]
 
 
 def _sample(column: Column) -> list[str]:
-    if not is_text(column):
-        return []
-    column = column.drop_null()
-    if not len(column):
+    if not is_text(column) or not len(column := column.drop_null()):
         return []
     rows = np.unique(np.linspace(0, len(column), SAMPLE_ROWS, False).astype(int))[: len(column)]
-    return [text.strip() for text in taken(column, rows).to_pylist() if text.strip()]
+    return [text.strip() for text in take_rows(column, rows).to_pylist() if text.strip()]
 
 
-def _parsed(name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ...]) -> Column:
+def _parse_text(
+    name: str, column: Column, decimal: DecimalMark, null_texts: tuple[str, ...]
+) -> Column:
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(column))
-    nothing = pa.array([each.casefold() for each in (*NO_NUMBER, *gaps)], texts.type)
-    texts = pc.if_else(pc.is_in(texts, nothing), None, texts)
+    nulls = pa.array([text.casefold() for text in (*NULL_NUMBERS, *null_texts)], texts.type)
+    texts = pc.if_else(pc.is_in(texts, nulls), None, texts)
     if is_bracketed(column):
-        return _parsed_lists(name, column, texts, decimal)
+        return _parse_lists(name, column, texts, decimal)
     texts = pc.replace_substring(texts, "−", "-")
     if decimal.given:
         other = "," if decimal.mark == "." else "."
-        between = f"[{other} '\u00a0\u202f]"
-        grouped = rf"^[+-]?[1-9]\d{{0,2}}({between}\d{{3}})+([{decimal.mark}]\d*)?$"
-        joined = pc.replace_substring_regex(texts, between, "")
+        separator = f"[{other} '\u00a0\u202f]"
+        grouped = rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{decimal.mark}]\d*)?$"
+        joined = pc.replace_substring_regex(texts, separator, "")
         texts = pc.if_else(pc.match_substring_regex(texts, grouped), joined, texts)
     if decimal.mark == ",":
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
@@ -276,20 +269,20 @@ def _parsed(name: str, column: Column, decimal: DecimalMark, gaps: tuple[str, ..
     remedy = "Name the decimal mark with --decimal , or --decimal ." if grouping else "Correct it."
     raise InputError(
         f"{name} is {text[:40]!r} at row {row} (counted from 0), which is not a number. {remedy} "
-        f"If it is no column of numbers, give it a role with --column '{name}=ROLE'."
+        f"If the column is not numeric, give it a role with --column '{name}=ROLE'."
     )
 
 
-def _parsed_lists(name: str, column: Column, texts: Column, decimal: DecimalMark) -> Column:
+def _parse_lists(name: str, column: Column, texts: Column, decimal: DecimalMark) -> Column:
     def has(pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
     if has(r"\d,\d") and has(r"\d(, |;| )\s*[-\d]"):
-        # As C# writes a vector where commas mark decimals: (1,5, 2,0).
+        # C# writes a vector as (1,5, 2,0) in locales with a decimal comma.
         texts = pc.replace_substring_regex(texts, r"(\d),(\d)", r"\1.\2")
     elif decimal.mark == "," and has(r"\d,\d") and not has(r"\."):
         raise InputError(
-            f"in {name}'s lists, a comma could mark decimals or part the values. Put a space "
+            f"in {name}'s lists, a comma could mark decimals or separate the values. Put a space "
             "between the values, or write a column for each."
         )
     for word, digit in (("true", "1"), ("false", "0")):
@@ -306,7 +299,7 @@ def _parsed_lists(name: str, column: Column, texts: Column, decimal: DecimalMark
     return lists.cast(pa.list_(pa.float64()))
 
 
-def _empty(name: str, row: int) -> InputError:
+def _empty_cell_error(name: str, row: int) -> InputError:
     return InputError(
         f"{name} is empty or NaN at row {row} (counted from 0). Fill it in, remove that episode, "
         f"or pass --column '{name}=ignore'."

@@ -1,12 +1,14 @@
-"""Giving each of a table's columns its role: by the user's word, its name, or its content."""
+"""Assigns a role to each column of a table, from `--column`, its name or its content."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unbraid.data.fields import KeyPath
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.roles import NEVER_OBSERVED, followed_key, key_of, role_by_name, rule_for
 from unbraid.errors import InputError, abridged
@@ -18,63 +20,76 @@ ONE_COLUMN_ROLES = ("episode", "step", "reward", "terminal", "timeout", "done")
 
 
 @dataclass
-class Cast:
+class Columns:
+    """A table's columns, with their roles and the notes on every guess."""
+
+    table: pa.Table
+    paths: dict[str, KeyPath]
     roles: dict[str, str]
     given: set[str]  # The columns whose role the user named.
+    decimal: cells.DecimalMark = field(default_factory=cells.DecimalMark)
     notes: list[str] = field(default_factory=list)
 
-    def named(self, *roles: str) -> list[str]:
-        """In the table's order, but that numbered columns go by number: `x_2` before `x_10`."""
+    def with_role(self, *roles: str) -> list[str]:
+        """Returns the names in the table's order, except that `x_2` comes before `x_10`."""
         names = [name for name, role in self.roles.items() if role in roles]
-        families = defaultdict(list)
-        for name in names:
-            families[_numbered(name)[0]].append(name)
-        queues = {stem: iter(sorted(each, key=_numbered)) for stem, each in families.items()}
-        return [next(queues[_numbered(name)[0]]) for name in names]
+        by_stem = defaultdict(list)
+        for name in sorted(names, key=_split_number):
+            by_stem[_split_number(name)[0]].append(name)
+        return [by_stem[_split_number(name)[0]].pop(0) for name in names]
+
+    def numbers(self, name: str) -> np.ndarray:
+        return cells.parse_numbers(name, self.table[name], self.decimal)[0]
 
 
-def _numbered(name: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(.*?)([0-9]{1,9})\]?", name.casefold())
-    return (found[1], int(found[2])) if found else (name, -1)
+def _split_number(name: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(.*?)([0-9]{1,9})\]?", name.casefold())
+    return (match[1], int(match[2])) if match else (name, -1)
 
 
-def cast_of(sheet: Sheet, options: ReadOptions) -> Cast:
+def assign_roles(sheet: Sheet, options: ReadOptions) -> Columns:
     given = {name: role for name in sheet.paths if (role := options.column_role(name))}
-    roles = {name: given.get(name) or _guessed(name, sheet) for name in sheet.paths}
-    cast = Cast(roles, set(given))
-    keys = {key_of(name) for name in cast.named("observation", "category")}
-    for name in set(cast.named("observation", "category")) - cast.given:
-        if (key := followed_key(name)) != key_of(name) and key in keys:
+    roles = {name: given.get(name) or _guess_role(name, sheet) for name in sheet.paths}
+    columns = Columns(sheet.table, sheet.paths, roles, set(given))
+    observed = columns.with_role("observation", "category")
+    keys = set(map(key_of, observed))
+    for name in observed:
+        if name not in given and (key := followed_key(name)) != key_of(name) and key in keys:
             roles[name] = "next"
     for role in ONE_COLUMN_ROLES:
-        _keep_one(cast, role)
-    if not cast.named(*ACTION_ROLES):
+        _keep_one(columns, role)
+    if not columns.with_role(*ACTION_ROLES):
         raise InputError(
             "no column holds the actions. Name them with --column NAME=action. The columns are: "
             f"{abridged(list(roles), most=40)}."
         )
-    guessed = [name for name in cast.named("action") if name not in given]
-    if len(guessed) > 1 and any(key_of(name) in ("action", "actions") for name in guessed):
-        cast.notes.append(
-            f"All taken as parts of the action: {abridged(guessed)}. Override with "
-            "--column NAME=observation."
-        )
-    for roles_left_out, fate in (
-        (("metadata", "time"), "Kept as metadata"),
-        (("ignore",), "Not used"),
-    ):
-        if names := [name for name in cast.named(*roles_left_out) if name not in given]:
-            cast.notes.append(
-                f"{fate}, and not observed: {abridged(names)}. Override with "
-                "--column NAME=observation."
-            )
-    return cast
+
+    def guessed(*roles: str) -> list[str]:
+        return [name for name in columns.with_role(*roles) if name not in given]
+
+    actions = guessed("action")
+    ambiguous = len(actions) > 1 and any(key_of(name) in ("action", "actions") for name in actions)
+    guesses = {
+        "All taken as parts of the action": actions if ambiguous else [],
+        "Kept as metadata, and not observed": guessed("metadata", "time"),
+        "Not used, and not observed": guessed("ignore"),
+    }
+    columns.notes += [
+        f"{guess}: {abridged(names)}. Override with --column NAME=observation."
+        for guess, names in guesses.items()
+        if names
+    ]
+    numeric = columns.with_role("observation", "next", "reward", "step", *ACTION_ROLES)
+    columns.decimal = cells.decimal_mark(sheet.table.select(numeric), options.decimal)
+    if columns.decimal.mark == "," and not options.decimal:
+        columns.notes.append("Commas are taken as decimal marks. Override with --decimal .")
+    return columns
 
 
-def _guessed(name: str, sheet: Sheet) -> str:
+def _guess_role(name: str, sheet: Sheet) -> str:
     column = sheet.table[name]
     root = role_by_name(str(sheet.paths[name][0]))
-    # Whatever is nested under `state` is observed, and under `action` done.
+    # A column that is nested under a name such as `state` or `action` inherits its role.
     role = root if root in ("observation", "action", "next", "ignore") else role_by_name(name)
     if role == "observation" and NEVER_OBSERVED.fullmatch(key_of(str(sheet.paths[name][-1]))):
         role = role_by_name(str(sheet.paths[name][-1]))
@@ -90,13 +105,13 @@ def _guessed(name: str, sheet: Sheet) -> str:
         if sheet.format == "CSV":
             raise InputError(f"{name} is not text in UTF-8. Save the table as CSV UTF-8.")
         return "ignore"
-    if not cells.holds_words(column):
+    if not cells.is_categorical(column):
         return "observation"
     if (count := pc.count_distinct(column).as_py()) > MAX_CATEGORIES:
         example = column.drop_null()[0].as_py()[:40]
         raise InputError(
-            f"{name} holds {count} different texts, such as {example!r}, "
-            f"and a category may have {MAX_CATEGORIES}. Turn them into numbers, or pass "
+            f"{name} holds {count} different strings, such as {example!r}, "
+            f"and a category may have at most {MAX_CATEGORIES}. Turn them into numbers, or pass "
             f"--column '{name}=metadata' or '{name}=ignore'."
         )
     return "category"
@@ -105,17 +120,16 @@ def _guessed(name: str, sheet: Sheet) -> str:
 def _is_whole(column: pa.ChunkedArray) -> bool:
     if cells.is_text(column):
         return not pc.any(pc.match_substring_regex(column, r"[.,]\d*[1-9]")).as_py()
-    return (
-        not pa.types.is_floating(column.type) or pc.all(pc.equal(pc.floor(column), column)).as_py()
-    )
+    is_float = pa.types.is_floating(column.type)
+    return not is_float or pc.all(pc.equal(pc.floor(column), column)).as_py()
 
 
-def _keep_one(cast: Cast, role: str) -> None:
-    """The user's choice, or else the likeliest name. Only episodes may take several columns."""
-    names = sorted(cast.named(role), key=lambda name: rule_for(name)[0])
-    kept = [name for name in names if name in cast.given] or names[:1]
+def _keep_one(columns: Columns, role: str) -> None:
+    """Keeps the user's choice, or else the best name. Only episode ids may use several columns."""
+    names = sorted(columns.with_role(role), key=lambda name: rule_for(name)[0])
+    kept = [name for name in names if name in columns.given] or names[:1]
     if len(kept) > 1 and role != "episode":
         raise InputError(f"only one column can be the {role}, but these are: {abridged(kept)}.")
     for name in names:
         if name not in kept:
-            cast.roles[name] = "metadata" if role == "episode" else "ignore"
+            columns.roles[name] = "metadata" if role == "episode" else "ignore"

@@ -1,5 +1,6 @@
-"""From a table with a row per step to a `Log`."""
+"""Converts a table with one row per step to a `Log`."""
 
+import re
 from dataclasses import replace
 from functools import reduce
 
@@ -7,141 +8,170 @@ import numpy as np
 import pyarrow as pa
 
 from unbraid.data.arrays import log_from_rows, one_per_row
-from unbraid.data.fields import Field
+from unbraid.data.fields import Field, is_whole, side_by_side
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.roles import followed_key, key_of
 from unbraid.errors import InputError, abridged
 from unbraid.io.tables import cells
-from unbraid.io.tables.column_roles import Cast, cast_of
-from unbraid.io.tables.episodes import Files, described, marks_of
+from unbraid.io.tables.column_roles import Columns, assign_roles
+from unbraid.io.tables.episodes import Files, add_episode_metadata, episode_marks
 from unbraid.io.tables.files import Sheet
-from unbraid.io.tables.mask_columns import masks_of
 
 SHOWN_ROLES = {"time": "metadata", "next": "next observation"}
+MASK_PREFIX = re.compile(r"^(actions?_?masks?|legal_?actions?|valid_?actions?|mask|legal|can)_?")
+ACTION_PREFIX = re.compile(r"^(actions?|acts?)_")
 
 
 def log_from_table(sheet: Sheet, options: ReadOptions, files: Files | None = None) -> Log:
-    table, cast = sheet.table, cast_of(sheet, options)
-    numeric = cast.named("observation", "next", "reward", "step", *ACTION_ROLES)
-    decimal = cells.decimal_mark(table.select(numeric), options.decimal)
-    if decimal.mark == "," and not decimal.given:
-        cast.notes.append("Commas are taken as decimal marks. Override with --decimal .")
-
-    observations = [
-        _observation(name, sheet, cast, decimal)
-        for name in cast.named("observation", "category", "image")
-    ]
-    actions, acted = _actions(sheet, cast, decimal, options.missing_action)
-    nested = all(len(each.path) > 1 and each.path[0] == actions[0].path[0] for each in actions)
-    masks, actions, mask_names = masks_of(table, cast.named("mask"), actions)
+    columns = assign_roles(sheet, options)
+    observed = columns.with_role("observation", "category", "image")
+    observations = [_observation(name, columns) for name in observed]
+    actions, known = _actions(columns, options.missing_action)
+    nested = all(len(field.path) > 1 and field.path[0] == actions[0].path[0] for field in actions)
+    masks, actions, mask_names = _masks(sheet.table, columns.with_role("mask"), actions)
     log = log_from_rows(
         observations,
-        [replace(each, path=each.path[1:]) for each in actions] if nested else actions,
-        marks_of(table, cast, decimal, files),
-        _rewards(table, cast, decimal),
+        [replace(field, path=field.path[1:]) for field in actions] if nested else actions,
+        episode_marks(columns, files),
+        next((one_per_row(n, columns.numbers(n)) for n in columns.with_role("reward")), None),
         masks,
-        _following(observations, table, cast, decimal),
+        _next_observations(observations, columns),
     )
+    order = slice(None) if log.origins is None else log.origins
     log = replace(
         log,
-        action_known=None
-        if acted.all()
-        else acted[slice(None) if log.origins is None else log.origins],
+        action_known=None if known.all() else known[order],
         mask_names=mask_names,
         nested_actions=nested,
-        roles={name: SHOWN_ROLES.get(role, role) for name, role in cast.roles.items()},
-        notes=(*sheet.notes, *cast.notes, *log.notes),
+        roles={name: SHOWN_ROLES.get(role, role) for name, role in columns.roles.items()},
+        notes=(*sheet.notes, *columns.notes, *log.notes),
     )
-    return described(log, table, cast, files, options)
+    return add_episode_metadata(log, columns, files, options)
 
 
-def _observation(name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark) -> Field:
-    column, category = sheet.table[name], cast.roles[name] == "category"
+def _observation(name: str, columns: Columns) -> Field:
+    column, category = columns.table[name], columns.roles[name] == "category"
     if category and column.null_count == len(column):
-        return Field(sheet.paths[name], np.zeros(len(column), np.int32), ("",), discrete=True)
-    if cells.holds_words(column) or (category and cells.is_text(column)):
-        cast.roles[name] = "category"
-        return _words(name, sheet, cast)
-    return Field(sheet.paths[name], cells.numbers_of(name, column, decimal)[0], discrete=category)
+        return Field(columns.paths[name], np.zeros(len(column), np.int32), ("",), discrete=True)
+    if cells.is_categorical(column) or (category and cells.is_text(column)):
+        columns.roles[name] = "category"
+        return _string_field(name, columns)
+    return Field(columns.paths[name], columns.numbers(name), discrete=category)
 
 
-def _actions(
-    sheet: Sheet, cast: Cast, decimal: cells.DecimalMark, marker: str | None
-) -> tuple[list[Field], np.ndarray]:
-    """And the rows that have one. A blank word beside other actions is a button left alone."""
-    read = [_action(name, sheet, cast, decimal, marker) for name in cast.named(*ACTION_ROLES)]
-    acted = np.ones(sheet.table.num_rows, bool)
-    none = ~acted
-    empties = [none if empty is None else empty for _, empty in read]
-    wholly = reduce(np.logical_and, empties)
-    for (field, _), empty in zip(read, empties, strict=True):
-        partly = (empty & ~wholly).any()
-        if partly:
-            fate = "a choice of its own" if field.words else "a missing action; write 0 for none"
-            cast.notes.append(f"In {field.name}, an empty cell is {fate}.")
-        if not (partly and field.words):
-            acted &= ~empty
-    return [field for field, _ in read], acted
+def _actions(columns: Columns, missing: str | None) -> tuple[list[Field], np.ndarray]:
+    """Returns the action fields, and a mask of the rows whose action was recorded."""
+    actions = [_action(name, columns, missing) for name in columns.with_role(*ACTION_ROLES)]
+    known = np.ones(columns.table.num_rows, bool)
+    none = ~known
+    empties = [none if empty is None else empty for _, empty in actions]
+    all_empty = reduce(np.logical_and, empties)
+    for (field, _), empty in zip(actions, empties, strict=True):
+        # An empty string beside other actions means that a button was not pressed.
+        if partial := (empty & ~all_empty).any():
+            meaning = "a value of its own" if field.words else "a missing action; write 0 for none"
+            columns.notes.append(f"In {field.name}, an empty cell is {meaning}.")
+        if not (partial and field.words):
+            known &= ~empty
+    return [field for field, _ in actions], known
 
 
-def _action(
-    name: str, sheet: Sheet, cast: Cast, decimal: cells.DecimalMark, marker: str | None
-) -> tuple[Field, np.ndarray | None]:
-    """And the rows in which it is empty."""
-    column, discrete = sheet.table[name], ACTION_ROLES[cast.roles[name]]
-    if not cells.holds_words(column):
+def _action(name: str, columns: Columns, missing: str | None) -> tuple[Field, np.ndarray | None]:
+    """Returns the field, and a mask of its empty rows if there are any."""
+    column, discrete = columns.table[name], ACTION_ROLES[columns.roles[name]]
+    if not cells.is_categorical(column):
         try:
-            values, empty = cells.numbers_of(name, column, decimal, (marker,) if marker else ())
-            return Field(sheet.paths[name], values, discrete=discrete), empty
+            null_texts = (missing,) if missing else ()
+            values, empty = cells.parse_numbers(name, column, columns.decimal, null_texts)
+            return Field(columns.paths[name], values, discrete=discrete), empty
         except InputError:
-            # Keys such as 1, 2 and W are words, once the user has said that they are ids.
+            # Keys such as 1, 2 and W are read as strings if the user declared them discrete.
             if not (discrete and cells.is_text(column)):
                 raise
-    field = _words(name, sheet, cast)
+    field = _string_field(name, columns)
     return field, field.values == 0 if field.words[0] == "" else None
 
 
-def _words(name: str, sheet: Sheet, cast: Cast) -> Field:
-    spelling_counts = name in cast.given and cast.roles[name] != "action"
-    gaps = (*cells.NOT_AVAILABLE, "nan") if cast.roles[name] == "action" else ()
-    positions, words, changed = cells.words_of(sheet.table[name], not spelling_counts, gaps)
-    if changed:
-        role = "category" if cast.roles[name] == "category" else "discrete-action"
-        cast.notes.append(
-            f"In {name}, took {abridged(changed, most=4)}. To keep them apart, pass "
-            f"--column '{name}={role}'."
+def _string_field(name: str, columns: Columns) -> Field:
+    role = columns.roles[name]
+    fold = name not in columns.given or role == "action"
+    null_texts = (*cells.NOT_AVAILABLE, "nan") if role == "action" else ()
+    codes, strings, replaced = cells.encode_strings(columns.table[name], fold, null_texts)
+    if replaced:
+        columns.notes.append(
+            f"In {name}, took {abridged(replaced, most=4)}. To keep them apart, pass "
+            f"--column '{name}={role if role == 'category' else 'discrete-action'}'."
         )
-    if words[0] == "" and cast.roles[name] == "category":
-        cast.notes.append(f"In {name}, an empty cell is a category of its own.")
-    return Field(sheet.paths[name], positions, words, discrete=True)
+    if strings[0] == "" and role == "category":
+        columns.notes.append(f"In {name}, an empty cell is a category of its own.")
+    return Field(columns.paths[name], codes, strings, discrete=True)
 
 
-def _rewards(table: pa.Table, cast: Cast, decimal: cells.DecimalMark) -> np.ndarray | None:
-    for name in cast.named("reward"):
-        return one_per_row(name, cells.numbers_of(name, table[name], decimal)[0])
-    return None
-
-
-def _following(
-    observations: list[Field], table: pa.Table, cast: Cast, decimal: cells.DecimalMark
-) -> list[Field]:
-    """The next observations, if every observed column has them in full."""
-    names = {followed_key(name): name for name in cast.named("next")}
-    following = []
+def _next_observations(observations: list[Field], columns: Columns) -> list[Field]:
+    """Returns the next observations, or nothing unless every observed column has them all."""
+    names = {followed_key(name): name for name in columns.with_role("next")}
+    fields = []
     for field in observations:
         name = names.get(key_of(field.name))
-        if name is None or field.words or table[name].null_count:
+        if name is None or field.words or columns.table[name].null_count:
             break
-        values = cells.numbers_of(name, table[name], decimal)[0]
+        values = columns.numbers(name)
         if values.shape != field.values.shape:
             break
-        following.append(Field(field.path, values))
+        fields.append(Field(field.path, values))
     else:
-        return following
-    cast.roles.update(dict.fromkeys(names.values(), "ignore"))
+        return fields
+    columns.roles.update(dict.fromkeys(names.values(), "ignore"))
     if names:
-        cast.notes.append(
-            f"Not used, since some observations have no next: {abridged([*names.values()])}."
+        columns.notes.append(
+            f"Not used, since some next observations are missing: {abridged([*names.values()])}."
         )
     return []
+
+
+def _masks(
+    table: pa.Table, names: list[str], actions: list[Field]
+) -> tuple[np.ndarray | None, list[Field], tuple[str, ...]]:
+    """Returns the masks and actions. Also returns the column names if they give action ids."""
+    if not names:
+        return None, actions, ()
+    flags = {name: cells.parse_flags(name, table[name]) for name in names}
+    suffixes = {name: MASK_PREFIX.sub("", key_of(name)) for name in names}
+    discrete = [field for field in actions if is_whole(field.values)]
+    groups = [_masks_for(f, suffixes) for f in discrete] if len(discrete) > 1 else [suffixes]
+    if sorted(name for group in groups for name in group) != sorted(names):
+        if len(names) > 1 and not all(map(str.isdecimal, suffixes.values())):
+            raise InputError(
+                f"it is not clear which action each mask is for: {abridged(names)}. Use names such "
+                "as mask_move_left for action_move."
+            )
+        groups = [dict.fromkeys(names, "")]
+    masks = side_by_side([flags[name] for group in groups for name in group])
+    ids = [_mask_ids(field, group) for field, group in zip(discrete, groups, strict=False)]
+    if not discrete or not all(ids) or masks.shape[1] != len(names):
+        if any(field.words for field in actions):
+            raise InputError(
+                "the actions are strings, so the mask needs a column for each, such as legal_jump. "
+                f"It has: {abridged(names)}."
+            )
+        return masks, actions, ()
+    named = {a.name: replace(a, ids=(i,)) for a, i in zip(discrete, ids, strict=True)}
+    return masks, [named.get(field.name, field) for field in actions], tuple(names)
+
+
+def _masks_for(action: Field, suffixes: dict[str, str]) -> dict[str, str]:
+    """Selects one action's mask columns, and removes that action's name from their suffixes."""
+    pattern = rf"(action_)?{ACTION_PREFIX.sub('', key_of(action.name))}(_(.+))?"
+    matches = {name: re.fullmatch(pattern, suffix) for name, suffix in suffixes.items()}
+    return {name: match[3] or "" for name, match in matches.items() if match}
+
+
+def _mask_ids(action: Field, suffixes: dict[str, str]) -> tuple[int | str, ...]:
+    """Returns the action ids that the suffixes name, or nothing if they name none."""
+    if action.table.shape[1] > 1 or not all(suffixes.values()):
+        return ()
+    if action.words:
+        spellings = {key_of(word): word for word in action.words}
+        return tuple(spellings.get(suffix, suffix) for suffix in suffixes.values())
+    return tuple(map(int, suffixes.values())) if all(map(str.isdecimal, suffixes.values())) else ()
