@@ -3,7 +3,7 @@
 See docs/environments.md for the rules.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, repeat
 from typing import Any, NamedTuple
@@ -105,7 +105,7 @@ class GridShooting(gymnasium.Env[np.ndarray, int]):
         return image.reshape(SIZE * CELL_PIXELS, SIZE * CELL_PIXELS, 3)
 
     def _opponent_action(self) -> int:
-        choices: Sequence[int] = MOVES
+        choices: tuple[int, ...] | list[int] = MOVES
         if self.opponent.cooldown == 0 and self.np_random.random() < OPPONENT_SHOOT_CHANCE:
             choices = hitting_shots(self.opponent.cell, self.player.cell) or SHOTS
         return choices[self.np_random.integers(len(choices))]

@@ -23,11 +23,11 @@ def step_positions(
     positions: np.ndarray, actions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the next positions, the rewards, and whether each position is at the goal."""
-    moved = np.clip(positions + np.clip(actions, -SPEED, SPEED), 0, SIDE).astype(np.float32)
+    reached = np.clip(positions + np.clip(actions, -SPEED, SPEED), 0, SIDE).astype(np.float32)
     low, high = PENALTY_AREA
-    penalised = ((moved >= low) & (moved <= high)).all(-1)
-    arrived = np.linalg.norm(moved - GOAL, axis=-1) < ARRIVED
-    return moved, np.where(arrived, 0.0, -1.0 - penalised), arrived
+    penalised = ((reached >= low) & (reached <= high)).all(-1)
+    arrived = np.linalg.norm(reached - GOAL, axis=-1) < ARRIVED
+    return reached, np.where(arrived, 0.0, -1.0 - penalised), arrived
 
 
 class Navigation(gymnasium.Env[np.ndarray, np.ndarray]):
@@ -78,11 +78,11 @@ def record_navigation(episodes: int, seed: int) -> dict[str, np.ndarray]:
         targets = subgoals[active, legs[active]]
         noisy = np.clip(targets - positions, -SPEED, SPEED) + rng.normal(0, NOISE, positions.shape)
         actions = noisy.clip(-SPEED, SPEED).astype(np.float32)
-        moved, rewards, arrived = step_positions(positions, actions)
+        reached, rewards, arrived = step_positions(positions, actions)
         timeouts = ~arrived & (step == STEP_LIMIT)
         rows.append((active, positions, actions, np.float32(rewards), arrived, timeouts))
-        legs[active] += np.linalg.norm(moved - targets, axis=1) < ARRIVED
-        active, positions = active[~arrived], moved[~arrived]
+        legs[active] += np.linalg.norm(reached - targets, axis=1) < ARRIVED
+        active, positions = active[~arrived], reached[~arrived]
     episode_ids, *columns = map(np.concatenate, zip(*rows, strict=True))
     order = np.argsort(episode_ids, kind="stable")
     names = ("observations", "actions", "rewards", "terminals", "timeouts")
