@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.data.actions import ActionSpace, Continuous, Discrete, Entry
 from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import Angle, continuous_values
-from unbraid.data.fields import distinct, is_whole, side_by_side
+from unbraid.data.fields import distinct, is_whole, stack_columns
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.stores.array_store import blocks_of, current_store
@@ -29,7 +29,7 @@ class _Column:
     distinct: np.ndarray | None  # None where it has fractions.
 
 
-def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndarray, list[str]]:
+def infer_action_space(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndarray, list[str]]:
     """The space, the actions in their inner form, and a note for each guess."""
     columns = _columns(log, options)
     discrete, notes = _decided(columns)
@@ -37,8 +37,8 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
         all(discrete) and options.action_kind != "multi-discrete" and _is_one_hot(columns, log)
     )
     if one_hot:
-        flags = side_by_side([field.table for field in log.actions])
-        ids = current_store().filled(log.steps, lambda block: flags[block].argmax(1))
+        flags = stack_columns([field.table for field in log.actions])
+        ids = current_store().from_blocks(log.steps, lambda block: flags[block].argmax(1))
         offered = tuple(range(len(columns)))
         columns, discrete = [_Column("action", ids, (), offered, True, distinct(ids))], [True]
         notes = [
@@ -60,7 +60,7 @@ def encode_actions(log: Log, options: ReadOptions) -> tuple[ActionSpace, np.ndar
             described.append(_choice(column, log))
             for block in blocks_of(encoded):
                 encoded[block, at] = np.asarray(column.distinct).searchsorted(column.values[block])
-        elif column.words:
+        elif column.strings:
             raise InputError(f"{column.name} cannot be continuous: it holds words.")
         else:
             described.append(amount := Continuous.of(column.name, column.values))
@@ -87,12 +87,12 @@ def _columns(log: Log, options: ReadOptions) -> list[_Column]:
             values = field.table[:, at]
             named = ACTION_ROLES.get(options.role_of(name) or "")
             declared = (
-                None if options.action_kind == "hybrid" and not field.words else field.discrete
+                None if options.action_kind == "hybrid" and not field.strings else field.discrete
             )
             told = for_all.get(options.action_kind or "", declared) if named is None else named
             offered = tuple(field.ids[at][: MAX_IDS + 1]) if field.ids else ()
             found = distinct(values) if is_whole(values) else None
-            columns.append(_Column(name, values, field.words, offered, told, found))
+            columns.append(_Column(name, values, field.strings, offered, told, found))
     return columns
 
 
@@ -124,7 +124,7 @@ def _decided(columns: list[_Column]) -> tuple[list[bool], list[str]]:
 
 
 def _angles(columns: list[_Column], discrete: list[bool], log: Log) -> tuple[Angle, ...]:
-    continuous = [at for at, each in enumerate(columns) if not (discrete[at] or each.words)]
+    continuous = [at for at, each in enumerate(columns) if not (discrete[at] or each.strings)]
     if not continuous:
         return ()
     detector = AngleDetector(log)
@@ -134,7 +134,7 @@ def _angles(columns: list[_Column], discrete: list[bool], log: Log) -> tuple[Ang
 
 def _continuous_columns(angle: Angle, values: np.ndarray) -> list[_Column]:
     """From float32, as for an action that is given later, so that both meet the same bounds."""
-    table = current_store().filled(
+    table = current_store().from_blocks(
         len(values),
         lambda block: np.column_stack(continuous_values(angle, values[block].astype(np.float32))),
     )
@@ -147,7 +147,7 @@ def _continuous_columns(angle: Angle, values: np.ndarray) -> list[_Column]:
 
 def _is_one_hot(columns: list[_Column], log: Log) -> bool:
     declared = log.nested_actions or log.never_one_hot
-    if len(columns) < 2 or declared or any(column.words for column in columns):
+    if len(columns) < 2 or declared or any(column.strings for column in columns):
         return False
     binary = all(each.distinct is not None and set(each.distinct) <= {0, 1} for each in columns)
     return binary and all(
@@ -169,6 +169,6 @@ def _choice(column: _Column, log: Log) -> Discrete:
             f"is {MAX_IDS}. Pass --action-kind continuous."
         )
     ids = [int(value) for value in column.distinct]
-    values = tuple(column.words[at] for at in ids) if column.words else tuple(ids)
+    values = tuple(column.strings[at] for at in ids) if column.strings else tuple(ids)
     offered = column.offered if set(values) <= set(column.offered) else ()
     return Discrete(column.name, values, offered)

@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
-from unbraid.data.fields import Field, as_text, first_not_flag, leaves, numbers_of, rows_of
+from unbraid.data.fields import (
+    Field,
+    as_text,
+    first_not_flag,
+    leaves,
+    require_numbers,
+    require_rows,
+)
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
@@ -74,13 +81,13 @@ def log_from_rows(
     def ordered(values: np.ndarray | None) -> np.ndarray | None:
         if values is None or found.order is None:
             return values
-        return current_store().taken(values, found.order)
+        return current_store().take(values, found.order)
 
     last_rows = found.lengths.cumsum() - 1
     if following:
         origins = last_rows if found.order is None else found.order[last_rows]
         observations = [
-            now if now.words else replace(now, final=current_store().taken(then.values, origins))
+            now if now.strings else replace(now, final=current_store().take(then.values, origins))
             for now, then in zip(observations, following, strict=True)
         ]
     return Log(
@@ -110,9 +117,9 @@ def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def flags_of(name: str, values: np.ndarray) -> np.ndarray:
-    if place := first_not_flag(numbers_of(name, values)):
+    if place := first_not_flag(require_numbers(name, values)):
         raise InputError(f"{name} must be 0 or 1, but is {values[place]} at row {place[0]}.")
-    return current_store().copied(values, bool)
+    return current_store().copy(values, bool)
 
 
 def common_length(lengths: Sequence[tuple[str, int]]) -> int:
@@ -127,7 +134,7 @@ def common_length(lengths: Sequence[tuple[str, int]]) -> int:
 
 
 def _checked(name: str, given: ArrayLike) -> np.ndarray:
-    values = rows_of(name, given)
+    values = require_rows(name, given)
     if name == "action_mask":
         return flags_of(name, values.reshape(len(values), -1))
     values = one_per_row(name, values)
@@ -135,7 +142,7 @@ def _checked(name: str, given: ArrayLike) -> np.ndarray:
         if values.dtype.kind == "f" and np.isnan(values).any():
             raise InputError(f"episode_id is NaN at row {np.isnan(values).argmax()}.")
         return np.array(as_text(values)) if values.dtype == object else values
-    return numbers_of(name, values) if name == "rewards" else flags_of(name, values)
+    return require_numbers(name, values) if name == "rewards" else flags_of(name, values)
 
 
 def _require_same_layout(seen: Sequence[Field], following: Sequence[Field]) -> None:
@@ -150,7 +157,7 @@ def _require_same_layout(seen: Sequence[Field], following: Sequence[Field]) -> N
 def _resets(seen: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
     resets = np.zeros(len(seen[0].values), bool)
     for now, then in zip(seen, following, strict=True):
-        if not now.words:
+        if not now.strings:
             # The tolerance lets the two arrays be stored at different precisions.
             promised, came = then.table[:-1], now.table[1:]
             for block in blocks_of(came):

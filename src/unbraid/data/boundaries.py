@@ -53,7 +53,7 @@ def by_first_appearance(ids: np.ndarray) -> np.ndarray:
     runs = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     _, first_runs, inverse = np.unique(ids[runs], return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(first_runs)).astype(np.int32)[inverse]
-    return current_store().kept(np.repeat(numbers, np.diff(runs, append=len(ids))))
+    return current_store().adopt(np.repeat(numbers, np.diff(runs, append=len(ids))))
 
 
 def _grouped(marks: Marks) -> np.ndarray | None:

@@ -2,15 +2,18 @@
 
 import io
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
 
-from unbraid.data.stores.history import LazyRows
+from unbraid.data.stores.array_store import ArrayStore
+from unbraid.data.stores.lazy import HistoryStack, LazyRows, ProcessGroup, Shard
+from unbraid.data.stores.step_arrays import StepArrays
 from unbraid.data.trajectories import Trajectories
 
-PART_ROWS = 2**18
+MAX_CHUNK_ROWS = 2**18
 MIN_PIECES = 16  # Of a sample, which cuts long episodes up to hold so many.
 # From some consecutive episodes, and their place in the whole.
 Work = Callable[[Trajectories, slice], np.ndarray]
@@ -88,13 +91,13 @@ def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
 
 def _results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray]]:
     """Each process works on the parts that it holds, and tells the others."""
-    groups = data.starts // min(data.chunk_rows, PART_ROWS) + data.episode_process
+    groups = data.starts // min(data.chunk_rows, MAX_CHUNK_ROWS) + data.episode_process
     edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), data.episodes]
     parts = [slice(*pair) for pair in pairwise(edges)]
 
     def done(episodes: slice) -> np.ndarray:
         chunk = data.subset(np.arange(episodes.start, episodes.stop))
-        return work(chunk.replace(peers=None, arrays=chunk.arrays.alone()), episodes)
+        return work(chunk.replace(peers=None, arrays=chunk.arrays.local_only()), episodes)
 
     if (peers := data.peers) is None:
         yield from ((episodes, done(episodes)) for episodes in parts)
@@ -109,3 +112,31 @@ def _results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray
         for source, episodes in enumerate(turn):
             if episodes:
                 yield episodes, np.load(io.BytesIO(peers.broadcast(content.getvalue(), source)))
+
+
+def shard_trajectories(data: Trajectories, peers: ProcessGroup, store: ArrayStore) -> Trajectories:
+    """Each process gets consecutive episodes, with about the same number of steps."""
+    lengths = data.lengths
+    processes = ((lengths.cumsum() - lengths / 2) * peers.count / lengths.sum()).astype(int)
+    first, stop = (lengths[processes < index].sum() for index in (peers.index, peers.index + 1))
+
+    def shard(whole: HistoryStack) -> HistoryStack:
+        # A view would keep the whole log's file alive.
+        local = store.copy(whole.rows[first:stop])
+        return replace(whole, rows=Shard(local, first, len(whole.rows), peers))
+
+    rewards, finals = (
+        None if values is None else store.copy(values)
+        for values in (data.rewards, data.final_observations)
+    )
+    return data.replace(
+        normaliser=data.normaliser,
+        peers=peers,
+        episode_process=processes,
+        store=store,
+        budget=store.budget,
+        masks=None,
+        arrays=StepArrays(*map(shard, data.arrays)),
+        rewards=rewards,
+        final_observations=finals,
+    )

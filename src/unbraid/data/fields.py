@@ -32,13 +32,13 @@ class Field:
     @classmethod
     def of(cls, path: KeyPath, given: Any, role: str) -> "Field":
         name = dotted(path) or role
-        values = rows_of(name, given)
+        values = require_rows(name, given)
         if values.dtype.kind in "SU" or (
             values.dtype == object and all(isinstance(each, str | bytes) for each in values.flat)
         ):
             words, positions = np.unique(values, return_inverse=True)
             return cls(path, positions.reshape(values.shape), tuple(as_text(words)), True)
-        return cls(path, numbers_of(name, values))
+        return cls(path, require_numbers(name, values))
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ class Field:
         values = (
             self.values[rows]
             if isinstance(rows, slice)
-            else current_store().taken(self.values, rows)
+            else current_store().take(self.values, rows)
         )
         return replace(self, values=values)
 
@@ -99,7 +99,7 @@ def require_shallow(path: KeyPath) -> None:
         )
 
 
-def nest_of(found: Iterable[tuple[KeyPath, Any]]) -> Any:
+def unflatten(found: Iterable[tuple[KeyPath, Any]]) -> Any:
     """The reverse of `leaves`."""
     tree: dict[Any, Any] = {}
     for path, values in found:
@@ -112,7 +112,7 @@ def nest_of(found: Iterable[tuple[KeyPath, Any]]) -> Any:
     return tree
 
 
-def rows_of(name: str, given: Any) -> np.ndarray:
+def require_rows(name: str, given: Any) -> np.ndarray:
     try:
         values = np.asarray(given)
     except ValueError:
@@ -122,7 +122,7 @@ def rows_of(name: str, given: Any) -> np.ndarray:
     return values
 
 
-def numbers_of(name: str, values: np.ndarray) -> np.ndarray:
+def require_numbers(name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold numbers, but its type is {values.dtype}.")
     return values
@@ -147,8 +147,8 @@ def first_not_flag(values: np.ndarray) -> tuple[int, ...]:
     return ()
 
 
-def side_by_side(tables: Sequence[np.ndarray]) -> np.ndarray:
-    return current_store().filled(
+def stack_columns(tables: Sequence[np.ndarray]) -> np.ndarray:
+    return current_store().from_blocks(
         len(tables[0]), lambda at: np.hstack([each[at] for each in tables])
     )
 
@@ -164,12 +164,12 @@ def as_text(values: Any) -> list[str]:
     return [text(value) for value in np.asarray(values, object).tolist()]
 
 
-def concatenated(fields: Sequence[Field]) -> Field:
+def concatenate_fields(fields: Sequence[Field]) -> Field:
     """The same field of several logs. Their words are pooled."""
-    words = sorted({word for field in fields for word in field.words})
+    words = sorted({word for field in fields for word in field.strings})
     shape = (-1, *fields[0].shape)
     values = [
-        current_store().taken(np.searchsorted(words, field.words), field.values)
+        current_store().take(np.searchsorted(words, field.strings), field.values)
         if words
         else field.values
         for field in fields
@@ -177,9 +177,11 @@ def concatenated(fields: Sequence[Field]) -> Field:
     finals = [field.final.reshape(shape) for field in fields if field.final is not None]
     return replace(
         fields[0],
-        values=current_store().joined([each.reshape(shape) for each in values]),
-        words=tuple(words),
+        values=current_store().concatenate([each.reshape(shape) for each in values]),
+        strings=tuple(words),
         discrete=next((field.discrete for field in fields if field.discrete is not None), None),
         ids=fields[0].ids if len({field.ids for field in fields}) == 1 else (),
-        final=current_store().joined(finals) if len(finals) == len(fields) and not words else None,
+        final=current_store().concatenate(finals)
+        if len(finals) == len(fields) and not words
+        else None,
     )

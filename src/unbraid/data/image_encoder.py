@@ -1,7 +1,7 @@
 """From frames to features, by three convolutions and a linear layer, in NumPy or in JAX."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from types import ModuleType
@@ -11,9 +11,12 @@ import numpy as np
 
 from unbraid.data.normaliser import LIMIT, Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
+from unbraid.data.stores.lazy import HistoryStack, Shard
+from unbraid.data.trajectories import Trajectories
 
 BLOCK_ROWS = 16  # Their patches stay in the cache.
 Encoder = tuple[Any, ...]  # A layer for each convolution, and the linear one.
+READ_ROWS = 512
 
 
 class Geometry(NamedTuple):
@@ -68,7 +71,7 @@ def patches(images: Any, kernel: int, stride: int, xp: ModuleType = np) -> Any:
     return wide.reshape(count, rows, columns, -1)
 
 
-def stacks(
+def stack_frames(
     space: ObservationSpace, geometry: Geometry, pixels: Any, frames: Any, xp: ModuleType = np
 ) -> Iterator[Any]:
     """Each image, standardised and padded, with the history as channels.
@@ -84,7 +87,7 @@ def stacks(
         yield xp.pad(stacked.reshape(len(frames), *sides, -1), ((0, 0), *margins, (0, 0)))
 
 
-def convolved(
+def apply_convolutions(
     geometry: Geometry, layers: Sequence[Callable[[Any], Any]], images: Any, xp: ModuleType = np
 ) -> Any:
     for layer, (kernel, stride) in zip(layers, geometry.convolutions, strict=True):
@@ -123,9 +126,11 @@ class ImageEncoder(Normaliser):
 
     def _features(self, frames: np.ndarray) -> np.ndarray:
         found, pixels = [], (self.pixels.mean, self.pixels.gain)
-        images = stacks(self.space, self.geometry, pixels, frames)
+        images = stack_frames(self.space, self.geometry, pixels, frames)
         for (*layers, last), own in zip(self.encoders, images, strict=True):
-            maps = convolved(self.geometry, [partial(_linear, *each) for each in layers], own)
+            maps = apply_convolutions(
+                self.geometry, [partial(_linear, *each) for each in layers], own
+            )
             maps = maps.max(1).max(1) if self.geometry.pooled else maps.reshape(len(maps), -1)
             found.append(_linear(last[0], last[1], maps))
         return np.hstack(found)
@@ -159,3 +164,33 @@ def restore_normaliser(tensors: Mapping[str, np.ndarray], space: ObservationSpac
     pixels = Normaliser(tensors["pixels/mean"], tensors["pixels/gain"])
     geometry = Geometry(convolutions, bool(tensors["geometry/pooled"][0]))
     return ImageEncoder(mean, gain, space, pixels, encoders, geometry)
+
+
+def encode_images(
+    data: Trajectories, encoder: Normaliser, advance: Callable[[int], None] = lambda _: None
+) -> Trajectories:
+    """The log with `encoder`'s states. Each process encodes the frames that it holds."""
+    if not isinstance(encoder, ImageEncoder) or vars(data).get("normaliser") is encoder:
+        return data
+    frames, local = data.arrays.frames.rows, data.arrays.local_only()
+    first, count = (
+        (frames.first, len(frames.own)) if isinstance(frames, Shard) else (0, len(frames))
+    )
+    states = data.store.empty((count, len(encoder.mean)), np.float32)
+    for start in range(0, count, READ_ROWS):
+        rows = np.arange(start, min(start + READ_ROWS, count))
+        states[rows] = encoder.states(local.numbers[first + rows], local.frames[first + rows])
+        advance(len(rows))
+    advance(len(frames) - count)
+    stored = replace(frames, own=states) if isinstance(frames, Shard) else states
+    arrays = data.arrays._replace(states=HistoryStack(stored, data.arrays.frames.starts))
+    return data.replace(normaliser=encoder, arrays=arrays)
+
+
+def states_for(normaliser: Normaliser, data: Trajectories, rows: np.ndarray) -> np.ndarray:
+    """The states as a policy with `normaliser` sees them. It may have its own image encoder."""
+    if normaliser is data.normaliser or not isinstance(normaliser, ImageEncoder):
+        return data.states(rows)
+    blocks = np.split(rows, range(READ_ROWS, len(rows), READ_ROWS))
+    numbers, frames = data.arrays.numbers, data.arrays.frames
+    return np.vstack([normaliser.states(numbers[block], frames[block]) for block in blocks])

@@ -25,7 +25,7 @@ def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
     return dtype == "uint8" or len(shape) == 3 or prod(shape) > MAX_AS_NUMBERS
 
 
-def left_out(images: Iterable[str], why: str = "") -> tuple[str, ...]:
+def unused_image_notes(images: Iterable[str], why: str = "") -> tuple[str, ...]:
     """A note, if there are any."""
     names = list(images)
     return (f"Images that are not used{why and ', '}{why}: {abridged(names)}.",) if names else ()

@@ -3,14 +3,33 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
-from unbraid.data.engine_spec import EngineSpec
 from unbraid.data.fields import Field
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.errors import InputError
 
 # Beyond this, squares overflow float32. Real logs reach it only through sentinels and bad casts.
 LARGEST_VALUE = 1e15
+
+
+class EngineSpec(Struct, frozen=True):
+    """Unity's. An action is `continuous` amounts, and then one id for each of `branches`."""
+
+    sensors: tuple[tuple[int, ...], ...]  # Their shapes, in Unity's order.
+    continuous: int
+    branches: tuple[int, ...]
+
+    def describe(self) -> str:
+        shapes = ", ".join(str(list(shape)) for shape in self.sensors)
+        return (
+            f"sensors {shapes}; {self.continuous} continuous actions; "
+            f"branches {list(self.branches)}"
+        )
+
+
+def sensor_name(index: int) -> str:
+    return f"obs_{index}"
 
 
 @dataclass(frozen=True, eq=False)

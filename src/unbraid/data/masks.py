@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.fields import side_by_side
+from unbraid.data.fields import stack_columns
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError, abridged
@@ -23,7 +23,7 @@ def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
             f"A mask must be flags (0 or 1), in one row or one per observation ({rows}); "
             f"this one has shape {np.shape(given)}."
         )
-    legal = mask.astype(bool)[:, mask_places(space, mask.shape[1])]
+    legal = mask.astype(bool)[:, mask_indices(space, mask.shape[1])]
     for part in np.split(legal, np.cumsum(space.output_sizes[2:])[:-1], axis=1):
         if not part.any(1).all():
             raise InputError("The mask allows none of the actions that the policy has learned.")
@@ -36,7 +36,7 @@ def with_whole_masks(space: ActionSpace, log: Log) -> Log:
     free = sum(len(choice.values) for at, choice in space.discrete.items() if at < amounts)
     if log.masks is None or not free:
         return log
-    return replace(log, masks=side_by_side([np.broadcast_to(True, (log.steps, free)), log.masks]))
+    return replace(log, masks=stack_columns([np.broadcast_to(True, (log.steps, free)), log.masks]))
 
 
 def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndarray:
@@ -48,8 +48,8 @@ def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndar
             f"the mask's columns are for {abridged(log.mask_names)}, but the actions are "
             f"{space.describe()}. Give each action a column, or pass --column NAME=ignore."
         )
-    masks, places = log.masks, mask_places(space, log.masks.shape[1])
-    legal = current_store().filled(log.steps, lambda block: masks[block][:, places])
+    masks, places = log.masks, mask_indices(space, log.masks.shape[1])
+    legal = current_store().from_blocks(log.steps, lambda block: masks[block][:, places])
     first = 0
     for at, choice in space.discrete.items():
         forbidden = np.empty(log.steps, bool)
@@ -70,7 +70,7 @@ def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndar
     return legal
 
 
-def mask_places(space: ActionSpace, width: int) -> np.ndarray:
+def mask_indices(space: ActionSpace, width: int) -> np.ndarray:
     """Where each logit's flag stands in a mask of `width` flags, the choices one after another."""
     choices = list(space.discrete.values())
     if not choices:

@@ -38,8 +38,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
                 whole = field.shrunk_from
                 picture = ImageSpec(whole) if whole else ImageSpec.of(field.values)
             return cls(field.path, picture.shape, image=picture)
-        categories: tuple[int | str, ...] = field.words
-        if field.discrete and not field.words:
+        categories: tuple[int | str, ...] = field.strings
+        if field.discrete and not field.strings:
             seen = [distinct(each) for each in (field.values, field.final) if each is not None]
             declared = [np.array(ids[: MAX_INPUTS + 1]) for ids in field.ids]
             found = np.unique(np.concatenate([*seen, *declared]))
@@ -199,7 +199,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
 
         def encoded(part: Part, field: Field, table: np.ndarray) -> np.ndarray:
             if part.categories:
-                ids = np.arange(len(part.categories)) if field.words else part.categories
+                ids = np.arange(len(part.categories)) if field.strings else part.categories
                 return (table[..., None] == ids).reshape(len(table), -1)
             return table - part.offsets if part.offsets else table
 
@@ -291,7 +291,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
     def describe(self) -> str:
         def described(part: Part) -> str:
             shape = f" {list(part.shape)}" if part.shape else ""
-            categories = f" ({abridged(part.categories, most=6)})" if part.categories else ""
+            categories = f" ({abridged(part.categories, limit=6)})" if part.categories else ""
             return f"{part.name}{shape}{categories}{' (image)' * bool(part.image)}"
 
         step = abridged([described(part) for part in self.parts]) or f"shape {self.shape}"

@@ -61,7 +61,9 @@ class ReadOptions(Struct, frozen=True):
                     value = str(value)
                 elif field.name == "names" and isinstance(value, Mapping):
                     value = {key: np.asarray(each, object).tolist() for key, each in value.items()}
-                values[field.name] = checked(f"--{field.name.replace('_', '-')}", value, field.type)
+                values[field.name] = convert_option(
+                    f"--{field.name.replace('_', '-')}", value, field.type
+                )
         options = cls(**values)
         if options.action_kind not in (None, "continuous", "discrete", "multi-discrete", "hybrid"):
             raise InputError(
@@ -98,11 +100,11 @@ class ReadOptions(Struct, frozen=True):
             if not any(_matches(name, pattern) for name in known):
                 raise InputError(
                     f"--column names {pattern!r}, but there is no such column. "
-                    f"There are: {abridged(known, most=40)}."
+                    f"There are: {abridged(known, limit=40)}."
                 )
 
 
-def checked(name: str, value: Any, kind: Any) -> Any:
+def convert_option(name: str, value: Any, kind: Any) -> Any:
     """`value` as `kind`. Text is converted, and NumPy's numbers are taken as Python's."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()

@@ -18,7 +18,7 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def fault_of(name: str) -> str | None:
+def why_invalid_name(name: str) -> str | None:
     """Why the text cannot be a name."""
     if NUMBER.fullmatch(name_key(name)):
         return "it is a number"
@@ -53,13 +53,17 @@ def by_number(given: Mapping[Any, Any], count: int, names: Sequence[str]) -> dic
     return numbered
 
 
-def renamed(names: Sequence[str], count: int, changes: Any) -> tuple[str, ...]:
+def rename_styles(names: Sequence[str], count: int, changes: Any) -> tuple[str, ...]:
     """An empty name removes one."""
     if not isinstance(changes, Mapping):
         raise InputError('Give a name for each style to be named, such as {0: "hunter"}.')
     new = list(names or [""] * count)
     for style, name in by_number(changes, count, names).items():
-        if fault := fault_of(name.strip()) if isinstance(name, str) else "it is not a string":
+        if (
+            fault := why_invalid_name(name.strip())
+            if isinstance(name, str)
+            else "it is not a string"
+        ):
             raise InputError(f"Style {style} cannot be named {name!r}: {fault}. Choose another.")
         new[style] = name.strip()
     firsts: dict[str, int] = {}

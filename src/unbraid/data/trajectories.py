@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,33 +10,43 @@ import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
-from unbraid.data.action_kinds import encode_actions
+from unbraid.data.action_kinds import infer_action_space
 from unbraid.data.actions import ActionKind
 from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
-from unbraid.data.column_names import with_column_names
-from unbraid.data.groups import Groups
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
-from unbraid.data.preparing import cut, prepared
+from unbraid.data.preparing import limit_episode_length, prepare_log, with_column_names
 from unbraid.data.stores.array_store import (
     Memory,
     blocks_of,
     current_store,
     memory_budget,
 )
-from unbraid.data.stores.history import HistoryStack, Rows
-from unbraid.data.stores.shards import ProcessGroup
+from unbraid.data.stores.lazy import HistoryStack, ProcessGroup, Rows
 from unbraid.data.stores.step_arrays import StepArrays
 
 ALL = slice(None)
-WORKING_SHARE = 1 / 10  # Of the memory budget, for one array of states.
+WORKING_FRACTION = 1 / 10  # Of the memory budget, for one array of states.
 SIDE_COLUMNS = 32
 MIN_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The episodes of a group share a style."""
+
+    column: str  # Of the metadata.
+    names: tuple[str, ...]
+    of_episodes: np.ndarray  # Each episode's position in `names`.
+
+    def at(self, episodes: np.ndarray) -> "Groups":
+        """Of those episodes. The groups keep their numbers, so some may have no episode."""
+        return replace(self, of_episodes=self.of_episodes[episodes])
 
 
 class Source(Struct, frozen=True):
@@ -54,8 +65,8 @@ class Trajectories:
     def __init__(self, log: Log, options: ReadOptions, sources: Sequence[Source] = ()) -> None:
         """`log` has been through `prepared`."""
         if options.episode_length:
-            log = cut(log, options.episode_length)
-        self.action_space, actions, guesses = encode_actions(log, options)
+            log = limit_episode_length(log, options.episode_length)
+        self.action_space, actions, guesses = infer_action_space(log, options)
         self.observation_space = space = ObservationSpace.of(log.observations, options.history)
         self.action_names = tuple(at for each in log.actions for at in each.column_names("action"))
         self.options, self.store = options, current_store()
@@ -86,8 +97,8 @@ class Trajectories:
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
         # As the log lays them out.
-        self.masks = None if log.masks is None else self.store.copied(log.masks)
-        self.rewards = None if log.rewards is None else self.store.copied(log.rewards, float)
+        self.masks = None if log.masks is None else self.store.copy(log.masks)
+        self.rewards = None if log.rewards is None else self.store.copy(log.rewards, float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
         if options.angles:
             angles = AngleDetector(log).in_observations(rows, space.number_names())
@@ -160,7 +171,7 @@ class Trajectories:
                 next_observations=next_observations,
                 action_mask=action_mask,
             )
-            log = with_column_names(prepared(log, options), options.names)
+            log = with_column_names(prepare_log(log, options), options.names)
             return cls(with_metadata(log, metadata or {}), options)
 
     def __repr__(self) -> str:
@@ -209,7 +220,7 @@ class Trajectories:
     def chunk_rows(self) -> int:
         """How many steps one piece of work may hold, with all that it derives from them."""
         width = self.state_size + sum(self.action_space.output_sizes) + SIDE_COLUMNS
-        return max(int(WORKING_SHARE * self.budget) // (4 * width), MIN_ROWS)
+        return max(int(WORKING_FRACTION * self.budget) // (4 * width), MIN_ROWS)
 
     def with_known_actions(self) -> tuple["Trajectories", np.ndarray]:
         """The steps whose action is known, and which episodes have any. Returns stay whole."""
@@ -259,7 +270,7 @@ class Trajectories:
             metadata={},
             groups=self.groups and self.groups.at(episodes),
             action_known=self.action_known[rows],
-            arrays=self.arrays.only(rows),
+            arrays=self.arrays.select(rows),
         )
 
     def replace(self, **changes: Any) -> "Trajectories":

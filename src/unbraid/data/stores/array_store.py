@@ -19,7 +19,7 @@ BLOCK_BYTES = 2**24
 MIN_BUDGET = 2**20
 MIN_RESIDENT = 2**27
 # A third of the budget is for the log, and the rest for what is worked out from it.
-LOG_SHARE = 1 / 3
+LOG_FRACTION = 1 / 3
 SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?")
 Memory = int | str | None
 
@@ -35,7 +35,7 @@ class ArrayStore:
         return ArrayStore, (self.budget if self.given else None,)
 
     def fits(self, size: int) -> bool:
-        return self._held + size <= LOG_SHARE * self.budget
+        return self._held + size <= LOG_FRACTION * self.budget
 
     def empty(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
         size = prod(shape) * np.dtype(dtype).itemsize

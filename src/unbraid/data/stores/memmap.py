@@ -37,7 +37,7 @@ def is_mapped(array: Any) -> bool:
     return _file_of(array) is not None
 
 
-def gathered(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
     """`array[rows]`. From a file they are read in its order, since a touch may map a huge page."""
     file = _file_of(array) if psutil.LINUX and array.flags.c_contiguous else None
     if file is None or isinstance(rows, slice) or not rows.size:

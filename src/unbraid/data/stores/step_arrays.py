@@ -9,7 +9,7 @@ import numpy as np
 from unbraid.data.log import Log
 from unbraid.data.options import MAX_HISTORY
 from unbraid.data.stores.array_store import blocks_of
-from unbraid.data.stores.history import HistoryStack
+from unbraid.data.stores.lazy import HistoryStack
 
 
 class StepArrays(NamedTuple):

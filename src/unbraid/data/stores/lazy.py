@@ -2,14 +2,54 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from unbraid.data.stores.memmap import gathered
-from unbraid.data.stores.shards import Shard, numbers_of
+from unbraid.data.stores.memmap import read_rows
 
 Rows = np.ndarray | slice
+
+
+class ProcessGroup(Protocol):
+    count: int
+    index: int
+
+    def combined(self, array: np.ndarray) -> np.ndarray:
+        """Each entry from the one process in which it is not zero."""
+
+    def broadcast(self, content: bytes, source: int = 0) -> bytes:
+        """What process `source` gave."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Stands in for an array of which this process holds the rows from `first` on."""
+
+    own: np.ndarray
+    first: int
+    length: int
+    peers: ProcessGroup | None  # None where only its own rows will be asked for.
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.length, *self.own.shape[1:]
+
+    def __getitem__(self, wanted: np.ndarray | slice) -> np.ndarray:
+        places = as_indices(wanted, self.length) - self.first
+        if self.peers is None:
+            return read_rows(self.own, places)
+        mine = (places >= 0) & (places < len(self.own))
+        rows = np.zeros((*places.shape, *self.own.shape[1:]), self.own.dtype)
+        rows[mine] = read_rows(self.own, places[mine])
+        return self.peers.combined(rows)
+
+
+def as_indices(rows: np.ndarray | slice, length: int) -> np.ndarray:
+    return np.arange(*rows.indices(length)) if isinstance(rows, slice) else rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +65,7 @@ class HistoryStack:
             wanted = self.kept[wanted]
         if self.history == 1:
             return self._at(wanted)
-        at = numbers_of(wanted, len(self.rows))
+        at = as_indices(wanted, len(self.rows))
         firsts = self.starts[np.searchsorted(self.starts, at, "right") - 1]
         window = np.maximum(at[:, None] + np.arange(1 - self.history, 1), firsts[:, None])
         return self._at(window).reshape(len(at), self.history * self.rows.shape[1])
@@ -36,7 +76,7 @@ class HistoryStack:
         return replace(self, history=1)
 
     def _at(self, rows: Rows) -> np.ndarray:
-        return self.rows[rows] if isinstance(self.rows, Shard) else gathered(self.rows, rows)
+        return self.rows[rows] if isinstance(self.rows, Shard) else read_rows(self.rows, rows)
 
     def only(self, kept: np.ndarray) -> "HistoryStack":
         return replace(self, kept=kept if self.kept is None else self.kept[kept])
@@ -59,7 +99,7 @@ class LazyRows:
         return self.length
 
     def __getitem__(self, wanted: Rows) -> Any:
-        return self.rows_at(numbers_of(wanted, self.length))
+        return self.rows_at(as_indices(wanted, self.length))
 
 
 Column = np.ndarray | LazyRows
