@@ -1,4 +1,4 @@
-"""The two failures that a user is told about without a traceback, and help to word them."""
+"""The errors that users see without a traceback, and helpers for their messages."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,11 +9,11 @@ class InputError(ValueError):
 
 
 class StorageError(InputError):
-    """A disk is at fault, and not the job, which can go on once that is mended."""
+    """A disk is full or faulty. The job can be resumed once that is fixed."""
 
 
 class EmptyRecordingError(InputError):
-    """It is sound, but holds no step. A folder may have such among the others."""
+    """A recording is valid but has no steps, so it can be skipped within a folder."""
 
 
 class TrainingError(RuntimeError):
@@ -31,7 +31,7 @@ def naming(place: object) -> Iterator[None]:
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Damage surfaces from h5py, PyArrow, zipfile and NumPy as almost any type of exception."""
+    """Raises `InputError` for any exception, since a damaged file can cause almost any type."""
     try:
         yield
     except InputError:
@@ -41,6 +41,6 @@ def reading(what: str) -> Iterator[None]:
         raise InputError(f"{what} cannot be read ({cause}). Export or copy it again.") from None
 
 
-def abridged(items: Sequence[object], separator: str = ", ", most: int = 12) -> str:
-    shown = separator.join(map(str, items[:most]))
-    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+def abridged(items: Sequence[object], separator: str = ", ", limit: int = 12) -> str:
+    shown = separator.join(map(str, items[:limit]))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"

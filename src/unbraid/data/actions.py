@@ -1,5 +1,6 @@
-"""What actions look like to the user, and their form inside."""
+"""Describes actions, and converts them between the user's form and the encoded form."""
 
+from collections.abc import Iterator
 from functools import reduce
 from math import prod
 from operator import getitem
@@ -11,18 +12,18 @@ from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
 from unbraid.data.angles import Angle, from_continuous, full_circles, to_continuous
-from unbraid.data.fields import KeyPath
+from unbraid.data.fields import KeyPath, unflatten
 from unbraid.errors import InputError, abridged
 
 ActionKind = Literal["continuous", "discrete", "multi-discrete", "hybrid"]
 
 
 class Discrete(Struct, frozen=True, tag="choice", tag_field="kind", omit_defaults=True):
-    """An action column that takes one of `values`. Inside, it is the value's position."""
+    """An action column that takes one of `values`. It is encoded as the value's index."""
 
     name: str
-    values: tuple[int | str, ...]  # Those that were recorded, sorted.
-    offered: tuple[int | str, ...] = ()  # Those that a mask has flags for, where the log says.
+    values: tuple[int | str, ...]  # The recorded values, sorted.
+    offered: tuple[int | str, ...] = ()  # All the values that the log declares, if it does.
 
     @property
     def has_strings(self) -> bool:
@@ -30,7 +31,7 @@ class Discrete(Struct, frozen=True, tag="choice", tag_field="kind", omit_default
 
 
 class Continuous(Struct, frozen=True, tag="range", tag_field="kind"):
-    """An action column from `low` to `high`. Inside, it is `(value - centre) / scale`."""
+    """An action column from `low` to `high`. It is encoded as `(value - centre) / scale`."""
 
     name: str
     low: float
@@ -45,93 +46,86 @@ class Continuous(Struct, frozen=True, tag="range", tag_field="kind"):
             return cls(name, low, high, low, 1.0)
         mean, blocks = values.mean(dtype=float), np.array_split(values, 1 + len(values) // 2**20)
         squares = sum(np.square(np.subtract(block, mean, dtype=float)).sum() for block in blocks)
-        return cls(
-            name, low, high, float(mean), float(np.sqrt(squares / len(values))) or high - low
-        )
+        std = float(np.sqrt(squares / len(values)))
+        return cls(name, low, high, float(mean), std or high - low)
 
     def scaled(self, values: ArrayLike) -> np.ndarray:
         return ((np.asarray(values, float) - self.centre) / self.scale).astype(np.float32)
 
     def scaled_with_rounding(self, values: ArrayLike) -> np.ndarray:
-        """A value within float32's rounding of a bound is at it."""
-        own, rounding = np.asarray(values, float), 2e-7 * max(-self.low, self.high)
+        """Scales values, snapping those within float32's rounding error of a bound to it."""
+        snapped, rounding = np.asarray(values, float), 2e-7 * max(-self.low, self.high)
         for bound in (self.low, self.high):
-            own = np.where(np.abs(own - bound) <= rounding, bound, own)
-        return self.scaled(own)
+            snapped = np.where(np.abs(snapped - bound) <= rounding, bound, snapped)
+        return self.scaled(snapped)
 
     def unscaled(self, encoded: np.ndarray) -> np.ndarray:
-        """What was at a bound is exactly there again."""
+        """Inverts `scaled`, and restores the bounds exactly."""
         low, high = self.scaled([self.low, self.high])
         values = encoded.astype(float) * self.scale + self.centre
         return np.where(encoded <= low, self.low, np.where(encoded >= high, self.high, values))
 
 
 class Entry(Struct, frozen=True):
-    """Where the next columns go in an action that is a dict or a tuple."""
+    """A leaf of an action that is a dict or a tuple."""
 
     path: KeyPath
     shape: tuple[int, ...]
 
 
 class ActionSpace(Struct, frozen=True, omit_defaults=True):
-    """An action is an array of `shape`, or a nest of `entries`. Flattened, it is `columns`.
+    """An action is an array of `shape`, or nested `entries`. It is flattened into `columns`.
 
-    The columns hold any `angles` in their continuous form. `recorded` has them as the user does.
+    `columns` has any `angles` in continuous form, and `recorded` has them as in the log.
     """
 
     shape: tuple[int, ...]
     columns: tuple[Discrete | Continuous, ...]
     entries: tuple[Entry, ...] = ()
-    one_hot: bool = False  # The only column is given and answered as a 1 among 0s.
-    masked: bool = False  # The logs said which actions were legal.
+    one_hot: bool = False  # The only column is given and returned as a one-hot vector.
+    masked: bool = False  # Whether the logs have action masks.
     angles: tuple[Angle, ...] = ()
 
     @property
     def recorded(self) -> "ActionSpace":
-        """The space in which an angle is one range, a turn long, and is encoded as itself."""
+        """The same space with each angle as one unscaled column that spans a turn."""
         if not self.angles:
             return self
         columns = list(self.columns[: len(self.columns) - len(full_circles(self.angles))])
         for angle in self.angles:
-            columns[angle.column] = Continuous(
-                angle.name, angle.low, angle.low + angle.turn, 0.0, 1.0
-            )
+            high = angle.low + angle.turn
+            columns[angle.column] = Continuous(angle.name, angle.low, high, 0.0, 1.0)
         return structs.replace(self, columns=tuple(columns), angles=())
 
     def to_recorded(self, encoded: np.ndarray) -> np.ndarray:
-        """The same actions, as `recorded` encodes them."""
+        """Converts actions from this space's encoding to that of `recorded`."""
         if not self.angles:
             return encoded
         values = encoded.astype(float)
-        for at, column in self._angle_ranges().items():
-            values[..., at] = column.unscaled(encoded[..., at])
+        for i, column in self._angle_columns().items():
+            values[..., i] = column.unscaled(encoded[..., i])
         return from_continuous(self.angles, values)
 
     def from_recorded(self, encoded: np.ndarray) -> np.ndarray:
-        """The inverse of `to_recorded`."""
         if not self.angles:
             return encoded
         values = to_continuous(self.angles, encoded.astype(float))
-        for at, column in self._angle_ranges().items():
-            values[..., at] = column.scaled_with_rounding(values[..., at])
+        for i, column in self._angle_columns().items():
+            values[..., i] = column.scaled_with_rounding(values[..., i])
         return values.astype(np.float32)
 
-    def _angle_ranges(self) -> dict[int, Continuous]:
-        ranges, width = self.continuous, len(self.columns)
+    def _angle_columns(self) -> dict[int, Continuous]:
+        columns, width = self.continuous, len(self.columns)
         cosines = range(width - len(full_circles(self.angles)), width)
-        return {at: ranges[at] for at in (*(angle.column for angle in self.angles), *cosines)}
+        return {i: columns[i] for i in (*(angle.column for angle in self.angles), *cosines)}
 
     @property
     def discrete(self) -> dict[int, Discrete]:
-        return {
-            at: column for at, column in enumerate(self.columns) if isinstance(column, Discrete)
-        }
+        return {i: column for i, column in enumerate(self.columns) if isinstance(column, Discrete)}
 
     @property
     def continuous(self) -> dict[int, Continuous]:
-        return {
-            at: column for at, column in enumerate(self.columns) if isinstance(column, Continuous)
-        }
+        return {i: c for i, c in enumerate(self.columns) if isinstance(c, Continuous)}
 
     @property
     def kind(self) -> ActionKind:
@@ -141,20 +135,18 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
 
     @property
     def output_sizes(self) -> list[int]:
-        """How a network's outputs divide: means, log deviations, then each choice's logits."""
-        ranges = len(self.continuous)
-        return [ranges, ranges, *(len(choice.values) for choice in self.discrete.values())]
+        """The sizes of a network's outputs: means, log stds, then each discrete column's logits."""
+        count = len(self.continuous)
+        return [count, count, *(len(column.values) for column in self.discrete.values())]
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the most of each range, encoded."""
-        low, high = np.stack(
-            [each.scaled([each.low, each.high]) for each in self.continuous.values()], 1
-        )
+        """The encoded minimum and maximum of each continuous column."""
+        low, high = np.stack([c.scaled([c.low, c.high]) for c in self.continuous.values()], 1)
         return low, high
 
     def to_unit(self, encoded: np.ndarray) -> np.ndarray:
-        """Continuous actions, with the recorded range as ±1."""
+        """Rescales continuous actions so that the recorded range is [-1, 1]."""
         low, high = self.bounds
         return (2 * encoded - low - high) / np.where(low < high, high - low, 1)
 
@@ -162,85 +154,78 @@ class ActionSpace(Struct, frozen=True, omit_defaults=True):
         low, high = self.bounds
         return (low + high + unit * (high - low)) / 2
 
+    def leaves_of(self, action: Any) -> Iterator[tuple[Any, tuple[int, ...]]]:
+        """Yields each entry of a user's action, with the shape that it should have."""
+        for entry in self.entries or (Entry((), self.shape),):
+            yield reduce(getitem, entry.path, action), entry.shape
+
     def encode(self, given: Any, batch: tuple[int, ...]) -> np.ndarray:
-        """Continuous actions as `decode` gives them."""
+        """Inverts `decode` for a batch of continuous actions."""
         try:
-            parts = [
-                _amounts(reduce(getitem, entry.path, given), batch, entry.shape)
-                for entry in self.entries or (Entry((), self.shape),)
-            ]
+            parts = [_flatten_batch(leaf, batch, shape) for leaf, shape in self.leaves_of(given)]
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"Expected an action for each observation, as act gives them ({error})."
             ) from None
         values = np.concatenate(parts, axis=-1)
-        for at, column in self.recorded.continuous.items():
-            values[..., at] = column.scaled_with_rounding(values[..., at])
+        for i, column in self.recorded.continuous.items():
+            values[..., i] = column.scaled_with_rounding(values[..., i])
         return self.from_recorded(values.astype(np.float32))
 
     def decode(self, encoded: np.ndarray) -> Any:
-        """One encoded action or a batch, in the user's ids and units, within the recorded range."""
+        """Returns one action or a batch in the user's ids and units, clipped to the log's range."""
         if self.angles:
             return self.recorded.decode(self.to_recorded(encoded))
         if self.one_hot:
-            ids = _decoded(self.columns, encoded, (1,))
+            ids = _decode_columns(self.columns, encoded, (1,))
             return (ids == np.arange(self.shape[0])).astype(np.int64)
         if not self.entries:
-            return _decoded(self.columns, encoded, self.shape)
-        nest: dict[Any, Any] = {}
-        start = 0
+            return _decode_columns(self.columns, encoded, self.shape)
+        leaves, start = [], 0
         for entry in self.entries:
-            own, holder = slice(start, start + prod(entry.shape)), nest
-            for key in entry.path[:-1]:
-                holder = holder.setdefault(key, {})
-            holder[entry.path[-1]] = _decoded(self.columns[own], encoded[..., own], entry.shape)
-            start = own.stop
-        return _with_tuples(nest)
+            span = slice(start, start := start + prod(entry.shape))
+            values = _decode_columns(self.columns[span], encoded[..., span], entry.shape)
+            leaves.append((entry.path, values))
+        return _with_tuples(unflatten(leaves))
 
     def as_vectors(self, encoded: Any, xp: ModuleType = np) -> Any:
-        """Encoded actions between which distance means something: ranges, then one-hot choices."""
-        one_hots = [
-            encoded[:, at, None] == np.arange(len(choice.values))
-            for at, choice in self.discrete.items()
-        ]
-        return xp.hstack(
-            [encoded[:, np.array(list(self.continuous), int)], *one_hots], dtype=np.float32
-        )
+        """Returns the continuous columns and then one-hot discrete ones, to measure distances."""
+        flags = [encoded[:, i, None] == np.arange(len(c.values)) for i, c in self.discrete.items()]
+        continuous = encoded[:, np.array(list(self.continuous), int)]
+        return xp.hstack([continuous, *flags], dtype=np.float32)
 
     def describe(self) -> str:
         if self.angles:
             return self.recorded.describe()
 
-        def described(column: Discrete | Continuous) -> str:
+        def describe_column(column: Discrete | Continuous) -> str:
             name = f"{column.name} " if len(self.columns) > 1 else ""
             if isinstance(column, Discrete):
                 return f"{name}{{{abridged(column.values)}}}"
             return f"{name}from {column.low:.3g} to {column.high:.3g}"
 
-        return f"{self.kind}: {abridged([described(each) for each in self.columns], '; ', 8)}"
+        return f"{self.kind}: {abridged([describe_column(c) for c in self.columns], '; ', 8)}"
 
 
-def _amounts(given: Any, batch: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+def _flatten_batch(given: Any, batch: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
     values = np.asarray(given, float)
     if values.shape != (*batch, *shape) and (values.shape, prod(shape)) != (batch, 1):
         raise ValueError(f"shape {values.shape} is not {(*batch, *shape)}")
     return values.reshape(*batch, prod(shape))
 
 
-def _decoded(
+def _decode_columns(
     columns: tuple[Discrete | Continuous, ...], encoded: np.ndarray, shape: tuple[int, ...]
 ) -> Any:
-    choices = [column for column in columns if isinstance(column, Discrete)]
-    numeric = np.int64 if len(choices) == len(columns) else np.float32
-    table = np.empty(
-        encoded.shape, object if any(each.has_strings for each in choices) else numeric
-    )
-    for at, column in enumerate(columns):
+    discrete = [column for column in columns if isinstance(column, Discrete)]
+    numeric = np.int64 if len(discrete) == len(columns) else np.float32
+    table = np.empty(encoded.shape, object if any(c.has_strings for c in discrete) else numeric)
+    for i, column in enumerate(columns):
         if isinstance(column, Discrete):
-            table[..., at] = np.array(column.values, object)[encoded[..., at].astype(int)]
+            table[..., i] = np.array(column.values, object)[encoded[..., i].astype(int)]
         else:
-            values = encoded[..., at].astype(float) * column.scale + column.centre
-            table[..., at] = np.clip(values, column.low, column.high).tolist()
+            values = encoded[..., i].astype(float) * column.scale + column.centre
+            table[..., i] = np.clip(values, column.low, column.high).tolist()
     return table.reshape((*encoded.shape[:-1], *shape))[()]
 
 
@@ -252,13 +237,9 @@ def _with_tuples(nest: Any) -> Any:
 
 
 def encode_single_action(space: ActionSpace, given: Any) -> np.ndarray | None:
-    """The inverse of `ActionSpace.decode`. None for a choice that was never recorded."""
+    """Inverts `decode` for one action. Returns None if a discrete value was never recorded."""
     try:
-        values = [
-            value
-            for entry in space.entries or (Entry((), space.shape),)
-            for value in _values(reduce(getitem, entry.path, given), prod(entry.shape))
-        ]
+        values = [v for leaf, shape in space.leaves_of(given) for v in _flatten(leaf, prod(shape))]
         if space.one_hot:
             if sorted(values) != [0] * (len(values) - 1) + [1]:
                 raise ValueError("it is not a single 1 among 0s")
@@ -266,11 +247,11 @@ def encode_single_action(space: ActionSpace, given: Any) -> np.ndarray | None:
         encoded: list[Any] = []
         for column, value in zip(space.recorded.columns, values, strict=True):
             if isinstance(column, Continuous):
-                encoded.append(column.scaled_with_rounding(_finite(value)))
+                encoded.append(column.scaled_with_rounding(_require_finite(value)))
             elif isinstance(value, str) != column.has_strings:
                 raise ValueError(f"{column.name} is {value!r}")
-            elif not (column.has_strings or _finite(value).is_integer()):
-                raise ValueError(f"{column.name} is {value!r}, which is no id")
+            elif not (column.has_strings or _require_finite(value).is_integer()):
+                raise ValueError(f"{column.name} is {value!r}, which is not an action id")
             else:
                 encoded.append(column.values.index(value) if value in column.values else np.nan)
     except (LookupError, TypeError, ValueError) as error:
@@ -280,14 +261,14 @@ def encode_single_action(space: ActionSpace, given: Any) -> np.ndarray | None:
     return None if np.isnan(encoded).any() else space.from_recorded(np.array(encoded, np.float32))
 
 
-def _values(given: Any, count: int) -> list[Any]:
+def _flatten(given: Any, count: int) -> list[Any]:
     values = np.asarray(given, object).ravel().tolist()
     if len(values) != count:
         raise ValueError(f"it has {len(values)} values, not {count}")
     return values
 
 
-def _finite(value: Any) -> float:
+def _require_finite(value: Any) -> float:
     if not np.isfinite(number := float(value)):
-        raise ValueError(f"it holds {number}")
+        raise ValueError(f"it contains {number}")
     return number

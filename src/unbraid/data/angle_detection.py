@@ -1,4 +1,4 @@
-"""Finding the columns of a log that are angles, from their values alone.
+"""Finds the columns of a log that are angles, from their values alone.
 
 An angle stays within one turn, comes close to both ends of it, and passes from one end to the
 other in steps that are like its other steps. A column that never wraps needs no treatment.
@@ -12,21 +12,21 @@ from unbraid.data.angles import ROUNDING, Angle
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import blocks_of
 
-# The lowest value, and a turn.
+# Each is an angle's lowest value and the size of a full turn.
 CONVENTIONS = ((-np.pi, 2 * np.pi), (0.0, 2 * np.pi), (-180.0, 360.0), (0.0, 360.0))
-# A long log is judged by evenly spaced blocks, whatever the memory budget.
+# A long log is sampled in evenly spaced blocks, which do not depend on the memory budget.
 BLOCKS, BLOCK_ROWS = 256, 1024
 
 # These are in turns.
 OVERSHOOT = 0.003  # 2π may be written as 6.3.
-CROSSING = 1 / 8 + 1e-6  # The longest step across the wrap: that of eight compass points.
+CROSSING = 1 / 8 + 1e-6  # The longest step across the wrap, as between 8 compass points.
 LEAP = 1 / 4  # No smooth motion takes such a step.
 FINE_ROUNDING = 1 / 60  # One decimal of a radian.
 NEAR_WRAP = 0.02  # ±3 leaves more than twice this between its ends.
 MIN_EMPTY_ARC = 1 / 4
 
-MAX_LEAPS = 0.2  # Of the steps that move. In uniform noise, half are leaps.
-MAX_CROSSING_RATIO = 3  # Of the median step across the wrap to the length that is expected.
+MAX_LEAPS = 0.2  # As a fraction of the steps that move. In uniform noise, half are leaps.
+MAX_CROSSING_RATIO = 3  # The median step across the wrap, divided by its expected length.
 # n crossings by steps of s leave about 2s / n between the ends, and 12s / n once in 10,000 logs.
 MAX_GAP_RATIO = 12
 BINS = 64
@@ -50,12 +50,11 @@ class AngleDetector:
         self._both_acted = acted[1:] & acted[:-1]
 
     def in_observations(self, rows: np.ndarray, names: Sequence[str]) -> tuple[Angle, ...]:
-        """`names` has one for each column of `rows`."""
         low = np.min([rows[block].min(0) for block in self._blocks], 0)
         high = np.max([rows[block].max(0) for block in self._blocks], 0)
-        candidates = [at for at in range(len(names)) if _convention(low[at], high[at])]
-        found = (self._angle(names[at], at, rows[:, at], self._consecutive) for at in candidates)
-        return tuple(filter(None, found))
+        candidates = [i for i in range(len(names)) if _convention(low[i], high[i])]
+        angles = (self._angle(names[i], i, rows[:, i], self._consecutive) for i in candidates)
+        return tuple(filter(None, angles))
 
     def in_action(self, name: str, column: int, values: np.ndarray) -> Angle | None:
         return self._angle(name, column, values, self._consecutive & self._both_acted)
@@ -67,7 +66,7 @@ class AngleDetector:
         if not (convention := _convention(sample.min(), sample.max())):
             return None
         low, turn = convention
-        # Whole radians are a counter, or a control at ±3. Whole degrees must take some steps.
+        # Whole radians suggest a counter or a control at ±3. Whole degrees need over two values.
         whole = (sample == sample.round()).all()
         if whole and (turn != 360 or len(np.unique(sample)) <= 2):
             return None
@@ -81,10 +80,10 @@ class AngleDetector:
         return Angle(name, column, low, turn, centre)
 
 
-def _convention(least: float, most: float) -> tuple[float, float] | None:
-    """The turn that holds these extremes, if they are near its two ends."""
+def _convention(minimum: float, maximum: float) -> tuple[float, float] | None:
+    """Returns the convention whose two ends are close to these extremes, if there is one."""
     for low, turn in CONVENTIONS:
-        first, last = (float(least) - low) / turn, (float(most) - low) / turn
+        first, last = (float(minimum) - low) / turn, (float(maximum) - low) / turn
         if first >= -OVERSHOOT and last <= 1 + OVERSHOOT and last - first >= 1 - CROSSING:
             return low, turn
     return None
@@ -100,20 +99,20 @@ def _wraps(turns: np.ndarray, consecutive: np.ndarray) -> bool:
     if crosses.any() and not _crossings_are_smooth(jumps, crosses, gap):
         return False
     if crosses.sum() > 1:
-        # A counter starts again from the same value each time.
-        return bool(np.ptp(landings[crosses]) > 0 or _hugs_wrap(turns, gap))
-    return _hugs_wrap(turns, gap)
+        # A counter, unlike an angle, always restarts from the same value.
+        return bool(np.ptp(landings[crosses]) > 0 or _clusters_at_wrap(turns, gap))
+    return _clusters_at_wrap(turns, gap)
 
 
-def _hugs_wrap(turns: np.ndarray, gap: float) -> bool:
-    """Episodes on either side of the wrap show it, even if none of them crosses."""
+def _clusters_at_wrap(turns: np.ndarray, gap: float) -> bool:
+    """Values close to both sides of the wrap reveal an angle, even if no episode crosses it."""
     return bool(gap <= NEAR_WRAP and _widest_empty_arc(_histogram(turns))[0] >= 1 / 2)
 
 
 def _crossings_are_smooth(jumps: np.ndarray, crosses: np.ndarray, gap: float) -> bool:
-    """`gap` is what lies between the highest value and the lowest, across the wrap."""
+    """`gap` is the distance across the wrap from the highest value to the lowest."""
     across = np.abs(1 - jumps[crosses])
-    # Where the values do not wrap, the longer a jump the rarer it is.
+    # If the values did not wrap, longer jumps would be rarer than shorter ones.
     if len(across) <= ((jumps >= 1 - 2 * CROSSING) & ~crosses).sum():
         return False
     if across.max() <= 2 * ROUNDING:
@@ -132,7 +131,7 @@ def _histogram(turns: np.ndarray) -> np.ndarray:
 
 
 def _widest_empty_arc(counts: np.ndarray) -> tuple[float, float]:
-    """Its length, and the point opposite its middle, within half a turn of the wrap."""
+    """Returns the arc's length and the point opposite its middle, in turns from the wrap."""
     occupied = np.flatnonzero(counts)
     empty = np.diff(occupied, append=occupied[0] + BINS) - 1
     middle = occupied[empty.argmax()] + 1 + empty.max() / 2

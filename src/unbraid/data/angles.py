@@ -1,4 +1,4 @@
-"""Columns that are angles, and their continuous form, which has no jump where they wrap."""
+"""Angle columns, and their continuous form, which does not jump where the angle wraps."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,15 @@ from msgspec import Struct
 
 from unbraid.errors import abridged
 
-# Of a turn. Nearer to the wrap than this, +π and -π differ only by how they were rounded.
+# Within this fraction of a turn from the wrap, +π and -π differ only by rounding.
 ROUNDING = 2e-6
 
 
 class Angle(Struct, frozen=True, omit_defaults=True):
-    """A column that is recorded from `low` to `low + turn`, where both ends are one direction.
+    """A column recorded from `low` to `low + turn`, where both ends are the same direction.
 
-    One that keeps to an arc is unwrapped to within half a turn of the arc's `centre`. One that
-    goes all round has no centre. It becomes its sine, and its cosine is appended to the row.
+    An angle that stays within an arc is unwrapped to within half a turn of its `centre`. One that
+    covers the circle has no centre. It is replaced by its sine, and its cosine is appended.
     """
 
     name: str
@@ -26,12 +26,12 @@ class Angle(Struct, frozen=True, omit_defaults=True):
 
     @property
     def wrap(self) -> float:
-        """Where it wraps, as an unwrapped value: half a turn, or 0."""
+        """The unwrapped value at which the angle wraps: half a turn, or 0."""
         return abs(self.low)
 
     def unwrapped(self, values: np.ndarray) -> np.ndarray:
         assert self.centre is not None
-        values = _within(values, self.centre - self.turn / 2, self.turn)
+        values = _wrap_into(values, self.centre - self.turn / 2, self.turn)
         return np.where(np.abs(values - self.wrap) < ROUNDING * self.turn, self.wrap, values)
 
     def describe(self) -> str:
@@ -41,12 +41,12 @@ class Angle(Struct, frozen=True, omit_defaults=True):
 
 
 def full_circles(angles: Sequence[Angle]) -> list[Angle]:
-    """Those that add a cosine, in the order of the added columns."""
+    """Returns the angles that append a cosine, in the order of those columns."""
     return [angle for angle in angles if angle.centre is None]
 
 
 def continuous_values(angle: Angle, values: np.ndarray) -> list[np.ndarray]:
-    """What takes the angle's place, and then any column that it adds."""
+    """Returns the column that replaces the angle, followed by its cosine if it has one."""
     values = values.astype(float)
     if angle.centre is not None:
         return [angle.unwrapped(values)]
@@ -55,7 +55,6 @@ def continuous_values(angle: Angle, values: np.ndarray) -> list[np.ndarray]:
 
 
 def to_continuous(angles: Sequence[Angle], rows: np.ndarray) -> np.ndarray:
-    """[..., column], from rows as they are recorded."""
     if not angles:
         return rows
     width = rows.shape[-1]
@@ -74,11 +73,11 @@ def from_continuous(angles: Sequence[Angle], rows: np.ndarray) -> np.ndarray:
     circles = full_circles(angles)
     width = rows.shape[-1] - len(circles)
     result = rows[..., :width].astype(float)
-    for at, angle in enumerate(circles, width):
-        radians = np.arctan2(result[..., angle.column], rows[..., at])
+    for cosine, angle in enumerate(circles, width):
+        radians = np.arctan2(result[..., angle.column], rows[..., cosine])
         result[..., angle.column] = radians * (angle.turn / (2 * np.pi))
     for angle in angles:
-        result[..., angle.column] = _within(result[..., angle.column], angle.low, angle.turn)
+        result[..., angle.column] = _wrap_into(result[..., angle.column], angle.low, angle.turn)
     return result
 
 
@@ -91,5 +90,5 @@ def angle_notes(angles: Sequence[Angle]) -> list[str]:
     ]
 
 
-def _within(values: np.ndarray, low: float, turn: float) -> np.ndarray:
+def _wrap_into(values: np.ndarray, low: float, turn: float) -> np.ndarray:
     return values - turn * np.floor((values - low) / turn)

@@ -8,62 +8,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unbraid.data.boundaries import Marks, by_first_appearance, find_boundaries
-from unbraid.data.fields import (
-    Field,
-    as_text,
-    first_not_flag,
-    leaves,
-    require_numbers,
-    require_rows,
-)
+from unbraid.data.fields import Field, as_rows, as_text, first_not_flag, leaves, require_numbers
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
 
 def log_from_arrays(
-    observations: Any,
-    actions: Any,
-    *,
-    rewards: ArrayLike | None = None,
-    terminals: ArrayLike | None = None,
-    timeouts: ArrayLike | None = None,
-    episode_id: ArrayLike | None = None,
-    next_observations: Any = None,
-    action_mask: ArrayLike | None = None,
+    observations: Any, actions: Any, next_observations: Any = None, **given: ArrayLike | None
 ) -> Log:
-    """Observations and actions are arrays, or nested dicts of them."""
-    seen, done = fields_of(observations, "observations"), fields_of(actions, "actions")
-    following = (
-        () if next_observations is None else fields_of(next_observations, "next_observations")
-    )
-    given = {
-        "rewards": rewards,
-        "terminals": terminals,
-        "timeouts": timeouts,
-        "episode_id": episode_id,
-        "action_mask": action_mask,
-    }
-    rows = {name: _checked(name, values) for name, values in given.items() if values is not None}
-    steps = common_length(
-        [
-            *((field.name or "observations", len(field.values)) for field in seen),
-            *((field.name or "actions", len(field.values)) for field in done),
-            *((name, len(values)) for name, values in rows.items()),
-        ]
-    )
+    """`given` has the other arrays of `Trajectories.from_arrays`."""
+    observed, acted = fields_of(observations, "observations"), fields_of(actions, "actions")
+    following: tuple[Field, ...] = ()
+    if next_observations is not None:
+        following = fields_of(next_observations, "next_observations")
+    names = ("rewards", "terminals", "timeouts", "episode_id", "action_mask")
+    rows = {name: _check_column(name, given[name]) for name in names if given.get(name) is not None}
+    lengths = [(field.name or "observations", len(field.values)) for field in observed]
+    lengths += [(field.name or "actions", len(field.values)) for field in acted]
+    steps = common_length(lengths + [(name, len(values)) for name, values in rows.items()])
     if following:
-        _require_same_layout(seen, following)
+        _require_same_layout(observed, following)
     unflagged, ids = np.zeros(steps, bool), rows.get("episode_id")
-    marks = Marks(
-        rows.get("terminals", unflagged),
-        rows.get("timeouts", unflagged),
-        None if ids is None else by_first_appearance(ids),
-    )
-    log = log_from_rows(seen, done, marks, rows.get("rewards"), rows.get("action_mask"), following)
+    numbers = None if ids is None else by_first_appearance(ids)
+    marks = Marks(rows.get("terminals", unflagged), rows.get("timeouts", unflagged), numbers)
+    rewards, masks = rows.get("rewards"), rows.get("action_mask")
+    log = log_from_rows(observed, acted, marks, rewards, masks, following)
     if ids is not None:
         log = replace(log, episode_ids=as_text(ids[log.origins_of(log.lengths.cumsum() - 1)]))
-    return replace(log, nested_actions=bool(done[0].path))
+    return replace(log, nested_actions=bool(acted[0].path))
 
 
 def log_from_rows(
@@ -74,18 +47,18 @@ def log_from_rows(
     masks: np.ndarray | None,
     following: Sequence[Field],
 ) -> Log:
-    """With the rows put in order, and the episodes named by their positions."""
-    found = find_boundaries(marks, _resets(observations, following) if following else None)
-    order = slice(None) if found.order is None else found.order
+    """Sorts the rows into episodes, and uses their positions as their ids."""
+    bounds = find_boundaries(marks, _resets(observations, following) if following else None)
+    order = slice(None) if bounds.order is None else bounds.order
 
     def ordered(values: np.ndarray | None) -> np.ndarray | None:
-        if values is None or found.order is None:
+        if values is None or bounds.order is None:
             return values
-        return current_store().take(values, found.order)
+        return current_store().take(values, bounds.order)
 
-    last_rows = found.lengths.cumsum() - 1
+    last_rows = bounds.lengths.cumsum() - 1
     if following:
-        origins = last_rows if found.order is None else found.order[last_rows]
+        origins = last_rows if bounds.order is None else bounds.order[last_rows]
         observations = [
             now if now.strings else replace(now, final=current_store().take(then.values, origins))
             for now, then in zip(observations, following, strict=True)
@@ -94,13 +67,13 @@ def log_from_rows(
         observations=tuple(field.at(order) for field in observations),
         actions=tuple(field.at(order) for field in actions),
         rewards=ordered(rewards),
-        lengths=found.lengths,
-        terminated=found.terminated,
+        lengths=bounds.lengths,
+        terminated=bounds.terminated,
         episode_ids=as_text(np.arange(len(last_rows))),
         masks=ordered(masks),
-        origins=found.order,
-        bounded=found.marked,
-        notes=found.notes,
+        origins=bounds.order,
+        bounded=bounds.marked,
+        notes=bounds.notes,
     )
 
 
@@ -117,8 +90,8 @@ def one_per_row(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def flags_of(name: str, values: np.ndarray) -> np.ndarray:
-    if place := first_not_flag(require_numbers(name, values)):
-        raise InputError(f"{name} must be 0 or 1, but is {values[place]} at row {place[0]}.")
+    if index := first_not_flag(require_numbers(name, values)):
+        raise InputError(f"{name} must be 0 or 1, but is {values[index]} at row {index[0]}.")
     return current_store().copy(values, bool)
 
 
@@ -133,8 +106,8 @@ def common_length(lengths: Sequence[tuple[str, int]]) -> int:
     return steps
 
 
-def _checked(name: str, given: ArrayLike) -> np.ndarray:
-    values = require_rows(name, given)
+def _check_column(name: str, given: Any) -> np.ndarray:
+    values = as_rows(name, given)
     if name == "action_mask":
         return flags_of(name, values.reshape(len(values), -1))
     values = one_per_row(name, values)
@@ -145,8 +118,8 @@ def _checked(name: str, given: ArrayLike) -> np.ndarray:
     return require_numbers(name, values) if name == "rewards" else flags_of(name, values)
 
 
-def _require_same_layout(seen: Sequence[Field], following: Sequence[Field]) -> None:
-    ours, theirs = ({f.name: f.values.shape for f in fields} for fields in (seen, following))
+def _require_same_layout(observed: Sequence[Field], following: Sequence[Field]) -> None:
+    ours, theirs = ({f.name: f.values.shape for f in fields} for fields in (observed, following))
     if ours != theirs:
         raise InputError(
             f"next_observations has shape {theirs.get('', theirs)}, but observations "
@@ -154,15 +127,16 @@ def _require_same_layout(seen: Sequence[Field], following: Sequence[Field]) -> N
         )
 
 
-def _resets(seen: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
-    resets = np.zeros(len(seen[0].values), bool)
-    for now, then in zip(seen, following, strict=True):
+def _resets(observed: Sequence[Field], following: Sequence[Field]) -> np.ndarray:
+    """Flags the rows whose next observation differs from the following row."""
+    resets = np.zeros(len(observed[0].values), bool)
+    for now, then in zip(observed, following, strict=True):
         if not now.strings:
             # The tolerance lets the two arrays be stored at different precisions.
-            promised, came = then.table[:-1], now.table[1:]
-            for block in blocks_of(came):
-                rows = np.flatnonzero((promised[block] != came[block]).any(1)) + block.start
-                same = np.isclose(promised[rows], came[rows], 1e-6, 1e-9, equal_nan=True)
+            expected, actual = then.table[:-1], now.table[1:]
+            for block in blocks_of(actual):
+                rows = np.flatnonzero((expected[block] != actual[block]).any(1)) + block.start
+                same = np.isclose(expected[rows], actual[rows], 1e-6, 1e-9, equal_nan=True)
                 resets[rows] |= ~same.all(1)
     return resets
 

@@ -1,9 +1,10 @@
-"""Which rows make up each episode, and which episodes really end."""
+"""Finds which rows make up each episode, and which episodes terminated."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unbraid.data.indexing import ragged_starts
 from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
@@ -17,54 +18,52 @@ class Marks:
     ids: np.ndarray | None = None  # Numbers from 0, by first appearance.
     steps: np.ndarray | None = None
 
-    def at(self, order: np.ndarray) -> "Marks":
-        return Marks(*(None if each is None else each[order] for each in vars(self).values()))  # type: ignore[arg-type]
-
 
 @dataclass(frozen=True, eq=False)
 class Boundaries:
     lengths: np.ndarray
     terminated: np.ndarray
     notes: tuple[str, ...]
-    order: np.ndarray | None = None  # The rows, episode by episode, where that is not as given.
-    marked: bool = True  # False where nothing marked an end, and all rows are one run.
+    order: np.ndarray | None = None  # The permutation that sorts the rows, if they need one.
+    marked: bool = True  # False if nothing marks the end of any episode.
 
 
 def find_boundaries(marks: Marks, resets: np.ndarray | None = None) -> Boundaries:
-    """Episodes in the order of their first rows. After `resets`, the game began again."""
-    order = _grouped(marks)
+    """`resets` flags the rows after which the environment appears to have been reset."""
+    order = _sorting_order(marks)
     if order is None:
         return _split(marks, resets, range(len(marks.terminals)))
-    found = _split(marks.at(order), None, order)
-    # An id that recurs, as in two recordings one after the other, has been split again.
-    firsts = np.minimum.reduceat(order, found.lengths.cumsum() - found.lengths)
-    order = order[np.argsort(np.repeat(firsts, found.lengths), kind="stable")]
+    columns = {name: values[order] for name, values in vars(marks).items() if values is not None}
+    bounds = _split(Marks(**columns), None, order)
+    # One id may have become several episodes, so sort the episodes by their first rows.
+    firsts = np.minimum.reduceat(order, ragged_starts(bounds.lengths))
+    order = order[np.argsort(np.repeat(firsts, bounds.lengths), kind="stable")]
     episodes = np.argsort(firsts)
-    found = replace(found, lengths=found.lengths[episodes], terminated=found.terminated[episodes])
+    bounds = Boundaries(bounds.lengths[episodes], bounds.terminated[episodes], bounds.notes)
     if (order[:-1] < order[1:]).all():
-        return found
+        return bounds
     note = "Rows were interleaved or out of order, and are now in order within each episode."
-    return replace(found, order=order, notes=(note, *found.notes))
+    return replace(bounds, order=order, notes=(note, *bounds.notes))
 
 
 def by_first_appearance(ids: np.ndarray) -> np.ndarray:
-    """Each row's id as a number from 0, in the order in which the ids first appear."""
-    # Runs of equal ids are few, where rows can be very many.
+    """Numbers the ids from 0, in the order in which they first appear."""
+    # Sort only the runs of equal ids, which are far fewer than the rows.
     runs = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     _, first_runs, inverse = np.unique(ids[runs], return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(first_runs)).astype(np.int32)[inverse]
     return current_store().adopt(np.repeat(numbers, np.diff(runs, append=len(ids))))
 
 
-def _grouped(marks: Marks) -> np.ndarray | None:
+def _sorting_order(marks: Marks) -> np.ndarray | None:
     ids, steps = marks.ids, marks.steps
     if ids is None:
         return None
     order = np.argsort(ids, kind="stable") if (ids[1:] < ids[:-1]).any() else None
     if steps is None:
         return order
-    own, counts = (ids, steps) if order is None else (ids[order], steps[order])
-    if not ((counts[1:] <= counts[:-1]) & (own[1:] == own[:-1])).any():
+    sorted_ids, sorted_steps = (ids, steps) if order is None else (ids[order], steps[order])
+    if not ((sorted_steps[1:] <= sorted_steps[:-1]) & (sorted_ids[1:] == sorted_ids[:-1])).any():
         return order
     by_step = np.lexsort((steps, ids))
     repeats = (np.diff(steps[by_step]) == 0) & (np.diff(ids[by_step]) == 0)
@@ -78,12 +77,12 @@ def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray | range)
     notes = []
     if marks.steps is not None:
         resets = _restarts(marks.steps, stopped, terminals, origins)
-        if gaps := _gaps(marks.steps, stopped | resets | terminals):
+        if gaps := _count_gaps(marks.steps, stopped | resets | terminals):
             notes.append(f"The step number jumps ahead in {gaps} places. Rows may be missing.")
     elif resets is not None and (ids is not None or stopped.any()):
-        if odd := int((resets & ~terminals & ~stopped).sum()):
+        if jumps := int((resets & ~terminals & ~stopped).sum()):
             notes.append(
-                f"In {odd} places within episodes, the next observation is not the following "
+                f"In {jumps} places within episodes, the next observation is not the following "
                 "row's. If the game was reset there, mark it with a time-out."
             )
         resets = None
@@ -94,22 +93,22 @@ def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray | range)
                 "next observation differs. They count as time-outs; flags can say otherwise."
             )
         stopped |= resets
-    # Some loggers hold the flag up while a goal stays reached. Where every row has it, though,
-    # the episodes are one step long.
-    held_up = terminals & np.append(terminals[1:], False) & ~stopped
+    # Some loggers repeat the terminal flag while the goal stays reached. But if every row has the
+    # flag, the episodes are one step long.
+    repeated = terminals & np.append(terminals[1:], False) & ~stopped
     if ids is None and terminals.all():
-        held_up[:] = False
-    if held_up.any():
+        repeated[:] = False
+    if repeated.any():
         notes.append(
-            f"{held_up.sum()} terminal flags are followed at once by another; each such run is "
+            f"{repeated.sum()} terminal flags are followed at once by another; each such run is "
             "one end. If they are episodes of one step, add episode_id."
         )
-    stopped |= terminals & ~held_up
+    stopped |= terminals & ~repeated
     if not stopped.any():
         return Boundaries(np.array([len(stopped)]), np.zeros(1, bool), (*notes,), marked=False)
     if not stopped[-1]:
-        loose = len(stopped) - 1 - np.flatnonzero(stopped)[-1]
-        notes.append(f"The {loose} rows after the last end flag are kept as a truncated episode.")
+        tail = len(stopped) - 1 - np.flatnonzero(stopped)[-1]
+        notes.append(f"The {tail} rows after the last end flag are kept as a truncated episode.")
         stopped[-1] = True
     if ids is not None and (splits := int((stopped & ~new_id).sum())):
         notes.append(
@@ -125,27 +124,27 @@ def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray | range)
 def _restarts(
     steps: np.ndarray, stopped: np.ndarray, terminals: np.ndarray, origins: np.ndarray | range
 ) -> np.ndarray:
-    """Rows after which the count begins again. Any other way of not rising is ambiguous."""
+    """Flags the rows after which the step number restarts. Any other decrease is an error."""
     stalls = np.append(steps[1:] <= steps[:-1], False)
     restarts = np.append((steps[1:] < steps[:-1]) & (steps[1:] == steps.min()), False)
     restarts |= stalls & terminals
-    if (odd := stalls & ~restarts & ~stopped).any():
-        row = int(odd.argmax())
+    if (ambiguous := stalls & ~restarts & ~stopped).any():
+        row = int(ambiguous.argmax())
         raise InputError(
             f"step {steps[row + 1]:g} at row {origins[row + 1]} (counted from 0) follows step "
             f"{steps[row]:g} of the same episode. Remove repeated rows, or name each column that "
-            "tells episodes apart with --column NAME=episode. If that column is no step number, "
-            "pass --column NAME=ignore."
+            "tells episodes apart with --column NAME=episode. If that column is not a step "
+            "number, pass --column NAME=ignore."
         )
     return restarts
 
 
-def _gaps(steps: np.ndarray, stopped: np.ndarray) -> int:
-    inside, filled = ~stopped[:-1], 0
+def _count_gaps(steps: np.ndarray, stopped: np.ndarray) -> int:
+    inside, count = ~stopped[:-1], 0
     strides = current_store().empty((int(inside.sum()),), steps.dtype)
     for block in blocks_of(steps[1:]):
-        own = (steps[1:][block] - steps[:-1][block])[inside[block]]
-        strides[filled : (filled := filled + len(own))] = own
-    if not filled:
+        deltas = (steps[1:][block] - steps[:-1][block])[inside[block]]
+        strides[count : (count := count + len(deltas))] = deltas
+    if not count:
         return 0
     return int(np.count_nonzero(strides > 1.5 * np.median(strides, overwrite_input=True)))

@@ -1,4 +1,4 @@
-"""Working on a log that passes the memory budget: a part at a time, or on a sample."""
+"""Processes a log that exceeds the memory budget: in chunks, by sampling, or in shards."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from unbraid.data.indexing import ragged_arange, ragged_split
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.stores.lazy import HistoryStack, LazyRows, ProcessGroup, Shard
-from unbraid.data.stores.step_arrays import StepArrays
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.trajectories import StepArrays, Trajectories
 
 MAX_CHUNK_ROWS = 2**18
-MIN_PIECES = 16  # Of a sample, which cuts long episodes up to hold so many.
-# From some consecutive episodes, and their place in the whole.
+MIN_PIECES = 16  # `subsample` cuts long episodes so that at least this many pieces fit.
+# Takes a chunk of consecutive episodes, and their positions in the whole log.
 Work = Callable[[Trajectories, slice], np.ndarray]
 
 
 def map_episodes(data: Trajectories, work: Work) -> np.ndarray:
-    """The results of `work` on every part, which have a row for each episode."""
-    return _stitched(data, work, np.arange(data.episodes + 1))
+    """Concatenates the results of `work`, which returns a row for each episode of a chunk."""
+    return _map_chunks(data, work, np.arange(data.episodes + 1))
 
 
 def map_steps(data: Trajectories, work: Work) -> np.ndarray:
-    """Likewise, with a row for each step."""
-    return _stitched(data, work, np.append(data.starts, data.steps))
+    """Concatenates the results of `work`, which returns a row for each step of a chunk."""
+    return _map_chunks(data, work, np.append(data.starts, data.steps))
 
 
 def steps_of(data: Trajectories, episodes: slice) -> slice:
@@ -34,88 +34,99 @@ def steps_of(data: Trajectories, episodes: slice) -> slice:
     return slice(data.starts[episodes.start], data.starts[last] + data.lengths[last])
 
 
-def subsample(
-    data: Trajectories, most: int, labels: np.ndarray, rng: np.random.Generator
-) -> tuple[Trajectories, np.ndarray]:
-    """About `most` steps with some of every label, and the episode that each piece is of.
+def evenly_spaced_rows(
+    data: Trajectories, episodes: np.ndarray, max_rows: int, first_steps: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns up to `max_rows` rows of each episode, and how many each episode contributes.
 
-    A small log stays whole.
+    The `first_steps` steps, which must be fewer than `max_rows`, are always included.
     """
-    if data.steps <= most:
+    lengths = data.lengths[episodes]
+    counts = np.minimum(lengths, max_rows)
+    index = ragged_arange(counts)
+    stride = np.where(lengths > max_rows, (lengths - first_steps) / (max_rows - first_steps), 1)
+    # Jitter by the golden ratio keeps the stride from aliasing with a periodic gait.
+    jitter = index * 0.6180339887 % 1
+    later = first_steps + ((index - first_steps + jitter) * np.repeat(stride, counts)).astype(int)
+    steps = np.where(index < first_steps, index, later)
+    return np.repeat(data.starts[episodes], counts) + steps, counts
+
+
+def subsample(
+    data: Trajectories, max_steps: int, labels: np.ndarray, rng: np.random.Generator
+) -> tuple[Trajectories, np.ndarray]:
+    """Returns about `max_steps` steps that cover every label, and each piece's source episode."""
+    if data.steps <= max_steps:
         return data, np.arange(data.episodes)
-    longest = max(most // max(len(np.unique(labels)), MIN_PIECES), 1)
-    counts = -(-data.lengths // longest)
-    owners = np.repeat(np.arange(data.episodes), counts)
-    offsets = longest * (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
-    lengths = np.minimum(data.lengths[owners] - offsets, longest)
+    longest = max(max_steps // max(len(np.unique(labels)), MIN_PIECES), 1)
+    owners, offsets, lengths = ragged_split(data.lengths, longest)
     acted = np.logical_or.reduceat(data.action_known, data.starts[owners] + offsets)
 
-    turns, order = np.empty(len(owners)), rng.permutation(len(owners))
+    ranks, order = np.empty(len(owners)), rng.permutation(len(owners))
     order = order[np.argsort(~acted[order], kind="stable")]
     for label in np.unique(labels):
-        own = order[labels[owners[order]] == label]
-        # Halfway to equal shares.
-        turns[own] = np.arange(len(own)) / len(own) ** 0.5
-    order = order[np.argsort(turns[order], kind="stable")]
-    kept = np.sort(order[lengths[order].cumsum() <= most])
+        pieces = order[labels[owners[order]] == label]
+        # Each label's sample grows with the square root of its size, which evens them out.
+        ranks[pieces] = np.arange(len(pieces)) / len(pieces) ** 0.5
+    order = order[np.argsort(ranks[order], kind="stable")]
+    kept = np.sort(order[lengths[order].cumsum() <= max_steps])
     return data.subset(owners[kept], offsets[kept], lengths[kept]), owners[kept]
 
 
 def gather(
     data: Trajectories, batch_at: Callable[[np.ndarray], Any], rows: np.ndarray | None = None
 ) -> Any:
-    """`batch_at(rows)`, by default of every row. If that would not fit, it is computed lazily."""
+    """Returns `batch_at(rows)`, lazily if it would not fit. The default is every row."""
     if rows is None:
-        rows_fit = _in_memory(data)
-        return batch_at(np.arange(data.steps)) if rows_fit else LazyRows(data.steps, batch_at)
+        fits = _in_memory(data)
+        return batch_at(np.arange(data.steps)) if fits else LazyRows(data.steps, batch_at)
     if len(rows) <= data.chunk_rows:
         return batch_at(rows)
-    return LazyRows(len(rows), lambda places: batch_at(rows[places]))
+    return LazyRows(len(rows), lambda indices: batch_at(rows[indices]))
 
 
 def _in_memory(data: Trajectories) -> bool:
     return data.steps <= data.chunk_rows and data.peers is None
 
 
-def _stitched(data: Trajectories, work: Work, places: np.ndarray) -> np.ndarray:
+def _map_chunks(data: Trajectories, work: Work, edges: np.ndarray) -> np.ndarray:
     if _in_memory(data):
         return work(data, slice(0, data.episodes))
     whole = None
-    for episodes, result in _results(data, work):
+    for episodes, result in _chunk_results(data, work):
         if whole is None:
-            whole = data.store.empty((places[-1], *result.shape[1:]), result.dtype)
-        whole[places[episodes.start] : places[episodes.stop]] = result
+            whole = data.store.empty((edges[-1], *result.shape[1:]), result.dtype)
+        whole[edges[episodes.start] : edges[episodes.stop]] = result
     assert whole is not None
     return whole
 
 
-def _results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each process works on the parts that it holds, and tells the others."""
+def _chunk_results(data: Trajectories, work: Work) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each process works on its own chunks, and broadcasts the results to the others."""
     groups = data.starts // min(data.chunk_rows, MAX_CHUNK_ROWS) + data.episode_process
     edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), data.episodes]
-    parts = [slice(*pair) for pair in pairwise(edges)]
+    chunks = [slice(*pair) for pair in pairwise(edges)]
 
-    def done(episodes: slice) -> np.ndarray:
+    def compute(episodes: slice) -> np.ndarray:
         chunk = data.subset(np.arange(episodes.start, episodes.stop))
         return work(chunk.replace(peers=None, arrays=chunk.arrays.local_only()), episodes)
 
     if (peers := data.peers) is None:
-        yield from ((episodes, done(episodes)) for episodes in parts)
+        yield from ((episodes, compute(episodes)) for episodes in chunks)
         return
-    queues = (
-        [p for p in parts if data.episode_process[p.start] == at] for at in range(peers.count)
-    )
+    owners = data.episode_process
+    queues = ([c for c in chunks if owners[c.start] == index] for index in range(peers.count))
     for turn in zip_longest(*queues):
         content = io.BytesIO()
-        if own := turn[peers.index]:
-            np.save(content, done(own))
+        if local := turn[peers.index]:
+            np.save(content, compute(local))
         for source, episodes in enumerate(turn):
             if episodes:
                 yield episodes, np.load(io.BytesIO(peers.broadcast(content.getvalue(), source)))
 
 
 def shard_trajectories(data: Trajectories, peers: ProcessGroup, store: ArrayStore) -> Trajectories:
-    """Each process gets consecutive episodes, with about the same number of steps."""
+    """Gives each process a range of episodes with about the same number of steps."""
     lengths = data.lengths
     processes = ((lengths.cumsum() - lengths / 2) * peers.count / lengths.sum()).astype(int)
     first, stop = (lengths[processes < index].sum() for index in (peers.index, peers.index + 1))

@@ -1,7 +1,7 @@
-"""Putting new logs into the spaces of a run, whatever was guessed about them by themselves."""
+"""Re-encodes new logs in a run's spaces, overriding what was guessed from the new logs alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -21,52 +21,52 @@ from unbraid.data.stores.lazy import HistoryStack
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 
-# The two usual ways to write black and white.
+# The usual values for black and white.
 USUAL_RANGES = {(0, 1), (0, 255)}
 
 
-@dataclass
-class Findings:
-    """Gathered over the blocks of rows, and told once."""
+class Notes:
+    """Collects notes over all blocks of rows, so that each is reported once."""
 
-    notes: dict[str, None] = field(default_factory=dict)
-    strange: dict[str, dict[str, None]] = field(default_factory=dict)  # Values, by column.
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.unknown: dict[str, dict[str, None]] = {}  # The values that the run lacks, by column.
 
-    def told(self) -> list[str]:
-        return [
-            *self.notes,
-            *(
-                f"The run's logs never had these in {name}: {abridged(list(values))}."
-                for name, values in self.strange.items()
-            ),
+    def add(self, *lines: str) -> None:
+        self.lines += [line for line in lines if line not in self.lines]
+
+    def messages(self) -> list[str]:
+        return self.lines + [
+            f"The run's logs never had these in {name}: {abridged(list(values))}."
+            for name, values in self.unknown.items()
         ]
 
 
 class Column(NamedTuple):
     name: str
-    values: np.ndarray  # Positions in `ids`, if there are any.
+    values: np.ndarray  # Indices into `ids`, if there are any.
     ids: tuple[int | str, ...] = ()
     offered: tuple[int | str, ...] = ()
 
-    def amounts(self) -> np.ndarray:
+    def as_numbers(self) -> np.ndarray:
         if self.ids and isinstance(self.ids[0], str):
-            raise InputError(f"{self.name} holds words, and the run's logs had numbers there.")
+            raise InputError(f"{self.name} contains strings, but the run's logs had numbers there.")
         return np.array(self.ids)[self.values] if self.ids else self.values
 
-    def positions(self, known: Sequence[int | str], findings: Findings) -> np.ndarray:
-        """-1 for a value that is not known. Letter case counts only where it tells two apart."""
-        ids, at = list(self.ids), self.values
+    def indices_in(self, known: Sequence[int | str], notes: Notes) -> np.ndarray:
+        """Returns each value's index in `known`, or -1. An exact match of case is preferred."""
+        ids, codes = list(self.ids), self.values
         if not ids:
-            # Amounts have been through float32, which leaves whole numbers nearly whole.
-            distinct, at = np.unique(self.values.round(2), return_inverse=True)
+            # Scaling in float32 leaves whole numbers only approximately whole.
+            distinct, codes = np.unique(self.values.round(2), return_inverse=True)
             ids = distinct.tolist()
-        places = {str(each).casefold(): place for place, each in enumerate(known)}
-        places |= {str(each): place for place, each in enumerate(known)}
+        lookup = {str(value).casefold(): i for i, value in enumerate(known)}
+        lookup |= {str(value): i for i, value in enumerate(known)}
         texts = as_text(ids)
-        found = np.array([places.get(text, places.get(text.casefold(), -1)) for text in texts])
-        if strange := [texts[each] for each in np.unique(at[found[at] < 0])]:
-            findings.strange.setdefault(self.name, {}).update(dict.fromkeys(strange))
-        return found[at]
+        indices = np.array([lookup.get(text, lookup.get(text.casefold(), -1)) for text in texts])
+        if unknown := [texts[i] for i in np.unique(codes[indices[codes] < 0])]:
+            notes.unknown.setdefault(self.name, {}).update(dict.fromkeys(unknown))
+        return indices[codes]
 
 
 def conform_to_run(
@@ -76,17 +76,20 @@ def conform_to_run(
     normaliser: Normaliser,
     action_names: Sequence[str] = (),
 ) -> tuple[Trajectories, np.ndarray]:
-    """And the steps with a category or action that the spaces lack, which count as unrecorded."""
-    findings, own = Findings(), data.observation_space
-    framed, notes = reframed(data, observations)
-    strange = np.zeros(data.steps, bool)
-    if own.number_parts == observations.number_parts:
+    """Returns `data` in the run's spaces, and flags for the steps with an unknown value.
+
+    The actions of those steps count as missing.
+    """
+    notes, source = Notes(), data.observation_space
+    framed = _conform_frames(data, observations, notes)
+    unknown = np.zeros(data.steps, bool)
+    if source.number_parts == observations.number_parts:
         rows = data.arrays.numbers.latest[:]
     else:
         rows = data.store.empty((data.steps, observations.numbers), np.float32)
-        for block in _blocks(data, own.numbers + observations.numbers):
-            rows[block], strange[block] = _observations(data, block, observations, findings)
-    # One-hot columns in another order make the same space.
+        for block in _blocks(data, source.numbers + observations.numbers):
+            rows[block], unknown[block] = _conform_observations(data, block, observations, notes)
+    # Equal one-hot spaces may still have their columns in a different order.
     if data.action_space == actions and not actions.one_hot:
         encoded, legal = data.encoded_actions(), data.legal_actions()
     else:
@@ -94,10 +97,12 @@ def conform_to_run(
         encoded = data.store.empty((data.steps, len(actions.columns)), np.float32)
         legal = data.store.empty((data.steps, flags), bool)
         for block in _blocks(data, len(data.action_names) + flags):
-            done, legal[block] = _actions(data, block, actions.recorded, action_names, findings)
-            encoded[block] = actions.from_recorded(done)
-            unknown = (encoded[block][:, list(actions.discrete)] < 0).any(1)
-            strange[block] |= unknown & data.action_known[block]
+            values, legal[block] = _conform_actions(
+                data, block, actions.recorded, action_names, notes
+            )
+            encoded[block] = actions.from_recorded(values)
+            new_id = (encoded[block][:, list(actions.discrete)] < 0).any(1)
+            unknown[block] |= new_id & data.action_known[block]
     arrays = framed.arrays._replace(
         numbers=HistoryStack(rows, data.starts, observations.history),
         frames=replace(framed.arrays.frames, history=observations.history),
@@ -107,97 +112,94 @@ def conform_to_run(
     result = framed.replace(
         observation_space=observations,
         action_space=actions,
-        action_known=data.action_known & ~strange,
+        action_known=data.action_known & ~unknown,
         arrays=arrays,
         final_observations=None,
         normaliser=None,
     )
     result = encode_images(result, normaliser).replace(normaliser=normaliser)
-    overruled = angle_notes(own.angles + data.action_space.angles)
-    kept = [note for note in data.notes if note not in overruled]
-    result.notes = [*kept, *notes, *findings.told()]
-    return result, strange
+    obsolete = angle_notes(source.angles + data.action_space.angles)
+    kept = [note for note in data.notes if note not in obsolete]
+    result.notes = [*kept, *notes.messages()]
+    return result, unknown
 
 
 def _blocks(data: Trajectories, width: int) -> Iterator[slice]:
     return blocks_of(np.broadcast_to(0.0, (data.steps, width)))
 
 
-def _observations(
-    data: Trajectories, rows: slice, space: ObservationSpace, findings: Findings
+def _conform_observations(
+    data: Trajectories, rows: slice, space: ObservationSpace, notes: Notes
 ) -> tuple[np.ndarray, np.ndarray]:
-    own, given, numbers = data.observation_space, [], data.arrays.numbers.latest[rows]
-    for part, block in zip(own.number_parts, own.split(numbers), strict=True):
+    source, numbers = data.observation_space, data.arrays.numbers.latest[rows]
+    given = []
+    for part, block in zip(source.number_parts, source.split(numbers), strict=True):
         values = block.reshape(len(numbers), prod(part.shape), -1)
-        for at, name in enumerate(part.column_names()):
+        for i, name in enumerate(part.column_names()):
             if part.categories:
-                given.append(Column(name, values[:, at].argmax(1), part.categories))
+                given.append(Column(name, values[:, i].argmax(1), part.categories))
             elif part.offsets:
-                given.append(Column(name, values[:, at, 0].astype(float) + part.offsets[at]))
+                given.append(Column(name, values[:, i, 0].astype(float) + part.offsets[i]))
             else:
-                given.append(Column(name, values[:, at, 0]))
+                given.append(Column(name, values[:, i, 0]))
     names = [name for part in space.number_parts for name in part.column_names()]
-    columns = iter(_matched(names, given, "observation", findings))
-    blocks, strange = [numbers[:, :0]], np.zeros(len(numbers), bool)
+    columns = iter(_match_columns(names, given, "observation", notes))
+    blocks, unknown = [numbers[:, :0]], np.zeros(len(numbers), bool)
     for part in space.number_parts:
-        for at in range(prod(part.shape)):
+        for i in range(prod(part.shape)):
             if part.categories:
-                positions = next(columns).positions(part.categories, findings)
-                blocks.append(positions[:, None] == np.arange(len(part.categories)))
-                strange |= positions < 0
+                indices = next(columns).indices_in(part.categories, notes)
+                blocks.append(indices[:, None] == np.arange(len(part.categories)))
+                unknown |= indices < 0
             else:
-                offset = np.float64(part.offsets[at]) if part.offsets else 0
-                blocks.append(next(columns).amounts()[:, None] - offset)
-    return np.hstack(blocks, dtype=np.float32, casting="unsafe"), strange
+                offset = np.float64(part.offsets[i]) if part.offsets else 0
+                blocks.append(next(columns).as_numbers()[:, None] - offset)
+    return np.hstack(blocks, dtype=np.float32, casting="unsafe"), unknown
 
 
-def _actions(
-    data: Trajectories,
-    rows: slice,
-    space: ActionSpace,
-    flag_names: Sequence[str],
-    findings: Findings,
+def _conform_actions(
+    data: Trajectories, rows: slice, space: ActionSpace, flag_names: Sequence[str], notes: Notes
 ) -> tuple[np.ndarray, np.ndarray]:
-    own = data.action_space.recorded
+    source = data.action_space.recorded
     recorded = data.action_space.to_recorded(data.encoded_actions(rows))
     given = [
-        Column(each.name, each.unscaled(values))
-        if isinstance(each, Continuous)
-        else Column(each.name, values.astype(int), each.values, each.offered)
-        for each, values in zip(own.columns, recorded.T, strict=True)
+        Column(spec.name, spec.unscaled(values))
+        if isinstance(spec, Continuous)
+        else Column(spec.name, values.astype(int), spec.values, spec.offered)
+        for spec, values in zip(source.columns, recorded.T, strict=True)
     ]
     masks = None if data.masks is None else data.masks[rows]
-    if own.one_hot and len(space.columns) > 1:
-        # Buttons that happened never to be pressed together.
-        flags = own.decode(recorded).T
+    if source.one_hot and len(space.columns) > 1:
+        # These are buttons that happened never to be pressed together.
+        flags = source.decode(recorded).T
         given = [Column(*pair, ids=(0, 1)) for pair in zip(data.action_names, flags, strict=True)]
-    elif own.one_hot and space.one_hot and flag_names:
-        numbers = [Column(name, np.array(at)) for at, name in enumerate(data.action_names)]
-        flagged = _matched(list(flag_names), numbers, "action", findings)
-        order = [int(each.values) for each in flagged]
-        ids = tuple(order.index(int(at)) if at in order else -1 for at in given[0].ids)
+    elif source.one_hot and space.one_hot and flag_names:
+        numbers = [Column(name, np.array(i)) for i, name in enumerate(data.action_names)]
+        flagged = _match_columns(list(flag_names), numbers, "action", notes)
+        order = [int(column.values) for column in flagged]
+        ids = tuple(order.index(int(i)) if i in order else -1 for i in given[0].ids)
         given = [given[0]._replace(ids=ids, offered=tuple(range(len(order))))]
         masks = masks[:, order] if masks is not None and masks.shape[1] == len(numbers) else masks
-    columns = _matched([each.name for each in space.columns], given, "action", findings)
+    columns = _match_columns([column.name for column in space.columns], given, "action", notes)
     encoded = np.empty((len(recorded), len(columns)), np.float32)
     laid_out = list(space.columns)
-    for at, (wanted, column) in enumerate(zip(space.columns, columns, strict=True)):
+    for i, (wanted, column) in enumerate(zip(space.columns, columns, strict=True)):
         if isinstance(wanted, Discrete):
-            encoded[:, at] = column.positions(wanted.values, findings)
+            encoded[:, i] = column.indices_in(wanted.values, notes)
             if set(wanted.values) <= set(column.offered):
-                laid_out[at] = structs.replace(wanted, offered=column.offered)
+                laid_out[i] = structs.replace(wanted, offered=column.offered)
         else:
-            encoded[:, at] = wanted.scaled(column.amounts())
+            encoded[:, i] = wanted.scaled(column.as_numbers())
     if not space.masked:
         return encoded, np.zeros((len(recorded), 0), bool)
     if masks is None:
         raise InputError("the run's logs said which actions were legal, and these do not.")
-    places = mask_indices(structs.replace(space, columns=tuple(laid_out)), masks.shape[1])
-    return encoded, masks[:, places]
+    indices = mask_indices(structs.replace(space, columns=tuple(laid_out)), masks.shape[1])
+    return encoded, masks[:, indices]
 
 
-def _matched(wanted: list[str], given: list[Column], role: str, findings: Findings) -> list[Column]:
-    """By name; or in order, where either side is one array whose columns have no names."""
+def _match_columns(wanted: list[str], given: list[Column], role: str, notes: Notes) -> list[Column]:
+    """Matches columns by name, or by position if either side has no column names."""
     names = [column.name for column in given]
     if names == wanted:
         return given
@@ -211,76 +213,77 @@ def _matched(wanted: list[str], given: list[Column], role: str, findings: Findin
     if not missing:
         columns = [by_name.pop(matching_key(name)) for name in wanted]
         if extra := [column.name for column in by_name.values()]:
-            findings.notes[f"Not used, since the run's logs lacked them: {abridged(extra)}."] = None
+            notes.add(f"Not used, since the run's logs lacked them: {abridged(extra)}.")
         return columns
     if not unnamed:
         raise InputError(
             f"the run's logs had the {role}s {abridged(missing)}, and these have only "
             f"{abridged(names)}. Name the columns as they were named there."
         )
-    findings.notes[f"Taken in order as the run's {abridged(wanted)}: {abridged(names)}."] = None
+    notes.add(f"Taken in order as the run's {abridged(wanted)}: {abridged(names)}.")
     return given
 
 
-def reframed(data: Trajectories, space: ObservationSpace) -> tuple[Trajectories, list[str]]:
-    """With notes on what was done."""
-    own, wanted = _pictures(data.observation_space), _pictures(space)
-    if not own and not wanted:
-        return data, []
-    names = _match_images(own, wanted) if wanted else []
-    notes = [] if wanted else list(unused_image_notes(own, "since the run was fitted without them"))
-    stops = dict(zip(own, np.cumsum([prod(each.frame) for each in own.values()]), strict=True))
+def _conform_frames(data: Trajectories, space: ObservationSpace, notes: Notes) -> Trajectories:
+    """Gives the frames the run's cameras, order and levels."""
+    source, wanted = (
+        {part.name: part.image for part in s.parts if part.image}
+        for s in (data.observation_space, space)
+    )
+    if not wanted:
+        notes.add(*unused_image_notes(source, "since the run was fitted without them"))
+    names = _match_images(source, wanted) if wanted else []
+    sizes = [prod(image.frame) for image in source.values()]
+    stops = dict(zip(source, np.cumsum(sizes), strict=True))
     cameras = []
-    for name, picture in zip(names, wanted.values(), strict=True):
-        # `select` writes a video's images shrunk.
-        if own[name].layout not in (picture.layout, picture.frame):
+    for name, spec in zip(names, wanted.values(), strict=True):
+        # `select` writes a video's images at the size of their frames.
+        if source[name].layout not in (spec.layout, spec.frame):
             raise InputError(
-                f"{name} is an image of shape {own[name].shape}, and in the run's logs it had "
-                f"{picture.shape}."
+                f"{name} is an image of shape {source[name].shape}, and in the run's logs it had "
+                f"{spec.shape}."
             )
-        columns = slice(stops[name] - prod(picture.frame), stops[name])
-        cameras.append((columns, _levels(name, own[name], picture, notes)))
-    if names == list(own) and all(levels is None for _, levels in cameras):
-        return data, notes
+        columns = slice(stops[name] - prod(spec.frame), stops[name])
+        cameras.append((columns, _level_table(name, source[name], spec, notes)))
+    if names == list(source) and all(levels is None for _, levels in cameras):
+        return data
     frames = data.store.empty((data.steps, space.width - space.numbers), np.uint8)
     for block in blocks_of(frames) if cameras else ():
         given = data.arrays.frames.latest[block]
-        parts = [given[:, at] if levels is None else levels[given[:, at]] for at, levels in cameras]
+        parts = [given[:, s] if levels is None else levels[given[:, s]] for s, levels in cameras]
         frames[block] = np.hstack(parts)
     arrays = data.arrays._replace(frames=HistoryStack(frames, data.starts))
-    return data.replace(arrays=arrays), notes
+    return data.replace(arrays=arrays)
 
 
-def _pictures(space: ObservationSpace) -> dict[str, ImageSpec]:
-    return {part.name: part.image for part in space.parts if part.image}
-
-
-def _match_images(own: dict[str, ImageSpec], wanted: dict[str, ImageSpec]) -> list[str]:
-    """The log's name for each of the run's images. A lone image needs no name to match."""
-    if len(own) == len(wanted) == 1:
-        return list(own)
-    by_key = {matching_key(name): name for name in own}
+def _match_images(source: dict[str, ImageSpec], wanted: dict[str, ImageSpec]) -> list[str]:
+    """Returns the log's name for each of the run's images. A single image always matches."""
+    if len(source) == len(wanted) == 1:
+        return list(source)
+    by_key = {matching_key(name): name for name in source}
     if by_key.keys() != set(map(matching_key, wanted)):
         raise InputError(
             f"the run's logs had the images {abridged(list(wanted))}, and these have "
-            f"{abridged(list(own)) or 'none'}. They need the same ones, under the same names."
+            f"{abridged(list(source)) or 'none'}. They need the same ones, under the same names."
         )
     return [by_key[matching_key(name)] for name in wanted]
 
 
-def _levels(name: str, own: ImageSpec, wanted: ImageSpec, notes: list[str]) -> np.ndarray | None:
-    """What each byte becomes. A log of real numbers was put into bytes by its own range."""
-    ranges = {(own.low, own.high), (wanted.low, wanted.high)}
+def _level_table(
+    name: str, source: ImageSpec, wanted: ImageSpec, notes: Notes
+) -> np.ndarray | None:
+    """Returns the run's byte for each of the log's bytes, or None if they are the same."""
+    ranges = {(source.low, source.high), (wanted.low, wanted.high)}
     if len(ranges) == 1:
         return None
     if ranges == USUAL_RANGES:
-        notes.append(
-            f"In {name}, {own.high:g} is taken as white, as {wanted.high:g} is in the run."
+        notes.add(
+            f"In {name}, {source.high:g} is taken as white, as {wanted.high:g} is in the run."
         )
         return None
-    if wanted.gain > 2 * own.gain:
-        notes.append(
-            f"{name} was read from {own.low:.3g} to {own.high:.3g}, and the run's from "
-            f"{wanted.low:.3g} to {wanted.high:.3g}, so it is seen in coarser steps, and clipped."
+    if wanted.gain > 2 * source.gain:
+        notes.add(
+            f"{name} was read from {source.low:.3g} to {source.high:.3g}, and the run's from "
+            f"{wanted.low:.3g} to {wanted.high:.3g}, so its values are coarser, and are clipped."
         )
-    return wanted.in_bytes(np.linspace(own.low, own.high, 256))
+    return wanted.in_bytes(np.linspace(source.low, source.high, 256))

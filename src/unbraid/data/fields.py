@@ -1,4 +1,4 @@
-"""The named parts of observations and of actions, as a reader finds them."""
+"""The named parts of observations and actions, as readers produce them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import numpy as np
 from unbraid.data.stores.array_store import blocks_of, current_store
 from unbraid.errors import InputError
 
-# Keys of nested dicts and positions in tuples. Empty for a lone array.
+# The keys of nested dicts and the positions in tuples. A single array has an empty path.
 KeyPath = tuple[str | int, ...]
 MAX_DEPTH = 32
 MAX_PARTS = 10_000
@@ -20,24 +20,24 @@ MAX_PARTS = 10_000
 @dataclass(frozen=True, eq=False)
 class Field:
     path: KeyPath
-    values: np.ndarray  # Numbers, with a row per step. Positions in `words`, if there are any.
-    words: tuple[str, ...] = ()  # Sorted.
-    discrete: bool | None = None  # None where nothing declares it.
+    values: np.ndarray  # A row per step. If there are `strings`, these are indices into them.
+    strings: tuple[str, ...] = ()  # Sorted.
+    discrete: bool | None = None  # None if neither the file nor the user says.
     ids: tuple[range | tuple[int | str, ...], ...] = ()  # Each column's declared ids.
-    labels: tuple[str, ...] = ()  # Each column's own name.
-    final: np.ndarray | None = None  # What followed each episode's last action.
+    labels: tuple[str, ...] = ()  # Each column's name.
+    final: np.ndarray | None = None  # The value after each episode's last action.
     image: bool = False
-    shrunk_from: tuple[int, ...] = ()  # The shape of a video's images, which are frames already.
+    shrunk_from: tuple[int, ...] = ()  # The original shape, if the reader has shrunk the images.
 
     @classmethod
     def of(cls, path: KeyPath, given: Any, role: str) -> "Field":
         name = dotted(path) or role
-        values = require_rows(name, given)
+        values = as_rows(name, given)
         if values.dtype.kind in "SU" or (
-            values.dtype == object and all(isinstance(each, str | bytes) for each in values.flat)
+            values.dtype == object and all(isinstance(item, str | bytes) for item in values.flat)
         ):
-            words, positions = np.unique(values, return_inverse=True)
-            return cls(path, positions.reshape(values.shape), tuple(as_text(words)), True)
+            strings, indices = np.unique(values, return_inverse=True)
+            return cls(path, indices.reshape(values.shape), tuple(as_text(strings)), True)
         return cls(path, require_numbers(name, values))
 
     @property
@@ -56,12 +56,9 @@ class Field:
         return list(self.labels) or numbered(self.name or role, prod(self.shape))
 
     def at(self, rows: np.ndarray | slice) -> "Field":
-        values = (
-            self.values[rows]
-            if isinstance(rows, slice)
-            else current_store().take(self.values, rows)
-        )
-        return replace(self, values=values)
+        if isinstance(rows, slice):
+            return replace(self, values=self.values[rows])
+        return replace(self, values=current_store().take(self.values, rows))
 
 
 def dotted(path: KeyPath) -> str:
@@ -69,7 +66,7 @@ def dotted(path: KeyPath) -> str:
 
 
 def matching_key(name: str) -> str:
-    """`select` has to escape the slashes in a name."""
+    """Ignores letter case, and the escaping of slashes in logs that `select` writes."""
     return unquote(name).casefold()
 
 
@@ -78,15 +75,15 @@ def numbered(name: str, count: int) -> list[str]:
 
 
 def leaves(tree: Any) -> Iterator[tuple[KeyPath, Any]]:
-    """The arrays of nested dicts. Keys are sorted, so that the order never rests on a writer's."""
-    waiting: list[tuple[KeyPath, Any]] = [((), tree)]
+    """Yields the path and array of each leaf of nested dicts, in sorted order."""
+    stack: list[tuple[KeyPath, Any]] = [((), tree)]
     for _ in range(MAX_PARTS):
-        if not waiting:
+        if not stack:
             return
-        path, branch = waiting.pop()
+        path, branch = stack.pop()
         require_shallow(path)
         if isinstance(branch, Mapping):
-            waiting += [((*path, key), branch[key]) for key in sorted(branch, reverse=True)]
+            stack += [((*path, key), branch[key]) for key in sorted(branch, reverse=True)]
         else:
             yield path, branch
     raise InputError(f"it nests more than {MAX_PARTS:,} arrays and groups, which is the limit.")
@@ -99,20 +96,20 @@ def require_shallow(path: KeyPath) -> None:
         )
 
 
-def unflatten(found: Iterable[tuple[KeyPath, Any]]) -> Any:
-    """The reverse of `leaves`."""
+def unflatten(items: Iterable[tuple[KeyPath, Any]]) -> Any:
+    """The inverse of `leaves`."""
     tree: dict[Any, Any] = {}
-    for path, values in found:
+    for path, values in items:
         if not path:
             return values
-        holder = tree
+        parent = tree
         for key in path[:-1]:
-            holder = holder.setdefault(key, {})
-        holder[path[-1]] = values
+            parent = parent.setdefault(key, {})
+        parent[path[-1]] = values
     return tree
 
 
-def require_rows(name: str, given: Any) -> np.ndarray:
+def as_rows(name: str, given: Any) -> np.ndarray:
     try:
         values = np.asarray(given)
     except ValueError:
@@ -139,22 +136,22 @@ def distinct(values: np.ndarray) -> np.ndarray:
 
 
 def first_not_flag(values: np.ndarray) -> tuple[int, ...]:
-    """The place of the first value that is neither 0 nor 1, if there is any."""
+    """Returns the index of the first value that is neither 0 nor 1, or () if there is none."""
     for block in () if values.dtype == bool else blocks_of(values):
-        if (odd := (values[block] != 0) & (values[block] != 1)).any():
-            row, *rest = map(int, np.unravel_index(odd.argmax(), odd.shape))
+        if (invalid := (values[block] != 0) & (values[block] != 1)).any():
+            row, *rest = map(int, np.unravel_index(invalid.argmax(), invalid.shape))
             return (block.start + row, *rest)
     return ()
 
 
 def stack_columns(tables: Sequence[np.ndarray]) -> np.ndarray:
     return current_store().from_blocks(
-        len(tables[0]), lambda at: np.hstack([each[at] for each in tables])
+        len(tables[0]), lambda block: np.hstack([table[block] for table in tables])
     )
 
 
 def as_text(values: Any) -> list[str]:
-    """Whole floats lose their `.0`, so that an id reads the same whatever its type."""
+    """Returns strings. Whole floats lose their `.0`, so that ids of any type compare equal."""
 
     def text(value: object) -> str:
         if isinstance(value, bytes):
@@ -165,23 +162,18 @@ def as_text(values: Any) -> list[str]:
 
 
 def concatenate_fields(fields: Sequence[Field]) -> Field:
-    """The same field of several logs. Their words are pooled."""
-    words = sorted({word for field in fields for word in field.strings})
+    """Joins the same field of several logs."""
+    strings = sorted({text for field in fields for text in field.strings})
     shape = (-1, *fields[0].shape)
-    values = [
-        current_store().take(np.searchsorted(words, field.strings), field.values)
-        if words
-        else field.values
-        for field in fields
-    ]
+    store, values = current_store(), [field.values for field in fields]
+    if strings:
+        values = [store.take(np.searchsorted(strings, f.strings), f.values) for f in fields]
     finals = [field.final.reshape(shape) for field in fields if field.final is not None]
     return replace(
         fields[0],
-        values=current_store().concatenate([each.reshape(shape) for each in values]),
-        strings=tuple(words),
+        values=store.concatenate([array.reshape(shape) for array in values]),
+        strings=tuple(strings),
         discrete=next((field.discrete for field in fields if field.discrete is not None), None),
         ids=fields[0].ids if len({field.ids for field in fields}) == 1 else (),
-        final=current_store().concatenate(finals)
-        if len(finals) == len(fields) and not words
-        else None,
+        final=store.concatenate(finals) if len(finals) == len(fields) and not strings else None,
     )

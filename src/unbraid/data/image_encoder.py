@@ -1,4 +1,4 @@
-"""From frames to features, by three convolutions and a linear layer, in NumPy or in JAX."""
+"""Encodes frames as features with three convolutions and a linear layer, in NumPy or JAX."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ from unbraid.data.observations import ObservationSpace
 from unbraid.data.stores.lazy import HistoryStack, Shard
 from unbraid.data.trajectories import Trajectories
 
-BLOCK_ROWS = 16  # Their patches stay in the cache.
+BLOCK_ROWS = 16  # The patches of this many frames fit in the CPU cache.
 Encoder = tuple[Any, ...]  # A layer for each convolution, and the linear one.
 READ_ROWS = 512
 
 
 class Geometry(NamedTuple):
     convolutions: tuple[tuple[int, int], ...]  # Kernel and stride.
-    pooled: bool  # The linear layer gets each channel's largest value, and not its whole map.
+    pooled: bool  # Whether global max pooling comes before the linear layer.
 
     @property
     def stride(self) -> int:
@@ -29,29 +29,29 @@ class Geometry(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The side of the pixels that one place of the last map sees."""
+        """The side of the receptive field, in pixels."""
         side = 1
         for kernel, stride in reversed(self.convolutions):
             side = (side - 1) * stride + kernel
         return side
 
-    def places(self, side: int) -> int:
+    def map_size(self, side: int) -> int:
         return 1 + max(-(-(side - self.reach) // self.stride), 0)
 
     def margin(self, side: int) -> int:
-        """The padding with which the convolutions cover a side whole."""
-        return self.reach + (self.places(side) - 1) * self.stride - side
+        """Returns the padding that the convolutions need to cover the whole side."""
+        return self.reach + (self.map_size(side) - 1) * self.stride - side
 
     def layer_sizes(
         self, frame: Sequence[int], history: int, widths: Sequence[int], features: int
     ) -> list[tuple[int, int]]:
-        """Inputs and outputs. A convolution's inputs are a patch, by row, column and channel."""
+        """Returns each layer's inputs and outputs. A patch is ordered by row, column, channel."""
         sizes, channels = [], history * frame[2]
         for (kernel, _), outputs in zip(self.convolutions, widths, strict=True):
             sizes.append((kernel * kernel * channels, outputs))
             channels = outputs
-        places = 1 if self.pooled else prod(map(self.places, frame[:2]))
-        return [*sizes, (places * channels, features)]
+        cells = 1 if self.pooled else prod(map(self.map_size, frame[:2]))
+        return [*sizes, (cells * channels, features)]
 
 
 GEOMETRIES = {
@@ -61,28 +61,29 @@ GEOMETRIES = {
 
 
 def patches(images: Any, kernel: int, stride: int, xp: ModuleType = np) -> Any:
-    """[image, row, column, patch]. On a CPU, XLA multiplies faster than it convolves."""
+    """Returns [image, row, column, patch]. On a CPU, XLA multiplies faster than it convolves."""
     count, height, width, channels = images.shape
     cells = images.reshape(count, height // stride, stride, width // stride, stride * channels)
-    reach = kernel // stride
-    rows, columns = height // stride - reach + 1, width // stride - reach + 1
-    tall = xp.concatenate([cells[:, at : at + rows] for at in range(reach)], 2).swapaxes(2, 3)
-    wide = xp.concatenate([tall[:, :, at : at + columns] for at in range(reach)], 4)
+    span = kernel // stride
+    rows, columns = height // stride - span + 1, width // stride - span + 1
+    tall = xp.concatenate([cells[:, i : i + rows] for i in range(span)], 2).swapaxes(2, 3)
+    wide = xp.concatenate([tall[:, :, i : i + columns] for i in range(span)], 4)
     return wide.reshape(count, rows, columns, -1)
 
 
 def stack_frames(
     space: ObservationSpace, geometry: Geometry, pixels: Any, frames: Any, xp: ModuleType = np
 ) -> Iterator[Any]:
-    """Each image, standardised and padded, with the history as channels.
+    """Yields each camera's images, standardised and padded, with the history as channels.
 
-    `frames` are [row, history × pixels], and `pixels` a mean and a gain for one step's.
+    `frames` is [row, history × pixels], and `pixels` is the mean and gain for one step.
     """
     (mean, gain), first = pixels, 0
     steps = ((frames.reshape(len(frames), space.history, -1) - mean) * gain).clip(-LIMIT, LIMIT)
-    for picture in space.images:
-        own, sides = steps[:, :, first : (first := first + prod(picture.frame))], picture.frame[:2]
-        stacked = xp.moveaxis(own.reshape(*own.shape[:2], *picture.frame), 1, 3)
+    for image in space.images:
+        values = steps[:, :, first : (first := first + prod(image.frame))]
+        stacked = xp.moveaxis(values.reshape(*values.shape[:2], *image.frame), 1, 3)
+        sides = image.frame[:2]
         margins = [(0, geometry.margin(side)) for side in sides]
         yield xp.pad(stacked.reshape(len(frames), *sides, -1), ((0, 0), *margins, (0, 0)))
 
@@ -91,9 +92,9 @@ def apply_convolutions(
     geometry: Geometry, layers: Sequence[Callable[[Any], Any]], images: Any, xp: ModuleType = np
 ) -> Any:
     for layer, (kernel, stride) in zip(layers, geometry.convolutions, strict=True):
-        seen = patches(images, kernel, stride, xp)
-        images = xp.maximum(layer(seen.reshape(-1, seen.shape[-1])), 0)
-        images = images.reshape(*seen.shape[:3], -1)
+        inputs = patches(images, kernel, stride, xp)
+        images = xp.maximum(layer(inputs.reshape(-1, inputs.shape[-1])), 0)
+        images = images.reshape(*inputs.shape[:3], -1)
     return images
 
 
@@ -103,7 +104,7 @@ def _linear(weight: np.ndarray, bias: np.ndarray, rows: np.ndarray) -> np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class ImageEncoder(Normaliser):
-    """The normaliser of observations with images. A state is the numbers, and then the features."""
+    """The normaliser for logs with images. A state is the numbers followed by the features."""
 
     space: ObservationSpace
     pixels: Normaliser
@@ -120,20 +121,19 @@ class ImageEncoder(Normaliser):
         first = numbers.shape[1]
         rows = np.empty((len(frames), len(self.mean)), np.float32)
         rows[:, :first] = numbers
-        for at in range(0, len(rows), BLOCK_ROWS):
-            rows[at : at + BLOCK_ROWS, first:] = self._features(frames[at : at + BLOCK_ROWS])
+        for start in range(0, len(rows), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            rows[block, first:] = self._features(frames[block])
         return super().__call__(rows)
 
     def _features(self, frames: np.ndarray) -> np.ndarray:
-        found, pixels = [], (self.pixels.mean, self.pixels.gain)
-        images = stack_frames(self.space, self.geometry, pixels, frames)
-        for (*layers, last), own in zip(self.encoders, images, strict=True):
-            maps = apply_convolutions(
-                self.geometry, [partial(_linear, *each) for each in layers], own
-            )
-            maps = maps.max(1).max(1) if self.geometry.pooled else maps.reshape(len(maps), -1)
-            found.append(_linear(last[0], last[1], maps))
-        return np.hstack(found)
+        features, geometry = [], self.geometry
+        cameras = stack_frames(self.space, geometry, (self.pixels.mean, self.pixels.gain), frames)
+        for (*layers, last), images in zip(self.encoders, cameras, strict=True):
+            maps = apply_convolutions(geometry, [partial(_linear, *p) for p in layers], images)
+            maps = maps.max(1).max(1) if geometry.pooled else maps.reshape(len(maps), -1)
+            features.append(_linear(last[0], last[1], maps))
+        return np.hstack(features)
 
     def tensors(self) -> dict[str, np.ndarray]:
         tensors = {
@@ -143,9 +143,9 @@ class ImageEncoder(Normaliser):
             "geometry/pooled": np.array([self.geometry.pooled]),
         }
         for image, encoder in enumerate(self.encoders):
-            for at, (weight, bias) in enumerate(encoder):
-                own = f"encoder{image}/layer{at}"
-                tensors |= {f"{own}/weight": weight, f"{own}/bias": bias}
+            for i, (weight, bias) in enumerate(encoder):
+                prefix = f"encoder{image}/layer{i}"
+                tensors |= {f"{prefix}/weight": weight, f"{prefix}/bias": bias}
         return super().tensors() | tensors
 
 
@@ -156,8 +156,8 @@ def restore_normaliser(tensors: Mapping[str, np.ndarray], space: ObservationSpac
     convolutions = tuple(map(tuple, tensors["geometry/convolutions"].tolist()))
     encoders = tuple(
         tuple(
-            (tensors[f"encoder{image}/layer{at}/weight"], tensors[f"encoder{image}/layer{at}/bias"])
-            for at in range(len(convolutions) + 1)
+            (tensors[f"encoder{image}/layer{i}/weight"], tensors[f"encoder{image}/layer{i}/bias"])
+            for i in range(len(convolutions) + 1)
         )
         for image in range(len(space.images))
     )
@@ -169,26 +169,26 @@ def restore_normaliser(tensors: Mapping[str, np.ndarray], space: ObservationSpac
 def encode_images(
     data: Trajectories, encoder: Normaliser, advance: Callable[[int], None] = lambda _: None
 ) -> Trajectories:
-    """The log with `encoder`'s states. Each process encodes the frames that it holds."""
+    """Stores `encoder`'s states in the log. Each process encodes its own frames."""
     if not isinstance(encoder, ImageEncoder) or vars(data).get("normaliser") is encoder:
         return data
     frames, local = data.arrays.frames.rows, data.arrays.local_only()
-    first, count = (
-        (frames.first, len(frames.own)) if isinstance(frames, Shard) else (0, len(frames))
-    )
+    first, count = 0, len(frames)
+    if isinstance(frames, Shard):
+        first, count = frames.first, len(frames.local)
     states = data.store.empty((count, len(encoder.mean)), np.float32)
     for start in range(0, count, READ_ROWS):
         rows = np.arange(start, min(start + READ_ROWS, count))
         states[rows] = encoder.states(local.numbers[first + rows], local.frames[first + rows])
         advance(len(rows))
     advance(len(frames) - count)
-    stored = replace(frames, own=states) if isinstance(frames, Shard) else states
+    stored = replace(frames, local=states) if isinstance(frames, Shard) else states
     arrays = data.arrays._replace(states=HistoryStack(stored, data.arrays.frames.starts))
     return data.replace(normaliser=encoder, arrays=arrays)
 
 
 def states_for(normaliser: Normaliser, data: Trajectories, rows: np.ndarray) -> np.ndarray:
-    """The states as a policy with `normaliser` sees them. It may have its own image encoder."""
+    """Returns the states for a policy with `normaliser`, which may be its own image encoder."""
     if normaliser is data.normaliser or not isinstance(normaliser, ImageEncoder):
         return data.states(rows)
     blocks = np.split(rows, range(READ_ROWS, len(rows), READ_ROWS))

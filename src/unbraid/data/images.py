@@ -1,4 +1,4 @@
-"""Images among the observations, and how they become frames: small, channels last, in bytes."""
+"""Converts images to frames, which are small, have their channels last, and hold bytes."""
 
 from collections.abc import Iterable
 from math import prod
@@ -11,28 +11,27 @@ from unbraid.errors import InputError, abridged
 
 MIN_SIDE = 32
 MAX_SIDE = 8192
-MAX_CHANNELS = 256  # Of an image, times the history.
+MAX_CHANNELS = 256  # The limit on an image's channels times the history.
 FRAME_SIDE = 128  # Larger images are shrunk.
 MAX_AS_NUMBERS = 4096
-# Half, and a little: an average that ends in .5 then rounds alike in every runtime.
+# Slightly over a half, so that a mean that ends in .5 is rounded alike in every runtime.
 ROUNDING = np.float32(0.5 + 2**-13)
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
-    """By one step's shape, channels first or last. A small grid of real numbers is none."""
+    """Guesses from one step's shape. A small grid of real numbers is not taken as an image."""
     if len(shape) not in (2, 3) or sorted(shape)[-2] < MIN_SIDE:
         return False
     return dtype == "uint8" or len(shape) == 3 or prod(shape) > MAX_AS_NUMBERS
 
 
 def unused_image_notes(images: Iterable[str], why: str = "") -> tuple[str, ...]:
-    """A note, if there are any."""
     names = list(images)
     return (f"Images that are not used{why and ', '}{why}: {abridged(names)}.",) if names else ()
 
 
 class ImageSpec(Struct, frozen=True):
-    shape: tuple[int, ...]  # As the user has it.
+    shape: tuple[int, ...]  # The shape in the log.
     # The values that become 0 and 255.
     low: float = 0.0
     high: float = 255.0
@@ -67,7 +66,7 @@ class ImageSpec(Struct, frozen=True):
 
     @property
     def shrink(self) -> tuple[int, int]:
-        """A frame's pixel is the mean of so many rows and columns. Any left over are dropped."""
+        """The rows and columns that are averaged into one pixel. Any left over are dropped."""
         height, width, _ = self.layout
         factor = -(-max(height, width) // FRAME_SIDE)
         return min(factor, height), min(factor, width)
@@ -84,7 +83,6 @@ class ImageSpec(Struct, frozen=True):
         return (levels + ROUNDING).clip(0, 255).astype(np.uint8)
 
     def frames(self, images: np.ndarray) -> np.ndarray:
-        """[image, *frame]"""
         images = self.in_bytes(images)
         if self.channels_first:
             images = images.transpose(0, 2, 3, 1)
@@ -92,8 +90,8 @@ class ImageSpec(Struct, frozen=True):
         (height, width, _), (down, across) = self.frame, self.shrink
         if down == across == 1:
             return images
-        rows = sum(images[:, at::down][:, :height].astype(np.float32) for at in range(down))
-        totals = sum(np.asarray(rows)[:, :, at::across][:, :, :width] for at in range(across))
+        rows = sum(images[:, i::down][:, :height].astype(np.float32) for i in range(down))
+        totals = sum(np.asarray(rows)[:, :, i::across][:, :, :width] for i in range(across))
         return np.asarray(totals / np.float32(down * across) + ROUNDING).astype(np.uint8)
 
     @property

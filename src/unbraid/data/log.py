@@ -1,4 +1,4 @@
-"""What a reader hands over: episodes in the user's own values, before anything is guessed."""
+"""The output of a reader: episodes in the user's own values, before any encoding."""
 
 from dataclasses import dataclass, field
 
@@ -14,11 +14,11 @@ LARGEST_VALUE = 1e15
 
 
 class EngineSpec(Struct, frozen=True):
-    """Unity's. An action is `continuous` amounts, and then one id for each of `branches`."""
+    """The interface of a Unity agent, which an exported model must match."""
 
-    sensors: tuple[tuple[int, ...], ...]  # Their shapes, in Unity's order.
-    continuous: int
-    branches: tuple[int, ...]
+    sensors: tuple[tuple[int, ...], ...]  # Each sensor's shape, in Unity's order.
+    continuous: int  # The number of continuous actions, which come first.
+    branches: tuple[int, ...]  # The number of ids of each discrete action.
 
     def describe(self) -> str:
         shapes = ", ".join(str(list(shape)) for shape in self.sensors)
@@ -40,23 +40,23 @@ class Log:
 
     # One entry per episode.
     lengths: np.ndarray
-    terminated: np.ndarray  # False where the recording stopped but the game would have gone on.
+    terminated: np.ndarray  # False for a truncated episode.
     episode_ids: list[str]
     metadata: dict[str, list[str]] = field(default_factory=dict)
-    # The metadata that changes within an episode, and the first place where it does.
+    # Maps each metadata column that changes within an episode to where it first changes.
     varying: dict[str, str] = field(default_factory=dict)
 
-    # One entry per step, where there are any.
+    # One entry per step.
     action_known: np.ndarray | None = None  # False where the action was not recorded.
     masks: np.ndarray | None = None  # A flag per id, true where it is legal.
-    origins: np.ndarray | None = None  # The row in the file, where that is not the position.
+    origins: np.ndarray | None = None  # Each step's row in the file, if they were reordered.
 
-    mask_names: tuple[str, ...] = ()  # The masks' columns, where their names give the ids.
+    mask_names: tuple[str, ...] = ()  # The mask columns' names, if they contain the ids.
     nested_actions: bool = False  # An action is a dict or tuple, and not a row of columns.
     never_one_hot: bool = False  # Game engines record ids.
-    bounded: bool = True  # False where nothing marked the episodes, and all rows are one.
+    bounded: bool = True  # False if nothing marks the ends of episodes.
     roles: dict[str, str] = field(default_factory=dict)
-    unread: tuple[str, ...] = ()  # The images that were passed over.
+    unread: tuple[str, ...] = ()  # The images that were skipped.
     engine: EngineSpec | None = None
     notes: tuple[str, ...] = ()
 
@@ -76,20 +76,20 @@ class Log:
 
 
 def require_usable(log: Log) -> None:
-    """Refuses the first value that cannot be trained on."""
+    """Raises `InputError` at the first value that is NaN, infinite or too large."""
     rewards = () if log.rewards is None else (Field((), log.rewards),)
     groups = {"observations": log.observations, "actions": log.actions, "rewards": rewards}
     for role, fields in groups.items():
-        for each in fields:
-            if found := _first_unusable(each, each.values, role):
+        for part in fields:
+            if fault := _first_unusable(part, part.values, role):
                 sentinel = " If it marks a missing action, give it as --missing-action."
                 raise InputError(
-                    f"{found[1]} at {log.place_of(found[0])}. Correct the value, or remove that "
+                    f"{fault[1]} at {log.place_of(fault[0])}. Correct the value, or remove that "
                     f"episode.{sentinel if role == 'actions' else ''}"
                 )
-            if each.final is not None and (found := _first_unusable(each, each.final, role)):
+            if part.final is not None and (fault := _first_unusable(part, part.final, role)):
                 raise InputError(
-                    f"{found[1]} after the last step of episode {log.episode_ids[found[0]]}. "
+                    f"{fault[1]} after the last step of episode {log.episode_ids[fault[0]]}. "
                     "Correct the value, or remove that episode."
                 )
 
@@ -103,7 +103,7 @@ def _first_unusable(field: Field, values: np.ndarray, role: str) -> tuple[int, s
             break
     row, column = divmod(block.start * table.shape[1] + int(usable.argmin()), table.shape[1])
     value = table[row, column]
-    fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else ""
+    problem = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else ""
     where = f" column {field.labels[column] if field.labels else column}"
     name = f"{field.name or role}{where if table.shape[1] > 1 else ''}"
-    return row, f"{name} is {fault or f'absurdly large ({value:.3g})'}"
+    return row, f"{name} is {problem or f'absurdly large ({value:.3g})'}"

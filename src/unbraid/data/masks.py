@@ -1,4 +1,4 @@
-"""Legal-action masks, from the user's layout to a flag per logit."""
+"""Converts masks of legal actions from the user's layout to a flag per logit."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,11 +13,11 @@ from unbraid.errors import InputError, abridged
 
 
 def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
-    """For `act`: flags in one row for all or in one for each, or a list of the legal words."""
+    """Encodes one row of flags, a row per observation, or a list of the legal strings."""
     mask = np.atleast_2d(np.asarray(sorted(given) if isinstance(given, set) else given))
     if mask.dtype.kind == "U" and len(space.discrete) == 1:
-        (choice,) = space.discrete.values()
-        mask = np.isin([choice.offered or choice.values], mask)
+        (column,) = space.discrete.values()
+        mask = np.isin([column.offered or column.values], mask)
     if mask.ndim != 2 or len(mask) not in (1, rows) or not np.isin(mask, (0, 1)).all():
         raise InputError(
             f"A mask must be flags (0 or 1), in one row or one per observation ({rows}); "
@@ -31,71 +31,66 @@ def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
 
 
 def with_whole_masks(space: ActionSpace, log: Log) -> Log:
-    """Unity masks only its branches, and its amounts may be taken for choices too."""
-    amounts = log.engine.continuous if log.engine else 0
-    free = sum(len(choice.values) for at, choice in space.discrete.items() if at < amounts)
+    """Adds flags for any continuous Unity actions that were taken as discrete."""
+    continuous = log.engine.continuous if log.engine else 0
+    free = sum(len(column.values) for i, column in space.discrete.items() if i < continuous)
     if log.masks is None or not free:
         return log
     return replace(log, masks=stack_columns([np.broadcast_to(True, (log.steps, free)), log.masks]))
 
 
 def recorded_masks(space: ActionSpace, log: Log, encoded: np.ndarray) -> np.ndarray:
-    """[step, logit]; no columns where the log has no masks."""
+    """Returns [step, logit] flags, after checking that every recorded action is legal."""
     if log.masks is None:
         return np.zeros((log.steps, 0), bool)
-    if log.mask_names and not all(choice.offered for choice in space.discrete.values()):
+    if log.mask_names and not all(column.offered for column in space.discrete.values()):
         raise InputError(
             f"the mask's columns are for {abridged(log.mask_names)}, but the actions are "
             f"{space.describe()}. Give each action a column, or pass --column NAME=ignore."
         )
-    masks, places = log.masks, mask_indices(space, log.masks.shape[1])
-    legal = current_store().from_blocks(log.steps, lambda block: masks[block][:, places])
+    masks, indices = log.masks, mask_indices(space, log.masks.shape[1])
+    legal = current_store().from_blocks(log.steps, lambda block: masks[block][:, indices])
     first = 0
-    for at, choice in space.discrete.items():
+    for i, column in space.discrete.items():
         forbidden = np.empty(log.steps, bool)
         for block in blocks_of(legal):
-            chosen = first + encoded[block, at, None].astype(int)
+            chosen = first + encoded[block, i, None].astype(int)
             forbidden[block] = ~np.take_along_axis(legal[block], chosen, 1)[:, 0]
         if log.action_known is not None:
             forbidden &= log.action_known
         if forbidden.any():
             row = int(forbidden.argmax())
-            value = choice.values[int(encoded[row, at])]
+            value = column.values[int(encoded[row, i])]
             raise InputError(
-                f"{choice.name} is {value!r} at {log.place_of(row)}, but the mask forbids it "
-                f"({forbidden.sum()} rows are so). A mask must be true where an action is legal, "
+                f"{column.name} is {value!r} at {log.place_of(row)}, but the mask forbids it "
+                f"({forbidden.sum()} such rows). A mask must be true where an action is legal, "
                 "in the row in which the action is chosen."
             )
-        first += len(choice.values)
+        first += len(column.values)
     return legal
 
 
 def mask_indices(space: ActionSpace, width: int) -> np.ndarray:
-    """Where each logit's flag stands in a mask of `width` flags, the choices one after another."""
-    choices = list(space.discrete.values())
-    if not choices:
+    """Returns the index of each logit's flag in a user's mask of `width` flags."""
+    columns = list(space.discrete.values())
+    if not columns:
         raise InputError(
             "A mask needs discrete actions, but these are continuous. Leave the mask out, or "
             "pass --action-kind discrete."
         )
-    layouts: list[list[Any]] = [[choice.offered or choice.values for choice in choices]]
-    if not any(choice.has_strings or int(choice.values[0]) < 0 for choice in choices):
-        sizes = [int(choice.values[-1]) + 1 for choice in choices]
+    layouts: list[list[Any]] = [[column.offered or column.values for column in columns]]
+    if not any(column.has_strings or int(column.values[0]) < 0 for column in columns):
+        sizes = [int(column.values[-1]) + 1 for column in columns]
         layouts.append([range(size) for size in sizes])
-        if len(choices) == 1 and width > sizes[0]:
+        if len(columns) == 1 and width > sizes[0]:
             layouts.append([range(width)])
-    layouts.append([choice.values for choice in choices])
+    layouts.append([column.values for column in columns])
     for layout in layouts:
         if sum(map(len, layout)) == width:
-            starts = np.cumsum([0, *map(len, layout)])
-            return np.array(
-                [
-                    start + ids.index(value)
-                    for start, ids, choice in zip(starts[:-1], layout, choices, strict=True)
-                    for value in choice.values
-                ]
-            )
+            starts = np.cumsum([0, *map(len, layout)])[:-1]
+            parts = zip(starts, layout, columns, strict=True)
+            return np.array([start + ids.index(v) for start, ids, c in parts for v in c.values])
     raise InputError(
         f"The mask has {width} flags, but the actions are {space.describe()}. "
-        "It needs a flag for each id."
+        "It needs a flag for each action id."
     )

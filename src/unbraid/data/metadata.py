@@ -1,4 +1,4 @@
-"""Finding the column of the episodes' metadata that the user names."""
+"""Looks up columns of the episodes' metadata, and groups the episodes by them."""
 
 import shlex
 from collections.abc import Iterable
@@ -17,23 +17,22 @@ def is_blank(value: str) -> bool:
 
 
 def describe_sources(data: Trajectories) -> str:
-    """For messages."""
     return abridged([source.path for source in data.sources], limit=2) or "The data"
 
 
 def column_named(columns: Iterable[str], name: str) -> str | None:
-    """In any letter case, and also as `episodes.csv` or an `.npz` file would spell it."""
+    """Finds `name` in any letter case, or as `episodes.csv` or an `.npz` file spells it."""
     known = list(columns)
     if name in known:
         return name
-    keys, wanted = {key_of(each): each for each in reversed(known)}, key_of(name)
-    own = wanted.removeprefix("meta_")
-    spellings = (wanted, own, f"episode_{own}", own.removeprefix("episode_"))
-    return next((keys[each] for each in spellings if each in keys), None)
+    keys, wanted = {key_of(column): column for column in reversed(known)}, key_of(name)
+    bare = wanted.removeprefix("meta_")
+    spellings = (wanted, bare, f"episode_{bare}", bare.removeprefix("episode_"))
+    return next((keys[key] for key in spellings if key in keys), None)
 
 
 def episode_column(data: Trajectories, name: str, option: str) -> str:
-    """The key in `data.metadata` of a column that has one value in each episode."""
+    """Returns the key in `data.metadata` of a column that is constant within each episode."""
     column = column_named(data.metadata, name)
     if column is None:
         role = data.roles.get(column_named(data.roles, name) or "")
@@ -48,38 +47,38 @@ def episode_column(data: Trajectories, name: str, option: str) -> str:
         )
     if column in data.varying:
         raise InputError(
-            f"{describe_sources(data)}: {option} needs one value for each episode, and {column} changes at "
-            f"{data.varying[column]}. Give all of an episode's rows the same value or, if the "
-            f"column tells episodes apart, pass --column '{column}=episode' for it too."
+            f"{describe_sources(data)}: {option} needs one value for each episode, and {column} "
+            f"changes at {data.varying[column]}. Give all of an episode's rows the same value or, "
+            f"if the column identifies episodes, pass --column '{column}=episode' for it too."
         )
     return column
 
 
 def groups_by(data: Trajectories, name: object) -> Groups:
-    """In the order of their first episodes."""
+    """Groups the episodes by a column, numbering the groups in order of appearance."""
     if not isinstance(name, str):
         raise InputError(
             f"group is the name of a column of the metadata, not a {type(name).__name__}. "
             'Give arrays one with from_arrays(..., metadata={"player": ...}).'
         )
     column = episode_column(data, name, "--group")
-    values = [each.strip() for each in data.metadata[column]]
-    if blank := [at for at, each in enumerate(values) if is_blank(each)]:
+    values = [value.strip() for value in data.metadata[column]]
+    if blank := [i for i, value in enumerate(values) if is_blank(value)]:
         raise InputError(
             f"{describe_sources(data)}: --group needs a value for every episode, and {column} is "
             f"{values[blank[0]] or 'empty'} in episode "
-            f"{abridged([data.episode_ids[at] for at in blank], limit=5)}. Fill it in. Where the "
+            f"{abridged([data.episode_ids[i] for i in blank], limit=5)}. Fill it in. Where the "
             "player is unknown, give each episode a value of its own."
         )
-    numbers = {each: at for at, each in enumerate(dict.fromkeys(values))}
-    return Groups(column, tuple(numbers), np.array([numbers[each] for each in values]))
+    numbers = {value: i for i, value in enumerate(dict.fromkeys(values))}
+    return Groups(column, tuple(numbers), np.array([numbers[value] for value in values]))
 
 
 def group_suggestions(data: Trajectories) -> list[str]:
-    """A note for each column that names people, of whom some have several episodes."""
+    """Suggests `--group` for each column that seems to identify players."""
     notes = []
     for column in filter(names_a_person, data.metadata):
-        values = [each.strip() for each in data.metadata[column] if not is_blank(each)]
+        values = [value.strip() for value in data.metadata[column] if not is_blank(value)]
         count, known = len(set(values)), len(values)
         if column not in data.varying and 1 < count < known:
             notes.append(
@@ -87,8 +86,8 @@ def group_suggestions(data: Trajectories) -> list[str]:
                 f"keeps to one style, pass --group {shlex.quote(column)} to pool their episodes."
             )
     return notes + [
-        f"{column} looks like a player, and is observed. If each keeps to one style, pass "
-        f"--group {shlex.quote(column)} to pool their episodes, and to keep it from the policies."
+        f"{column} looks like a player, but policies observe it. If each keeps to one style, pass "
+        f"--group {shlex.quote(column)} to pool their episodes and hide the column."
         for column, role in data.roles.items()
         if role == "category" and names_a_person(column)
     ]

@@ -1,4 +1,4 @@
-"""Standardising observations."""
+"""Standardises observations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,16 +21,14 @@ class Normaliser:
 
     @classmethod
     def of(cls, rows: np.ndarray, *, angles: Sequence[Angle] = ()) -> "Normaliser":
-        """For the continuous form of `rows`."""
+        """Fits the mean and gain to `rows`, after putting any angles in continuous form."""
         recorded = np.array_split(rows, 1 + rows.size // 2**22)
 
         def blocks() -> Iterator[np.ndarray]:
             return (to_continuous(angles, block) for block in recorded)
 
-        sums, lows, highs = zip(
-            *((each.sum(0, dtype=float), each.min(0), each.max(0)) for each in blocks()),
-            strict=True,
-        )
+        summaries = [(block.sum(0, dtype=float), block.min(0), block.max(0)) for block in blocks()]
+        sums, lows, highs = zip(*summaries, strict=True)
         mean = np.sum(sums, 0) / len(rows)
         std = np.sqrt(sum(((block - mean) ** 2).sum(0) for block in blocks()) / len(rows))
         varies = (np.min(lows, 0) < np.max(highs, 0)) & (std > 1e-30)
@@ -57,5 +55,4 @@ class AngleNormaliser(Normaliser):
 
 
 def normaliser_for(space: ObservationSpace, mean: np.ndarray, gain: np.ndarray) -> Normaliser:
-    """Of the numbers alone."""
     return AngleNormaliser(mean, gain, space) if space.angles else Normaliser(mean, gain)

@@ -1,4 +1,4 @@
-"""What observations look like to the user, and how they become rows of numbers."""
+"""Describes observations, and encodes them as rows of numbers."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -17,37 +17,37 @@ from unbraid.errors import InputError, abridged, naming
 
 MAX_INPUTS = 4096
 MAX_IMAGES = 16
-# float32 has seven digits. A map coordinate or a clock would spend most on what never changes.
+# A column this many times its range from zero is offset, so that float32 keeps its precision.
 FAR_FROM_ZERO = 1e3
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    """An entry of a dict or tuple, or a table's column. A category becomes one-hot."""
+    """An entry of a dict or tuple, or a table's column. Categories are one-hot encoded."""
 
     path: KeyPath
     shape: tuple[int, ...]
     categories: tuple[int | str, ...] = ()
     labels: tuple[str, ...] = ()
-    offsets: tuple[float, ...] = ()  # Taken off each column before it is rounded to float32.
+    offsets: tuple[float, ...] = ()  # Subtracted from each column before rounding to float32.
     image: ImageSpec | None = msgspec.field(default=None, name="picture")
 
     @classmethod
     def of(cls, field: Field) -> "Part":
         if field.image:
             with naming(field.name or "observations"):
-                whole = field.shrunk_from
-                picture = ImageSpec(whole) if whole else ImageSpec.of(field.values)
-            return cls(field.path, picture.shape, image=picture)
+                shape = field.shrunk_from
+                image = ImageSpec(shape) if shape else ImageSpec.of(field.values)
+            return cls(field.path, image.shape, image=image)
         categories: tuple[int | str, ...] = field.strings
         if field.discrete and not field.strings:
-            seen = [distinct(each) for each in (field.values, field.final) if each is not None]
+            recorded = [distinct(v) for v in (field.values, field.final) if v is not None]
             declared = [np.array(ids[: MAX_INPUTS + 1]) for ids in field.ids]
-            found = np.unique(np.concatenate([*seen, *declared]))
-            if (found != np.round(found)).any():
+            values = np.unique(np.concatenate([*recorded, *declared]))
+            if (values != np.round(values)).any():
                 raise InputError(
                     f"{field.name or 'observations'} cannot be a category: it has fractions."
                 )
-            categories = tuple(int(value) for value in found)
+            categories = tuple(int(value) for value in values)
         offsets = () if categories else _offsets(field.table)
         return cls(field.path, field.shape, categories, field.labels, offsets)
 
@@ -60,11 +60,10 @@ class Part(Struct, frozen=True, omit_defaults=True):
         return prod(self.image.frame if self.image else self.shape) * (len(self.categories) or 1)
 
     def column_names(self) -> list[str]:
-        """One for each of its values."""
         return list(self.labels) or numbered(self.name, prod(self.shape))
 
     def features(self, given: Any) -> np.ndarray:
-        """Shaped (..., width), where the dots are whatever axes `given` has before `shape`."""
+        """Returns [..., width], keeping any axes that `given` has before `shape`."""
         try:
             in_bytes = self.image and getattr(given, "dtype", None) == np.uint8
             values = np.asarray(given, object if self.categories else None if in_bytes else float)
@@ -79,19 +78,18 @@ class Part(Struct, frozen=True, omit_defaults=True):
                 f"but got shape {values.shape}."
             )
         if self.categories:
-            values = self._positions(values)[:, None] == np.arange(len(self.categories))
+            values = self._category_indices(values)[:, None] == np.arange(len(self.categories))
         elif not np.isfinite(values).all():
-            raise InputError(f"The {self.name} holds NaN or an infinite value.")
+            raise InputError(f"The {self.name} contains NaN or an infinite value.")
         if self.image:
             frames = self.image.frames(values.reshape(-1, *self.shape))
             return frames.reshape(*leading, self.width).astype(np.float32)
-        return (values.reshape(*leading, self.width) - np.array(self.offsets or 0)).astype(
-            np.float32
-        )
+        centred = values.reshape(*leading, self.width) - np.array(self.offsets or 0)
+        return centred.astype(np.float32)
 
-    def _positions(self, values: np.ndarray) -> np.ndarray:
-        known = {str(category): at for at, category in enumerate(self.categories)}
-        texts = as_text(["" if each is None else each for each in values.flat])
+    def _category_indices(self, values: np.ndarray) -> np.ndarray:
+        known = {str(category): index for index, category in enumerate(self.categories)}
+        texts = as_text(["" if value is None else value for value in values.flat])
         if unknown := [text for text in texts if text not in known]:
             raise InputError(
                 f"The observation's {self.name} is {unknown[0]!r}, which the logs never had. "
@@ -101,15 +99,15 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class ObservationSpace(Struct, frozen=True, omit_defaults=True):
-    """An array of `shape` or, where there are `parts`, their values by name or in a flat row.
+    """An observation is an array of `shape`, or else `parts`, of which images come last.
 
-    Images are the last parts.
+    Parts may be given by name or as a flat row.
     """
 
     shape: tuple[int, ...]
     parts: tuple[Part, ...] = ()
     history: int = 1
-    angles: tuple[Angle, ...] = ()  # Their columns are among one step's `numbers`.
+    angles: tuple[Angle, ...] = ()  # Their columns index one step's `numbers`.
 
     @classmethod
     def of(cls, fields: Sequence[Field], history: int) -> "ObservationSpace":
@@ -123,12 +121,12 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         if history * space.numbers > MAX_INPUTS:
             widest = max(space.number_parts, key=lambda part: part.width)
             raise InputError(
-                f"a policy would have {history * space.numbers} inputs beside any images, and the "
-                f"limit is {MAX_INPUTS}. The widest part is {widest.name}, of shape "
+                f"a policy would have {history * space.numbers} inputs besides any images, and "
+                f"the limit is {MAX_INPUTS}. The widest part is {widest.name}, of shape "
                 f"{widest.shape}. Log fewer values, lower --history, or pass --column NAME=ignore. "
                 "An image needs an axis for its height and one for its width."
             )
-        channels = history * max((each.frame[2] for each in space.images), default=0)
+        channels = history * max((image.frame[2] for image in space.images), default=0)
         if len(space.images) > MAX_IMAGES or channels > MAX_CHANNELS:
             raise InputError(
                 f"a policy would see {len(space.images)} images with up to {channels} channels, "
@@ -139,12 +137,12 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
 
     @property
     def width(self) -> int:
-        """The numbers that one step's observation becomes."""
+        """The number of values in one step's encoded observation."""
         return sum(part.width for part in self.parts) or prod(self.shape)
 
     @property
     def size(self) -> int:
-        """The inputs of a policy."""
+        """The number of a policy's inputs."""
         return self.history * self.width
 
     @property
@@ -157,16 +155,15 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
 
     @property
     def numbers(self) -> int:
-        """So many of `width` are not pixels."""
+        """The number of one step's values that are not pixels."""
         return sum(part.width for part in self.number_parts)
 
     @property
     def all_parts(self) -> tuple[Part, ...]:
-        """A plain array is one part without a name."""
+        """The parts, counting a plain array as one unnamed part."""
         return self.parts or (Part((), self.shape),)
 
     def number_names(self) -> list[str]:
-        """One for each of `numbers`."""
         return [
             name
             for part in self.number_parts
@@ -175,80 +172,75 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         ]
 
     def unwrap_angles(self, numbers: np.ndarray) -> np.ndarray:
-        """[row, history × width], with each step's angles in their continuous form."""
+        """Puts the angles of [row, history × numbers] in continuous form."""
         if not self.angles:
             return numbers
-        steps = to_continuous(
-            self.angles, numbers.reshape(len(numbers), self.history, self.numbers)
-        )
+        steps = numbers.reshape(len(numbers), self.history, self.numbers)
+        steps = to_continuous(self.angles, steps)
         return steps.reshape(len(numbers), self.history * steps.shape[2])
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
-        """The columns of each of `number_parts`."""
-        return np.split(rows, np.cumsum([part.width for part in self.number_parts], dtype=int), 1)[
-            :-1
-        ]
+        """Returns the columns of each of `number_parts`."""
+        stops = np.cumsum([part.width for part in self.number_parts], dtype=int)
+        return np.split(rows, stops, 1)[:-1]
 
     def rows(self, fields: Sequence[Field], columns: Sequence[np.ndarray]) -> np.ndarray:
-        """A log's numbers. `columns` are the fields' values, or their final ones."""
-        own = [
-            (f, v.reshape(len(v), -1)) for f, v in zip(fields, columns, strict=True) if not f.image
-        ]
-        if len(own) == 1 and _is_ready(own[0][1], np.float32) and not own[0][0].discrete:
-            return own[0][1]
+        """Encodes the fields that are not images. `columns` are their values or final values."""
+        pairs = zip(fields, columns, strict=True)
+        raw = [(field, v.reshape(len(v), -1)) for field, v in pairs if not field.image]
+        if len(raw) == 1 and _needs_no_copy(raw[0][1], np.float32) and not raw[0][0].discrete:
+            return raw[0][1]
 
-        def encoded(part: Part, field: Field, table: np.ndarray) -> np.ndarray:
+        def encode(part: Part, field: Field, table: np.ndarray) -> np.ndarray:
             if part.categories:
                 ids = np.arange(len(part.categories)) if field.strings else part.categories
                 return (table[..., None] == ids).reshape(len(table), -1)
             return table - part.offsets if part.offsets else table
 
-        parts = list(zip(self.number_parts, own, strict=True))
+        parts = list(zip(self.number_parts, raw, strict=True))
         rows = current_store().empty((len(columns[0]), self.numbers), np.float32)
-        # In blocks that fit the cache: a table's columns are written across the rows.
+        # The blocks fit the CPU cache, since each field writes to every row of a block.
         size = min(BLOCK_BYTES // 8 // max(self.numbers, 1), 4096)
-        for start in range(0, len(rows) if own else 0, size):
+        for start in range(0, len(rows) if raw else 0, size):
             block = slice(start, start + size)
-            tables = [encoded(part, field, table[block]) for part, (field, table) in parts]
+            tables = [encode(part, field, table[block]) for part, (field, table) in parts]
             np.concatenate(tables, 1, rows[block], casting="unsafe")
         return rows
 
     def frames(self, fields: Sequence[Field]) -> np.ndarray:
-        """A log's images, as a row of bytes for each step."""
-        own = list(zip(self.images, (field for field in fields if field.image), strict=True))
+        """Returns the fields' images as one row of bytes per step."""
+        cameras = list(zip(self.images, (field for field in fields if field.image), strict=True))
         steps, pixels, first = len(fields[0].values), self.width - self.numbers, 0
-        if len(own) == 1 and _is_ready(own[0][1].values, np.uint8):
-            picture, field = own[0]
-            if field.table.shape[1] == pixels and not picture.channels_first:
+        if len(cameras) == 1 and _needs_no_copy(cameras[0][1].values, np.uint8):
+            spec, field = cameras[0]
+            if field.table.shape[1] == pixels and not spec.channels_first:
                 return field.table
         frames = current_store().empty((steps, pixels), np.uint8)
-        for picture, field in own:
-            columns = slice(first, first := first + prod(picture.frame))
+        for spec, field in cameras:
+            columns = slice(first, first := first + prod(spec.frame))
             for block in blocks_of(field.values):
                 images = field.values[block]
-                images = images if field.shrunk_from else picture.frames(images)
+                images = images if field.shrunk_from else spec.frames(images)
                 frames[block, columns] = images.reshape(len(images), -1)
         return frames
 
     def features(self, observation: Any) -> np.ndarray:
-        """Shaped (..., width), from one observation or from an array of them."""
+        """Encodes one observation, or a batch of them, as [..., width]."""
         if not self.parts:
             if isinstance(observation, Mapping):
                 raise InputError(f"Expected an observation of shape {self.shape}, not a dict.")
             return Part((), self.shape).features(observation)
         if isinstance(observation, list) and observation and self._is_keyed(observation[0]):
-            return np.stack([self.features(each) for each in observation])
+            return np.stack([self.features(item) for item in observation])
         if self._is_keyed(observation):
             values = [self._look_up(observation, part.path) for part in self.parts]
         else:
             values = self._split(observation)
-        features = [part.features(each) for part, each in zip(self.parts, values, strict=True)]
-        # A lone number may come in an array of one.
-        alone = min((each.shape[:-1] for each in features), key=len)
-        features = [
-            each[..., 0, :] if each.shape[:-1] == (*alone, 1) else each for each in features
-        ]
-        if len({each.shape[:-1] for each in features}) > 1:
+        features = [part.features(v) for part, v in zip(self.parts, values, strict=True)]
+        # A scalar may be given as an array of length 1.
+        batch = min((f.shape[:-1] for f in features), key=len)
+        features = [f[..., 0, :] if f.shape[:-1] == (*batch, 1) else f for f in features]
+        if len({f.shape[:-1] for f in features}) > 1:
             shapes = [f"{p.name} {np.shape(v)}" for p, v in zip(self.parts, values, strict=True)]
             raise InputError(f"The observation's parts do not fit together: {abridged(shapes)}.")
         return np.concatenate(features, axis=-1)
@@ -289,17 +281,17 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
         ]
 
     def describe(self) -> str:
-        def described(part: Part) -> str:
+        def describe_part(part: Part) -> str:
             shape = f" {list(part.shape)}" if part.shape else ""
             categories = f" ({abridged(part.categories, limit=6)})" if part.categories else ""
             return f"{part.name}{shape}{categories}{' (image)' * bool(part.image)}"
 
-        step = abridged([described(part) for part in self.parts]) or f"shape {self.shape}"
+        step = abridged([describe_part(part) for part in self.parts]) or f"shape {self.shape}"
         return step if self.history == 1 else f"{step}; the last {self.history} steps"
 
 
-def _is_ready(values: np.ndarray, dtype: type) -> bool:
-    """A mapped array is ours, so it needs no copy."""
+def _needs_no_copy(values: np.ndarray, dtype: type) -> bool:
+    """A mapped array cannot be the user's, so it is safe to keep."""
     return is_mapped(values) and values.dtype == dtype and values.flags.c_contiguous
 
 
@@ -311,9 +303,9 @@ def _offsets(table: np.ndarray) -> tuple[float, ...]:
     return tuple(np.where(far, low, 0).tolist()) if far.any() else ()
 
 
-def _entry(holder: Any, key: str | int) -> Any:
-    """A header's letter case and stray spaces do not matter in a log, so neither do they here."""
-    if isinstance(key, int) or key in holder.keys():  # noqa: SIM118
-        return holder[key]
-    spellings = {str(each).strip().casefold(): each for each in holder.keys()}  # noqa: SIM118
-    return holder[spellings[key.casefold()]]
+def _entry(parent: Any, key: str | int) -> Any:
+    """Looks up `key`, ignoring letter case and outer spaces as the readers do."""
+    if isinstance(key, int) or key in parent.keys():  # noqa: SIM118
+        return parent[key]
+    spellings = {str(name).strip().casefold(): name for name in parent.keys()}  # noqa: SIM118
+    return parent[spellings[key.casefold()]]

@@ -1,4 +1,4 @@
-"""What the user may say about how a log is read."""
+"""The options that control how a log is read."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -29,8 +29,6 @@ ROLES = (
     "metadata",
     "ignore",
 )
-
-
 PathLike = str | os.PathLike[str]
 
 
@@ -45,22 +43,22 @@ class ReadOptions(Struct, frozen=True):
     missing_action: str | None = None
     decimal: Literal[".", ","] | None = None
     pairing: Literal["next", "same", "mlagents"] | None = None
-    images: bool = False  # True but in runs before format version 4, whose logs are read as then.
-    angles: bool = False  # Likewise before version 5, and where the user wants none detected.
-    names: dict[str, tuple[str, ...]] = {}  # Of each array's columns.
-    # What --group and --styles-by name. A policy that observed those would be told its style.
+    images: bool = False  # False only in runs from before format version 4.
+    angles: bool = False  # False with --no-angles, and in runs from before version 5.
+    names: dict[str, tuple[str, ...]] = {}  # The column names of each array.
+    # The columns of --group and --styles-by. They reveal the style, so policies must not see them.
     metadata: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
-        """Checked. None is not given."""
+        """Validates the options. Those that are None take their defaults."""
         values: dict[str, Any] = {"images": True, "angles": True}
         for field in msgspec.structs.fields(cls):
             if (value := given.get(field.name)) is not None:
                 if field.name in ("scores", "missing_action"):
                     value = str(value)
                 elif field.name == "names" and isinstance(value, Mapping):
-                    value = {key: np.asarray(each, object).tolist() for key, each in value.items()}
+                    value = {key: np.asarray(v, object).tolist() for key, v in value.items()}
                 values[field.name] = convert_option(
                     f"--{field.name.replace('_', '-')}", value, field.type
                 )
@@ -76,22 +74,22 @@ class ReadOptions(Struct, frozen=True):
         return options
 
     def role_of(self, *names: str) -> str | None:
-        """The role given to a column that goes by any of `names`. A later pattern wins."""
+        """Returns the role that `--column` gives to any of `names`. The last match wins."""
         for pattern, role in reversed(self.columns.items()):
             if any(_matches(name, pattern) for name in names):
                 return role
         return None
 
     def column_role(self, name: str) -> str | None:
-        """`role_of` what may be metadata. A column of actions, rewards or episodes stays one."""
+        """Extends `role_of` to `metadata`, unless the name implies a role such as action."""
         free = role_by_name(name) in (None, "observation", "metadata", "ignore")
         return self.role_of(name) or ("metadata" if free and self.keeps(name) else None)
 
     def keeps(self, name: str) -> bool:
-        return any(key_of(name) == key_of(each) for each in self.metadata)
+        return any(key_of(name) == key_of(column) for column in self.metadata)
 
     def takes(self, name: str) -> bool:
-        """Whether a stored image is worth loading."""
+        """Returns whether the image of this name should be loaded."""
         return self.images and self.role_of(name or "observations") != "ignore"
 
     def require_matched(self, names: Iterable[str]) -> None:
@@ -105,7 +103,7 @@ class ReadOptions(Struct, frozen=True):
 
 
 def convert_option(name: str, value: Any, kind: Any) -> Any:
-    """`value` as `kind`. Text is converted, and NumPy's numbers are taken as Python's."""
+    """Converts `value`, which may be a string or a NumPy value, to the type `kind`."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     try:
@@ -115,7 +113,7 @@ def convert_option(name: str, value: Any, kind: Any) -> Any:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Only `*` is special, since brackets are common in headers. A name covers what it nests."""
+    """Only `*` is special, since headers often have brackets. Nested names match their parent."""
     name, pattern = name.casefold(), pattern.strip().casefold()
     pattern = pattern.replace("[", "[[]").replace("?", "[?]")
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

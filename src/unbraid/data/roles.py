@@ -1,4 +1,4 @@
-"""What a table's column is for, going by its name."""
+"""Guesses the role of a table's column from its name."""
 
 import re
 import unicodedata
@@ -13,8 +13,7 @@ _LABELS = (
     "|success|is_success|won|win|winner|outcome|result|return|comment|comments|note|notes"
 )
 
-# The first that matches the whole of a name's key decides. Within a role, the order of the
-# lines is the order of preference.
+# The first rule that matches a whole key applies. Within a role, earlier rules are preferred.
 _RULES = [
     (role, re.compile(pattern))
     for role, pattern in (
@@ -60,21 +59,21 @@ def key_of(name: str) -> str:
 
 
 def followed_key(name: str) -> str:
-    """`next_x` and `x_next` follow `x`."""
+    """Returns `x` for `next_x` and `x_next`."""
     return re.sub(r"^(next_?|new_?(?=obs|state))|_next$", "", key_of(name))
 
 
 def rule_for(name: str) -> tuple[int, str | None]:
-    """How far down the rules the name's is, and its role."""
+    """Returns the index and the role of the first rule that matches the name."""
     key = key_of(name)
-    if name.strip() and not key:
-        return len(_RULES), None
-    return next(
-        ((at, role) for at, (role, rule) in enumerate(_RULES) if rule.fullmatch(key)),
-        (len(_RULES), None),
-    )
+    # The empty key would be ignored, but a name such as `%` is not empty.
+    if key or not name.strip():
+        for index, (role, rule) in enumerate(_RULES):
+            if rule.fullmatch(key):
+                return index, role
+    return len(_RULES), None
 
 
 def role_by_name(name: str) -> str | None:
-    """One of the user's roles, `time` or `next`; None where the name says nothing."""
+    """Returns one of `ROLES`, `time` or `next`, or None if no rule matches."""
     return rule_for(name)[1]

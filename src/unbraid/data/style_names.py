@@ -1,4 +1,4 @@
-"""The user's names for styles: which texts may be one, and which style a name stands for."""
+"""Validates the user's names for styles, and looks styles up by name."""
 
 import re
 import unicodedata
@@ -14,28 +14,27 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def name_key(name: str) -> str:
-    """Letter case and stray spaces do not tell names apart."""
+    """Normalises a name, so that comparisons ignore letter case and extra spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def why_invalid_name(name: str) -> str | None:
-    """Why the text cannot be a name."""
     if NUMBER.fullmatch(name_key(name)):
         return "it is a number"
     if name_key(name) in RESERVED:
         return "that word already names a policy"
     if len(name) > MAX_LETTERS:
         return f"it has more than {MAX_LETTERS} letters"
-    if any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
-        return "it holds a control character"
+    if any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name):
+        return "it contains a control character"
     return None
 
 
 def number_of(style: Any, count: int, names: Sequence[str], others: str = "") -> int:
-    """`style` is a number or a name. `others` are further choices, for the message."""
+    """Resolves a style's number or name. `others` lists more choices in the error message."""
     if isinstance(style, Integral) and 0 <= int(style) < count:
         return int(style)
-    numbers = {name_key(name): at for at, name in enumerate(names) if name}
+    numbers = {name_key(name): number for number, name in enumerate(names) if name}
     if isinstance(style, str) and name_key(style) in numbers:
         return numbers[name_key(style)]
     named = f" or a name ({abridged([name for name in names if name])})" if numbers else ""
@@ -54,16 +53,13 @@ def by_number(given: Mapping[Any, Any], count: int, names: Sequence[str]) -> dic
 
 
 def rename_styles(names: Sequence[str], count: int, changes: Any) -> tuple[str, ...]:
-    """An empty name removes one."""
+    """Returns `names` with `changes` applied. An empty string removes a name."""
     if not isinstance(changes, Mapping):
         raise InputError('Give a name for each style to be named, such as {0: "hunter"}.')
     new = list(names or [""] * count)
     for style, name in by_number(changes, count, names).items():
-        if (
-            fault := why_invalid_name(name.strip())
-            if isinstance(name, str)
-            else "it is not a string"
-        ):
+        fault = why_invalid_name(name.strip()) if isinstance(name, str) else "it is not a string"
+        if fault:
             raise InputError(f"Style {style} cannot be named {name!r}: {fault}. Choose another.")
         new[style] = name.strip()
     firsts: dict[str, int] = {}

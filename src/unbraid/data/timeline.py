@@ -1,22 +1,23 @@
-"""Which style plays at each step, and the segments that this cuts the episodes into."""
+"""Assigns styles to episodes and steps, and splits episodes into segments of one style."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from unbraid.data.indexing import ragged_starts
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
 
-LEVELS = 32  # A posterior is kept as one value until it moves by about one in so many.
+LEVELS = 32  # Consecutive posteriors are merged until they differ by about 1 / LEVELS.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Segments:
-    """Stretches of one style, in the order of the logs. Together they cover every step.
+    """Stretches of steps in one style. They cover every step, in the order of the logs.
 
-    Each attribute has a row for each segment. `start` and `stop` (exclusive) count within the
-    `episode`, and `posterior` is the mean of the steps'.
+    Each attribute has a row per segment. `start` and `stop` (exclusive) are steps within the
+    `episode`, and `posterior` is the mean over those steps.
     """
 
     episode: np.ndarray
@@ -41,30 +42,30 @@ class Segments:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The posterior of every step. Each row of it holds from its `firsts` to the next."""
+    """The posterior of every step, run-length encoded. Row i starts at step `firsts[i]`."""
 
-    lengths: np.ndarray  # Of the episodes, each of which begins at one of `firsts`.
+    lengths: np.ndarray  # The episodes' lengths. Every episode begins at one of `firsts`.
     firsts: np.ndarray
     posterior: np.ndarray
 
     @classmethod
     def of_episodes(cls, lengths: np.ndarray, posterior: np.ndarray) -> "Timeline":
-        return cls(lengths, lengths.cumsum() - lengths, posterior)
+        return cls(lengths, ragged_starts(lengths), posterior)
 
     @classmethod
     def of_steps(cls, lengths: np.ndarray, posterior: np.ndarray) -> "Timeline":
-        found, means = [], []
-        starts = lengths.cumsum() - lengths
+        all_firsts, means = [], []
+        starts = ragged_starts(lengths)
         for block in blocks_of(posterior):
-            own = posterior[block]
-            marks = np.column_stack([np.round(LEVELS * own), own.argmax(1)])
-            changes = np.append(True, (marks[1:] != marks[:-1]).any(1))
+            values = posterior[block]
+            rounded = np.column_stack([np.round(LEVELS * values), values.argmax(1)])
+            changes = np.append(True, (rounded[1:] != rounded[:-1]).any(1))
             changes[starts[(starts >= block.start) & (starts < block.stop)] - block.start] = True
             firsts = np.flatnonzero(changes)
-            totals = np.add.reduceat(own, firsts, dtype=float)
-            found.append(block.start + firsts)
+            totals = np.add.reduceat(values, firsts, dtype=float)
+            all_firsts.append(block.start + firsts)
             means.append(totals / totals.sum(1, keepdims=True))
-        return cls(lengths, np.concatenate(found), np.vstack(means))
+        return cls(lengths, np.concatenate(all_firsts), np.vstack(means))
 
     def at(self, rows: np.ndarray) -> np.ndarray:
         return self.posterior[np.searchsorted(self.firsts, rows, "right") - 1]
@@ -74,7 +75,7 @@ class Timeline:
 
     @cached_property
     def totals(self) -> np.ndarray:
-        """The steps that each style is expected to have played."""
+        """The expected number of steps in each style."""
         return self._sizes @ self.posterior
 
     @cached_property
@@ -92,12 +93,12 @@ class Timeline:
 
     @property
     def episode_posterior(self) -> np.ndarray:
-        """Each style's share of each episode."""
+        """The fraction of each episode that is in each style."""
         return self._means(self._starts)
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        return self.lengths.cumsum() - self.lengths
+        return ragged_starts(self.lengths)
 
     @cached_property
     def _sizes(self) -> np.ndarray:
@@ -106,13 +107,33 @@ class Timeline:
     def _means(self, firsts: np.ndarray) -> np.ndarray:
         if len(firsts) == len(self.firsts):
             return self.posterior
-        places = np.searchsorted(self.firsts, firsts)
-        totals = np.add.reduceat(self.posterior * self._sizes[:, None], places)
-        return totals / np.add.reduceat(self._sizes, places)[:, None]
+        indices = np.searchsorted(self.firsts, firsts)
+        totals = np.add.reduceat(self.posterior * self._sizes[:, None], indices)
+        return totals / np.add.reduceat(self._sizes, indices)[:, None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assignment:
+    """All that a learner receives from a clusterer."""
+
+    posterior: np.ndarray  # [episode, style]
+    timeline: Timeline | None = field(default=None, kw_only=True)  # Set only if styles switch.
+
+    @property
+    def count(self) -> int:
+        return self.posterior.shape[1]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each episode's most likely style or, if styles switch, its main style."""
+        return self.posterior.argmax(1)
+
+    def timeline_in(self, data: Trajectories) -> Timeline:
+        return self.timeline or Timeline.of_episodes(data.lengths, self.posterior)
 
 
 def split_episodes_at(data: Trajectories, firsts: np.ndarray) -> Trajectories:
-    """The same steps, with an episode from each of those rows. They include `data.starts`."""
+    """Starts a new episode at each of `firsts`, which must include `data.starts`."""
     owners, lengths = data.episode_of(firsts), np.diff(firsts, append=data.steps)
     continues = np.append(owners[1:] == owners[:-1], False)
     following = data.states(firsts + lengths - ~continues)
@@ -127,8 +148,8 @@ def split_episodes_at(data: Trajectories, firsts: np.ndarray) -> Trajectories:
         terminated=data.terminated[owners] & ~continues,
         episode_process=data.episode_process[owners],
         episode_fractions=data.episode_fractions[owners] * lengths / data.lengths[owners],
-        episode_ids=[f"{ids[at]}[{start}:{start + size}]" for at, start, size in stretches],
-        metadata={name: [own[at] for at in owners] for name, own in data.metadata.items()},
+        episode_ids=[f"{ids[i]}[{start}:{start + size}]" for i, start, size in stretches],
+        metadata={name: [values[i] for i in owners] for name, values in data.metadata.items()},
         groups=data.groups and data.groups.at(owners),
         next_states=following,
         final_observations=None,
@@ -138,9 +159,9 @@ def split_episodes_at(data: Trajectories, firsts: np.ndarray) -> Trajectories:
 
 
 def segments_of(data: Trajectories, firsts: np.ndarray) -> Trajectories:
-    """`split_episodes_at`. Where all rewards come at the ends, each segment ends with its portion of that.
+    """Splits the episodes. If all rewards come at the ends, the segments share them by length.
 
-    Otherwise whoever played last would have earned it all.
+    Otherwise the last style of an episode would be credited with its whole return.
     """
     pieces = split_episodes_at(data, firsts)
     if not data.has_rewards:

@@ -1,10 +1,11 @@
-"""Episodes, checked and ready to train on."""
+"""`Trajectories`: a log that has been checked and encoded for training."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, structs
@@ -15,43 +16,71 @@ from unbraid.data.actions import ActionKind
 from unbraid.data.angle_detection import AngleDetector
 from unbraid.data.angles import angle_notes
 from unbraid.data.arrays import log_from_arrays, with_metadata
+from unbraid.data.indexing import ragged_starts
 from unbraid.data.log import Log
 from unbraid.data.masks import recorded_masks, with_whole_masks
 from unbraid.data.normaliser import Normaliser, normaliser_for
 from unbraid.data.observations import ObservationSpace
-from unbraid.data.options import ReadOptions
+from unbraid.data.options import MAX_HISTORY, ReadOptions
 from unbraid.data.preparing import limit_episode_length, prepare_log, with_column_names
-from unbraid.data.stores.array_store import (
-    Memory,
-    blocks_of,
-    current_store,
-    memory_budget,
-)
+from unbraid.data.stores.array_store import Memory, blocks_of, current_store, memory_budget
 from unbraid.data.stores.lazy import HistoryStack, ProcessGroup, Rows
-from unbraid.data.stores.step_arrays import StepArrays
 
 ALL = slice(None)
-WORKING_FRACTION = 1 / 10  # Of the memory budget, for one array of states.
-SIDE_COLUMNS = 32
+WORKING_FRACTION = 1 / 10  # One array of states may use this much of the memory budget.
+SIDE_COLUMNS = 32  # An allowance for the other values that are computed for each step.
 MIN_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """The episodes of a group share a style."""
+    """The player or operator of each episode. A group's episodes share a style."""
 
-    column: str  # Of the metadata.
+    column: str  # The metadata column that names the groups.
     names: tuple[str, ...]
-    of_episodes: np.ndarray  # Each episode's position in `names`.
+    of_episodes: np.ndarray  # Each episode's index in `names`.
 
     def at(self, episodes: np.ndarray) -> "Groups":
-        """Of those episodes. The groups keep their numbers, so some may have no episode."""
+        """Selects episodes. The groups keep their numbers, so some may become empty."""
         return replace(self, of_episodes=self.of_episodes[episodes])
 
 
 class Source(Struct, frozen=True):
     path: str
     format: str
+
+
+class StepArrays(NamedTuple):
+    numbers: HistoryStack
+    frames: HistoryStack
+    actions: HistoryStack
+    legal: HistoryStack
+    states: HistoryStack  # The output of the `ImageEncoder`, if the log has images.
+
+    def select(self, rows: np.ndarray) -> "StepArrays":
+        return StepArrays(*(stack.select(rows) for stack in self))
+
+    def local_only(self) -> "StepArrays":
+        return StepArrays(*(stack.local_only() for stack in self))
+
+    def fingerprints(self, log: Log, rewards: np.ndarray | None) -> tuple[str, ...]:
+        """Returns a hash for each history from 1. Runs store it, so it must never change."""
+        digest = hashlib.sha256()
+        for values in self._hashed(log, rewards):
+            if values is not None and values.size:
+                digest.update(np.ascontiguousarray(values).data)
+        copies = [digest.copy() for _ in range(MAX_HISTORY)]
+        for history, salted in enumerate(copies[1:], 2):
+            salted.update(np.int64(history).tobytes())
+        return tuple(salted.hexdigest() for salted in copies)
+
+    def _hashed(self, log: Log, rewards: np.ndarray | None) -> Iterator[np.ndarray | None]:
+        numbers, frames, actions, legal, _ = (stack.rows[:] for stack in self)
+        yield from (log.lengths.astype(np.int64), log.terminated, numbers, frames)
+        for block in blocks_of(actions):
+            tables = [field.table[block] for field in log.actions]
+            yield np.hstack(tables, dtype="f", casting="unsafe")
+        yield from (rewards, log.action_known, legal)
 
 
 class Trajectories:
@@ -63,12 +92,12 @@ class Trajectories:
     """
 
     def __init__(self, log: Log, options: ReadOptions, sources: Sequence[Source] = ()) -> None:
-        """`log` has been through `prepared`."""
+        """`log` must come from `prepare_log`."""
         if options.episode_length:
             log = limit_episode_length(log, options.episode_length)
         self.action_space, actions, guesses = infer_action_space(log, options)
         self.observation_space = space = ObservationSpace.of(log.observations, options.history)
-        self.action_names = tuple(at for each in log.actions for at in each.column_names("action"))
+        self.action_names = tuple(n for field in log.actions for n in field.column_names("action"))
         self.options, self.store = options, current_store()
         self.budget = self.store.budget
         self.sources = tuple(sources)
@@ -79,24 +108,19 @@ class Trajectories:
         self.groups: Groups | None = None
         self.roles, self.engine = log.roles, log.engine
         self.notes = [*log.notes, *guesses]
-        self.starts = log.lengths.cumsum() - log.lengths
-        self.action_known = (
-            np.ones(log.steps, bool) if log.action_known is None else log.action_known
-        )
-        self.steps = log.steps
+        self.starts, self.steps = ragged_starts(log.lengths), log.steps
+        known = log.action_known
+        self.action_known = np.ones(log.steps, bool) if known is None else known
         self.peers: ProcessGroup | None = None
-        self.episode_process = np.zeros(
-            len(log.lengths), int
-        )  # The process that holds each episode.
-        self.episode_fractions = np.ones(
-            len(log.lengths)
-        )  # Of a recorded episode, which `cut_at` divides.
-        self.continues = np.zeros(len(log.lengths), bool)  # Whether the next row follows its last.
-        self.next_states: np.ndarray | None = None  # `final_states`, where they are worked out.
+        self.episode_process = np.zeros(self.episodes, int)  # The process that has each episode.
+        # `split_episodes_at` changes these three, when it makes an episode of each segment.
+        self.episode_fractions = np.ones(self.episodes)  # Its fraction of the recorded episode.
+        self.continues = np.zeros(self.episodes, bool)  # Whether the next segment continues it.
+        self.next_states: np.ndarray | None = None  # The precomputed `final_states`.
         log = with_whole_masks(self.action_space, log)
         legal = recorded_masks(self.action_space, log, actions)
         self.mask_width = None if log.masks is None else log.masks.shape[1]
-        # As the log lays them out.
+        # These keep the log's own layout, whereas `legal` has a flag per logit.
         self.masks = None if log.masks is None else self.store.copy(log.masks)
         self.rewards = None if log.rewards is None else self.store.copy(log.rewards, float)
         rows = space.rows(log.observations, [field.values for field in log.observations])
@@ -104,13 +128,10 @@ class Trajectories:
             angles = AngleDetector(log).in_observations(rows, space.number_names())
             self.observation_space = structs.replace(space, angles=angles)
             self.notes += angle_notes(angles + self.action_space.angles)
-        frames = space.frames(log.observations)
+        frames, no_states = space.frames(log.observations), np.empty((log.steps, 0))
         self.arrays = StepArrays(
-            *(HistoryStack(each, self.starts, space.history) for each in (rows, frames)),
-            *(
-                HistoryStack(each, self.starts)
-                for each in (actions, legal, np.empty((log.steps, 0)))
-            ),
+            *(HistoryStack(array, self.starts, space.history) for array in (rows, frames)),
+            *(HistoryStack(array, self.starts) for array in (actions, legal, no_states)),
         )
         finals = [field.final for field in log.observations if field.final is not None]
         complete = len(finals) == len(log.observations) and not space.images
@@ -139,18 +160,18 @@ class Trajectories:
         angles: bool = True,
         memory: Memory = None,
     ) -> "Trajectories":
-        """Episodes from arrays with a row per step. The arrays are copied, never changed.
+        """Builds episodes from arrays with a row per step. The arrays are copied.
 
-        Observations and actions may be dicts of arrays, and arrays may hold words. The last seven
-        arguments are those of `unbraid.read`.
+        Observations and actions may be dicts of arrays, and arrays may hold strings. The last
+        seven arguments are those of `unbraid.read`.
 
         Args:
-            terminals: true on the last row of an episode that really ended.
-            timeouts: true on the last row of one that was cut short. A terminal flag wins.
-            episode_id: each row's episode, in place of the flags or beside them.
-            next_observations: what followed each row. Without `timeouts` it also shows resets.
+            terminals: true on the last row of an episode that terminated.
+            timeouts: true on the last row of a truncated episode. A terminal flag overrides it.
+            episode_id: each row's episode, instead of the flags or together with them.
+            next_observations: the observation after each row. It reveals resets without `timeouts`.
             action_mask: for each row, a flag per action id that is true where it was legal.
-            metadata: columns with one value per episode, carried into `episodes.csv`.
+            metadata: columns with one value per episode, which are copied into `episodes.csv`.
         """
         options = ReadOptions.of(
             names=names,
@@ -183,7 +204,7 @@ class Trajectories:
 
     @property
     def unit(self) -> str:
-        """What its episodes are to the user."""
+        """The word for one of these episodes in messages and figures."""
         return "segment" if (self.episode_fractions < 1).any() else "episode"
 
     @property
@@ -201,7 +222,7 @@ class Trajectories:
 
     @cached_property
     def normaliser(self) -> Normaliser:
-        """Of the numbers alone, until `encode_images` replaces it."""
+        """It covers only the numbers, until `encode_images` replaces it."""
         space = self.observation_space
         step = Normaliser.of(self.arrays.numbers.rows[ALL], angles=space.angles)
         return normaliser_for(space, *(np.tile(v, space.history) for v in (step.mean, step.gain)))
@@ -213,60 +234,61 @@ class Trajectories:
 
     @property
     def state_size(self) -> int:
-        """Of `states`."""
         return len(self.normaliser.mean)
 
     @property
     def chunk_rows(self) -> int:
-        """How many steps one piece of work may hold, with all that it derives from them."""
+        """The number of steps that can be processed at once within the memory budget."""
         width = self.state_size + sum(self.action_space.output_sizes) + SIDE_COLUMNS
         return max(int(WORKING_FRACTION * self.budget) // (4 * width), MIN_ROWS)
 
     def with_known_actions(self) -> tuple["Trajectories", np.ndarray]:
-        """The steps whose action is known, and which episodes have any. Returns stay whole."""
+        """Returns the steps with known actions, and the episodes kept. Returns do not change."""
         if self.action_known.all():
             return self, np.arange(self.episodes)
-        rows, filled = self.store.empty((int(np.count_nonzero(self.action_known)),), int), 0
+        rows, count = self.store.empty((int(np.count_nonzero(self.action_known)),), int), 0
         for block in blocks_of(self.action_known):
-            found = block.start + np.flatnonzero(self.action_known[block])
-            rows[filled : (filled := filled + len(found))] = found
+            known = block.start + np.flatnonzero(self.action_known[block])
+            rows[count : (count := count + len(known))] = known
         counts = np.diff(np.searchsorted(rows, self.starts), append=len(rows))
         episodes = np.flatnonzero(counts)
-        part = self._only(episodes, counts[episodes], rows)
-        part.returns = None if self.returns is None else self.returns[episodes]
-        part.final_observations = part.rewards = None
-        return part, episodes
+        result = self._select(episodes, counts[episodes], rows)
+        result.returns = None if self.returns is None else self.returns[episodes]
+        result.final_observations = result.rewards = None
+        return result, episodes
 
     def subset(
         self, episodes: np.ndarray, offsets: np.ndarray | int = 0, lengths: np.ndarray | None = None
     ) -> "Trajectories":
-        """Those episodes, or a stretch of each. Their observations are not copied."""
+        """Returns those episodes, or a stretch of each, without copying their observations."""
         lengths = self.lengths[episodes] if lengths is None else lengths
-        rows = np.repeat(self.starts[episodes] + offsets - (lengths.cumsum() - lengths), lengths)
+        rows = np.repeat(self.starts[episodes] + offsets - ragged_starts(lengths), lengths)
         rows += np.arange(len(rows))
-        part = self._only(episodes, lengths, rows)
+        result = self._select(episodes, lengths, rows)
         whole = offsets + lengths == self.lengths[episodes]
         finals = self.final_observations if whole.all() else None
-        part.final_observations = None if finals is None else finals[episodes]
-        part.rewards = None if self.rewards is None else self.rewards[rows]
+        result.final_observations = None if finals is None else finals[episodes]
+        result.rewards = None if self.rewards is None else self.rewards[rows]
         if self.next_states is not None and whole.all():
-            part.next_states = self.next_states[episodes]
-        part.terminated &= whole
-        vars(part).pop("returns", None)
-        return part
+            result.next_states = self.next_states[episodes]
+        result.terminated &= whole
+        vars(result).pop("returns", None)
+        return result
 
-    def _only(self, episodes: np.ndarray, lengths: np.ndarray, rows: np.ndarray) -> "Trajectories":
+    def _select(
+        self, episodes: np.ndarray, lengths: np.ndarray, rows: np.ndarray
+    ) -> "Trajectories":
         return self.replace(
             normaliser=self.normaliser,
             steps=len(rows),
             lengths=lengths,
-            starts=lengths.cumsum() - lengths,
+            starts=ragged_starts(lengths),
             terminated=self.terminated[episodes],
             episode_process=self.episode_process[episodes],
             episode_fractions=self.episode_fractions[episodes],
             continues=np.zeros(len(episodes), bool),
             next_states=None,
-            episode_ids=[self.episode_ids[at] for at in episodes],
+            episode_ids=[self.episode_ids[i] for i in episodes],
             metadata={},
             groups=self.groups and self.groups.at(episodes),
             action_known=self.action_known[rows],
@@ -282,11 +304,10 @@ class Trajectories:
         return np.repeat(per_episode, self.lengths, axis=0)
 
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's episode."""
         return np.searchsorted(self.starts, rows, "right") - 1
 
     def observations(self, rows: Rows = ALL) -> np.ndarray:
-        """The observations as a policy takes them: as recorded, flattened, with their history."""
+        """Returns flattened observations with their history, as a policy takes them."""
         numbers, space = self.arrays.numbers[rows], self.observation_space
         if not space.images:
             return numbers
@@ -295,13 +316,13 @@ class Trajectories:
         return np.concatenate(steps, 2, dtype=np.float32).reshape(len(numbers), -1)
 
     def states(self, rows: Rows = ALL) -> np.ndarray:
-        """The networks' inputs: standardised observations, with images replaced by features."""
+        """Returns standardised observations, with images replaced by features."""
         if self.observation_space.images:
             return self.arrays.states[rows]
         return self.normaliser(self.arrays.numbers[rows])
 
     def final_states(self, episodes: Rows = ALL) -> np.ndarray:
-        """What followed each. Where that was not recorded, its last state is the nearest."""
+        """Returns the state after each episode, or its last state if that was not recorded."""
         if self.next_states is not None:
             return self.next_states[episodes]
         lasts = self.starts[episodes] + self.lengths[episodes] - 1
@@ -314,7 +335,7 @@ class Trajectories:
         return self.arrays.actions[rows]
 
     def legal_actions(self, rows: Rows = ALL) -> np.ndarray:
-        """[row, logit]; no columns where everything is always legal."""
+        """Returns [row, logit] flags, with no columns if the log has no masks."""
         return self.arrays.legal[rows]
 
     def step_rewards(self, rows: Rows = ALL) -> np.ndarray:

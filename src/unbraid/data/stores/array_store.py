@@ -1,4 +1,4 @@
-"""Where a log's arrays live: in memory while they fit the budget, and past it in mapped files."""
+"""Allocates a log's arrays in memory, or in memory-mapped files once the budget is used up."""
 
 import re
 import weakref
@@ -18,8 +18,7 @@ from unbraid.errors import InputError
 BLOCK_BYTES = 2**24
 MIN_BUDGET = 2**20
 MIN_RESIDENT = 2**27
-# A third of the budget is for the log, and the rest for what is worked out from it.
-LOG_FRACTION = 1 / 3
+LOG_FRACTION = 1 / 3  # The rest of the budget is for values computed from the log.
 SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?")
 Memory = int | str | None
 
@@ -28,19 +27,19 @@ class ArrayStore:
     def __init__(self, memory: Memory = None) -> None:
         self.given = memory is not None
         self.budget = _default_budget() if memory is None else size_in_bytes(memory)
-        self._held = self.mapped = self._used = 0
+        self._in_memory = self.mapped = self._used = 0
         self._file: weakref.ref[MappedFile] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Memory]]:
         return ArrayStore, (self.budget if self.given else None,)
 
     def fits(self, size: int) -> bool:
-        return self._held + size <= LOG_FRACTION * self.budget
+        return self._in_memory + size <= LOG_FRACTION * self.budget
 
     def empty(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
         size = prod(shape) * np.dtype(dtype).itemsize
         if self.fits(size) or not size or np.dtype(dtype).hasobject:
-            return self._counted(np.empty(shape, dtype))
+            return self._track(np.empty(shape, dtype))
         file = self._file() if self._file else None
         if file is None or self._used + size > len(file):
             # Each file holds a descriptor, so small arrays share files that grow in size.
@@ -52,53 +51,52 @@ class ArrayStore:
         self.mapped += size
         return array
 
-    def filled(self, count: int, rows_at: Callable[[slice], np.ndarray]) -> np.ndarray:
-        """`count` rows, asked for a block at a time."""
+    def from_blocks(self, count: int, rows_at: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """Builds an array of `count` rows by calling `rows_at` for each block."""
         first = rows_at(slice(0, min(count, 1)))
         array = self.empty((count, *first.shape[1:]), first.dtype)
         for block in blocks_of(array):
             array[block] = rows_at(block)
         return array
 
-    def copied(self, values: np.ndarray, dtype: Any = None) -> np.ndarray:
+    def copy(self, values: np.ndarray, dtype: Any = None) -> np.ndarray:
         array = self.empty(values.shape, dtype or values.dtype)
         array[...] = values
         return array
 
-    def kept(self, values: np.ndarray) -> np.ndarray:
-        """The array itself where there is room for it."""
+    def adopt(self, values: np.ndarray) -> np.ndarray:
+        """Returns `values` itself if it fits the budget, and otherwise a copy in a file."""
         if is_mapped(values):
             return values
-        return self._counted(values) if self.fits(values.nbytes) else self.copied(values)
+        return self._track(values) if self.fits(values.nbytes) else self.copy(values)
 
-    def taken(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.filled(len(rows), lambda block: values[rows[block]])
+    def take(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.from_blocks(len(rows), lambda block: values[rows[block]])
 
-    def joined(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    def concatenate(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
-        dtype = np.result_type(*{each.dtype for each in arrays})
+        dtype = np.result_type(*{array.dtype for array in arrays})
         return np.concatenate(arrays, out=self.empty(shape, dtype))
 
-    def _counted(self, array: np.ndarray) -> np.ndarray:
-        self._held += array.nbytes
+    def _track(self, array: np.ndarray) -> np.ndarray:
+        self._in_memory += array.nbytes
         weakref.finalize(array, self._release, array.nbytes)
         return array
 
     def _release(self, size: int) -> None:
-        self._held -= size
+        self._in_memory -= size
 
 
-_CURRENT: ContextVar[ArrayStore] = ContextVar("scratch")
+_CURRENT: ContextVar[ArrayStore] = ContextVar("store")
 
 
 def current_store() -> ArrayStore:
-    """That of the logs that are being read."""
     return _CURRENT.get(None) or ArrayStore()
 
 
 @contextmanager
 def memory_budget(memory: Memory) -> Iterator[None]:
-    """Without a budget of its own, it takes that of any `memory_budget` around it."""
+    """Sets `current_store`. If `memory` is None, any enclosing budget stays in force."""
     outer = _CURRENT.get(None)
     token = _CURRENT.set(outer if outer and memory is None else ArrayStore(memory))
     try:
@@ -108,27 +106,27 @@ def memory_budget(memory: Memory) -> Iterator[None]:
 
 
 def blocks_of(array: np.ndarray) -> Iterator[slice]:
-    """Of its rows, each small enough for any temporary copies."""
+    """Yields slices of rows that are small enough to copy temporarily."""
     size = max(BLOCK_BYTES // max(array[:1].size * max(array.itemsize, 4), 1), 1)
     return (slice(start, min(start + size, len(array))) for start in range(0, len(array), size))
 
 
 def size_in_bytes(given: int | str) -> int:
     size = int(given) if isinstance(given, int | np.integer) else 0
-    if found := SIZE.fullmatch(str(given).strip().lower()):
-        size = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+    if match := SIZE.fullmatch(str(given).strip().lower()):
+        size = int(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1))
     if not MIN_BUDGET <= size < 2**62:
         raise InputError(f"--memory cannot be {given!r}. Give a size such as 500MB or 8GB.")
     return size
 
 
 def _default_budget() -> int:
-    """A power of two, so that it seldom changes from one run to the next."""
+    """Returns a power of two, so that the budget seldom changes between runs."""
     free = psutil.virtual_memory().available
-    # A container or a SLURM job may use less than its machine has.
+    # A container or a SLURM job may be limited to less than the machine has.
     with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2])
-        for group in (own, *own.parents):
+        cgroup = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2])
+        for group in (cgroup, *cgroup.parents):
             with suppress(OSError, ValueError):
                 free = min(free, int(Path(f"/sys/fs/cgroup/{group}/memory.max").read_text()))
     return max(2 ** int(np.log2(0.75 * free)), MIN_BUDGET)

@@ -1,4 +1,4 @@
-"""Files that stand in for memory."""
+"""Temporary memory-mapped files, for arrays that exceed the memory budget."""
 
 import mmap
 import os
@@ -16,13 +16,13 @@ from platformdirs import user_cache_path
 from unbraid.errors import StorageError
 
 TRIM_SECONDS = 0.03
-LIBRARY_BYTES = 2**28  # Their code is mapped too.
+LIBRARY_BYTES = 2**28  # Shared libraries also count as mapped memory.
 PAGE_BYTES = 2**12
 PIECE_BYTES = 2**24
 
 
 class MappedFile(mmap.mmap):
-    """It has no name, so it goes with its last array, or with a killed process."""
+    """An unnamed file, which is deleted with its last array or when the process is killed."""
 
     descriptor: int
 
@@ -38,20 +38,20 @@ def is_mapped(array: Any) -> bool:
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    """`array[rows]`. From a file they are read in its order, since a touch may map a huge page."""
+    """Returns `array[rows]`, reading a file directly because indexing may map huge pages."""
     file = _file_of(array) if psutil.LINUX and array.flags.c_contiguous else None
     if file is None or isinstance(rows, slice) or not rows.size:
         return array[rows]
-    places, order = rows.ravel(), rows.argsort(None)
-    found = np.empty((len(places), *array.shape[1:]), array.dtype)
+    indices, order = rows.ravel(), rows.argsort(None)
+    result = np.empty((len(indices), *array.shape[1:]), array.dtype)
     size = max(PIECE_BYTES // (array.strides[0] + PAGE_BYTES), 1)
     for piece in np.split(order, range(size, len(order), size)):
-        found[piece] = _read(file, array, places[piece].astype(np.int64))
-    return found.reshape(*rows.shape, *array.shape[1:])
+        result[piece] = _read(file, array, indices[piece].astype(np.int64))
+    return result.reshape(*rows.shape, *array.shape[1:])
 
 
 def _read(file: MappedFile, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`rows` are sorted. Those within a page of each other are read as one span."""
+    """Reads sorted `rows`. Rows within a page of each other are read in one call."""
     if not 0 <= rows[0] <= rows[-1] < len(array):
         raise IndexError(f"rows {rows[0]} to {rows[-1]} of {len(array)}")
     width = array[0].nbytes
@@ -59,27 +59,23 @@ def _read(file: MappedFile, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     firsts, spans = rows[begins], begins.cumsum() - 1
     lengths = rows[np.roll(begins, -1)] + 1 - firsts
     starts = lengths.cumsum() - lengths
-    held = np.empty((lengths.sum(), *array.shape[1:]), array.dtype)
-    content = held.data.cast("B")
+    buffer = np.empty((lengths.sum(), *array.shape[1:]), array.dtype)
+    content = buffer.data.cast("B")
     offset = array.ctypes.data - np.frombuffer(file, np.uint8, 1).ctypes.data
     for first, start, length in (width * np.column_stack([firsts, starts, lengths])).tolist():
         os.preadv(file.descriptor, [content[start : start + length]], offset + first)
-    return held[starts[spans] + rows - firsts[spans]]
-
-
-def scratch_folder() -> Path:
-    """Not /tmp unless asked, since that is often memory itself."""
-    return Path(os.environ.get("TMPDIR") or user_cache_path("unbraid") / "scratch")
+    return buffer[starts[spans] + rows - firsts[spans]]
 
 
 def new_file(size: int, resident: int) -> MappedFile:
-    """About `resident` bytes of all such files may count as the process's own at a time."""
-    folder = scratch_folder()
+    """Creates a file. About `resident` bytes of all such files stay resident at a time."""
+    # The default is not /tmp, which is often in memory itself.
+    folder = Path(os.environ.get("TMPDIR") or user_cache_path("unbraid") / "scratch")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             file.truncate(size)
-            # A disk that filled up under a mapping would end the process without a word.
+            # Reserve the space, since writing to a mapping on a full disk kills the process.
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, size)
             mapped = MappedFile(file.fileno(), size)
@@ -87,9 +83,8 @@ def new_file(size: int, resident: int) -> MappedFile:
             weakref.finalize(mapped, os.close, mapped.descriptor)
     except OSError as error:
         raise StorageError(
-            f"the logs pass the memory budget, and {folder} cannot take {size / 1e9:.3g} GB more "
-            f"of them ({error.strerror}). Free some space, raise --memory, or point TMPDIR to a "
-            "larger disk."
+            f"the logs exceed the memory budget, and {folder} cannot take {size / 1e9:.3g} GB more "
+            f"({error.strerror}). Free some space, raise --memory, or set TMPDIR to a larger disk."
         ) from None
     if psutil.LINUX:
         _TRIMMER.watch(mapped, resident)
@@ -97,28 +92,28 @@ def new_file(size: int, resident: int) -> MappedFile:
 
 
 class _Trimmer:
-    """Leaves touched pages to the system's cache, since schedulers kill by the resident size."""
+    """Releases mapped pages to the page cache, since schedulers limit the resident size."""
 
     def __init__(self) -> None:
         self._files: weakref.WeakSet[MappedFile] = weakref.WeakSet()
-        self._lock, self._running, self._most = threading.Lock(), False, 0
+        self._lock, self._running, self._max_resident = threading.Lock(), False, 0
 
     def watch(self, file: MappedFile, resident: int) -> None:
         with self._lock:
             self._files.add(file)
-            self._most = LIBRARY_BYTES + resident
+            self._max_resident = LIBRARY_BYTES + resident
             if not self._running:
                 self._running = True
                 threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
-        while self._trimmed():
+        while self._trim():
             time.sleep(TRIM_SECONDS)
 
-    def _trimmed(self) -> bool:
-        """Whether any file is left."""
+    def _trim(self) -> bool:
+        """Returns whether any file is still open."""
         with self._lock:
-            if psutil.Process().memory_info().shared > self._most:
+            if psutil.Process().memory_info().shared > self._max_resident:
                 for file in self._files:
                     file.madvise(mmap.MADV_DONTNEED)
             self._running = bool(self._files)
