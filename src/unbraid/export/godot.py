@@ -1,4 +1,4 @@
-"""A policy as the ONNX model that the Godot RL Agents plugin runs."""
+"""Exports a policy as an ONNX model for the Godot RL Agents plugin."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,16 @@ import onnx
 
 from unbraid.data.actions import Continuous
 from unbraid.errors import InputError
-from unbraid.export.engine_actions import Control, amounts_at, described, ids_of, logits_of
-from unbraid.export.observations import number_count, states_from
-from unbraid.export.policies import response_of
-from unbraid.policy.onnx_graph import FLOAT, Graph, Value
+from unbraid.export.engine_actions import (
+    Control,
+    control_logits,
+    control_values,
+    ids_of,
+    layout_of,
+)
+from unbraid.export.observations import make_states_fn, number_count
+from unbraid.export.policies import add_policy
+from unbraid.policy.onnx_graph import FLOAT, Graph
 from unbraid.policy.policy import Policy
 
 ROUNDING = 1e-4
@@ -18,45 +24,37 @@ ROUNDING = 1e-4
 
 def godot_model(policy: Policy, controls: Sequence[Control]) -> onnx.ModelProto:
     _require_runnable(policy, controls)
-    graph, seen, space = Graph(), policy.observation_space, policy.action_space
-    states_by = states_from(graph, seen, graph.input("obs", [number_count(seen)]), [])
-    response, parts, width = response_of(graph, policy, states_by, None), list[Value](), 0
-    # Beside a discrete part, the plugin skips the place of each continuous part's deviations.
-    copies = 1 + any(each.discrete for each in controls)
+    graph, obs_space, space = Graph(), policy.observation_space, policy.action_space
+    states_fn = make_states_fn(graph, obs_space, graph.input("obs", [number_count(obs_space)]), [])
+    outputs, parts = add_policy(graph, policy, states_fn, None), []
+    # If there is a discrete part, the plugin expects standard deviations after continuous values.
+    copies = 1 + any(control.discrete for control in controls)
     for control in controls:
         if control.discrete:
             # The plugin takes id 0 unless some logit is above zero.
-            own = [graph("Add", logits_of(graph, space, control, response), 1)]
+            parts.append(graph("Add", control_logits(graph, space, control, outputs), 1))
         else:
-            values = amounts_at(graph, space, control.columns, response.amounts, response.scores)
-            own = [values] * copies
-        parts, width = parts + own, width + len(own) * control.size
+            values = control_values(graph, space, control.columns, outputs.greedy, outputs.logits)
+            parts += [values] * copies
+    width = sum(control.size * (1 if control.discrete else copies) for control in controls)
     graph.output("output", graph.joined(parts), FLOAT, [width])
     graph.output("state_outs", graph.input("state_ins", []), FLOAT, [])
-    return graph.model({"actions": described(controls)})
+    return graph.model({"actions": layout_of(controls)})
 
 
 def _require_runnable(policy: Policy, controls: Sequence[Control]) -> None:
-    seen, space = policy.observation_space, policy.action_space.recorded
-    forgets = "carries no memory between steps"
-    reasons = {
-        "passes one flat row, and this policy sees images. Fit again with --column NAME=ignore": (
-            seen.images
-        ),
-        f"{forgets}, and this policy has a history. Stack the observations in get_obs": (
-            seen.history > 1
-        ),
-        f"{forgets}, and switch needs one to hold its style. Export a style or a blend": (
-            policy.memory_size
-        ),
-        "passes no mask, and this policy learned with masks, so it would choose illegal actions": (
-            space.masked
-        ),
-    }
-    for reason, holds in reasons.items():
-        if holds:
-            raise InputError(f"Godot's plugin {reason}.")
-    for column in (space.columns[at] for c in controls if not c.discrete for at in c.columns):
+    space, reason = policy.action_space.recorded, ""
+    if policy.observation_space.images:
+        reason = "one flat row, and this policy sees images. Fit again with --column NAME=ignore"
+    elif policy.observation_space.history > 1:
+        reason = "no memory, and this policy has a history. Stack the observations in get_obs"
+    elif policy.memory_size:
+        reason = "no memory, and switch needs one to keep its style. Export a style or a blend"
+    elif space.masked:
+        reason = "no mask, and this policy learned with masks, so it would choose illegal actions"
+    if reason:
+        raise InputError(f"Godot's plugin passes {reason}.")
+    for column in (space.columns[i] for c in controls if not c.discrete for i in c.columns):
         values = [column.low, column.high] if isinstance(column, Continuous) else ids_of(column)
         if np.abs(values).max() > 1 + ROUNDING:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Writing episodes as a Minari 0.5 dataset in HDF5, with the values that the log has."""
+"""Writes episodes as a Minari 0.5 dataset in HDF5, with the log's values unchanged."""
 
 import json
 import re
@@ -8,7 +8,6 @@ from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import h5py
 import numpy as np
@@ -23,83 +22,77 @@ MINARI_VERSION = "0.5.0"
 
 
 class Leaf(NamedTuple):
+    """One array of a nested observation or action."""
+
     path: KeyPath
-    space: dict[str, Any]  # As Minari's JSON has it.
+    space: dict[str, Any]  # In Minari's JSON format.
     values: np.ndarray
     final: np.ndarray | None
-    stored: Callable[[np.ndarray], np.ndarray] = np.asarray  # Applied an episode at a time.
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray  # Applied an episode at a time.
 
 
 def write_minari(
-    folder: Path, name: str, log: Log, space: ActionSpace, stretches: np.ndarray
+    folder: Path, name: str, log: Log, space: ActionSpace, segments: np.ndarray
 ) -> list[str]:
-    """A stretch is an episode, and a start and a stop within it. Each becomes an episode.
+    """Writes an episode for each row (episode, start, stop) of `segments`.
 
-    Returns a note on each thing that Minari needs and the log lacks.
+    Returns notes on the values that had to be filled in or converted.
     """
-    seen, done = _observations(log.observations), _actions(log, space)
+    observations, actions = _observations(log.observations), _actions(log, space)
     starts = log.lengths.cumsum() - log.lengths
     (folder / "data").mkdir()
     with h5py.File(folder / "data" / HDF5_FILE, "w", track_order=True) as file:
-        for number, (episode, start, stop) in enumerate(stretches.tolist()):
+        for number, (episode, start, stop) in enumerate(segments.tolist()):
             group = file.create_group(f"episode_{number}")
             rows = starts[episode] + np.arange(start, stop)
             continues = int(stop < log.lengths[episode])
-            for leaf in seen:
+            for leaf in observations:
                 final = leaf.values[rows[-1] + continues]
                 if leaf.final is not None and not continues:
                     final = leaf.final[episode]
                 whole = np.append(leaf.values[rows], [final], 0)
-                _store(group, ("observations", *leaf.path), leaf.stored(whole))
-            for leaf in done:
-                _store(group, ("actions", *leaf.path), leaf.stored(leaf.values[rows]))
-            _outcomes(group, log, rows, continues, bool(log.terminated[episode] and not continues))
+                _store(group, ("observations", *leaf.path), leaf.convert(whole))
+            for leaf in actions:
+                _store(group, ("actions", *leaf.path), leaf.convert(leaf.values[rows]))
+            rewards = np.zeros(len(rows)) if log.rewards is None else log.rewards[rows]
+            is_last, terminated = rows == rows[-1], bool(log.terminated[episode] and not continues)
+            group["rewards"] = rewards.astype(float)
+            group["terminations"] = is_last & terminated
+            group["truncations"] = is_last & (not terminated)
+            infos = group.create_group("infos")
+            for key, flags in ((MASK, log.masks), (ACTED, log.action_known)):
+                if flags is not None:
+                    infos[key] = flags[np.append(rows, rows[-1] + continues)]
             group.attrs.update(_attributes(log, episode) | {"id": number, "total_steps": len(rows)})
             if len(rows) < log.lengths[episode]:
                 group.attrs["source_start"] = start
     stem = re.sub(r"[^-\w]", "_", name)
-    described = {
+    metadata = {
         "dataset_id": stem if re.fullmatch(r".+-v\d+", stem) else f"{stem}-v0",
         "minari_version": MINARI_VERSION,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "total_episodes": len(stretches),
-        "total_steps": int((stretches[:, 2] - stretches[:, 1]).sum()),
+        "total_episodes": len(segments),
+        "total_steps": int((segments[:, 2] - segments[:, 1]).sum()),
         "dataset_size": round((folder / "data" / HDF5_FILE).stat().st_size / 1e6, 1),
-        "observation_space": json.dumps(_nested(seen)),
-        "action_space": json.dumps(_nested(done)),
+        "observation_space": json.dumps(_space_json(observations)),
+        "action_space": json.dumps(_space_json(actions)),
         UNREWARDED: log.rewards is None,
     }
-    (folder / "data" / "metadata.json").write_text(json.dumps(described))
-    lacking = {
-        "The logs lack what followed each episode, so its last observation stands twice.": any(
-            leaf.final is None for leaf in seen
-        ),
-        "Images of real numbers are written as bytes, from 0 to 255.": any(
-            each.image and each.values.dtype != np.uint8 for each in log.observations
-        ),
-        "Large images are written as they were read, shrunk.": any(
-            each.image and each.shrunk_from not in ((), each.shape) for each in log.observations
-        ),
-        "The logs have no rewards, so they are written as 0.": log.rewards is None,
-        f"Where an action is missing, another stands in, and infos/{ACTED} is false.": (
-            log.action_known is not None
-        ),
-    }
-    return [note for note, holds in lacking.items() if holds]
-
-
-def _outcomes(group: h5py.Group, log: Log, rows: np.ndarray, continues: int, ended: bool) -> None:
-    last = rows == rows[-1]
-    group["rewards"] = (
-        np.zeros(len(rows)) if log.rewards is None else log.rewards[rows].astype(float)
-    )
-    group["terminations"] = last & ended
-    group["truncations"] = last & (not ended)
-    infos = group.create_group("infos")
-    for key, flags in ((MASK, log.masks), (ACTED, log.action_known)):
-        if flags is not None:
-            infos[key] = flags[np.append(rows, rows[-1] + continues)]
+    (folder / "data" / "metadata.json").write_text(json.dumps(metadata))
+    images = [field for field in log.observations if field.image]
+    notes = []
+    if any(leaf.final is None for leaf in observations):
+        notes.append("The logs have no final observations, so each episode's last is repeated.")
+    if any(field.values.dtype != np.uint8 for field in images):
+        notes.append("Floating-point images are written as bytes, from 0 to 255.")
+    if any(field.shrunk_from not in ((), field.shape) for field in images):
+        notes.append("Large images are written at the reduced size at which they were read.")
+    if log.rewards is None:
+        notes.append("The logs have no rewards, so they are written as 0.")
+    if log.action_known is not None:
+        notes.append(f"A missing action is replaced by another, and infos/{ACTED} is false.")
+    return notes
 
 
 def _attributes(log: Log, episode: int) -> dict[str, Any]:
@@ -109,11 +102,10 @@ def _attributes(log: Log, episode: int) -> dict[str, Any]:
         if name == "seed" and value.isdecimal() and int(value) < 2**64:
             attributes[name] = np.uint64(value)
         else:
-            # Minari gives some names a meaning, and nests those with a slash.
-            taken = name in ("id", "seed", "") or name.startswith(BOOKKEEPING)
-            attributes[f"{'own_' * taken}{_key(name)}"] = value
-    own = {"source_episode": episode, "source_episode_id": log.episode_ids[episode]}
-    return attributes | own
+            # Minari reserves some names, so those get a prefix.
+            reserved = name in ("id", "seed", "") or name.startswith(BOOKKEEPING)
+            attributes[f"{'own_' * reserved}{_key(name)}"] = value
+    return attributes | {"source_episode": episode, "source_episode_id": log.episode_ids[episode]}
 
 
 def _observations(fields: Sequence[Field]) -> list[Leaf]:
@@ -124,7 +116,7 @@ def _observations(fields: Sequence[Field]) -> list[Leaf]:
             box = _box(np.zeros(field.shape, int), np.full(field.shape, 255), np.dtype(np.uint8))
             leaves.append(Leaf(field.path, box, field.values, field.final, part.image.in_bytes))
         else:
-            ids = [part.categories] * prod(field.shape) if part.categories else None
+            ids = [part.categories] * prod(field.shape) if part.categories else []
             leaves += _leaves(field, ids)
     return leaves
 
@@ -140,58 +132,44 @@ def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
         fields = (Field((), table.reshape(len(table), *space.shape)),)
     leaves, columns = [], iter(space.columns)
     for field in fields:
-        own = [next(columns) for _ in range(prod(field.shape))]
+        cols = [next(columns) for _ in range(prod(field.shape))]
         if len(space.columns) == 1 and not log.nested_actions:
             field = replace(field, path=())
-        if len({type(column) for column in own}) == 1:
-            ids = [each.offered or each.values for each in own if isinstance(each, Discrete)]
-            leaves += _leaves(
-                field, ids or None, [each for each in own if isinstance(each, Continuous)]
-            )
-            continue
-        # No Minari space mixes ids and amounts, so each column becomes an entry of a tuple.
-        for at, column in enumerate(own):
-            single = Field((*field.path, at), field.table[:, at])
-            if isinstance(column, Discrete):
-                leaves += _leaves(single, [column.offered or column.values])
-            else:
-                leaves += _leaves(single, None, [column])
+        if len({type(column) for column in cols}) == 1:
+            groups = [(field, cols)]
+        else:
+            # No Minari space is both discrete and continuous, so the columns become a tuple.
+            groups = [(Field((*field.path, i), field.table[:, i]), [c]) for i, c in enumerate(cols)]
+        for array, group in groups:
+            ids = [c.offered or c.values for c in group if isinstance(c, Discrete)]
+            leaves += _leaves(array, ids, [c for c in group if isinstance(c, Continuous)])
     return leaves
 
 
 def _leaves(
-    field: Field, ids: Sequence[Sequence[int | str]] | None, ranges: Sequence[Continuous] = ()
+    field: Field, ids: Sequence[Sequence[int | str]], ranges: Sequence[Continuous] = ()
 ) -> list[Leaf]:
-    """`ids` are each column's, where they are discrete. Only actions have `ranges`."""
+    """`ids` lists each column's values if they are discrete. Only actions have `ranges`."""
     if field.words:
         words = np.array(field.words, object)
         lengths = [len(word) for word in field.words]
         text = {"type": "Text", "min_length": min(lengths), "max_length": max(lengths)}
         text["charset"] = "".join(sorted(set("".join(field.words))))
-        paths = (
-            [(*field.path, at) for at in range(prod(field.shape))] if field.shape else [field.path]
-        )
-        return [
-            Leaf(path, text, field.table[:, at], None, words.take) for at, path in enumerate(paths)
-        ]
+        paths = [(*field.path, i) if field.shape else field.path for i in range(prod(field.shape))]
+        return [Leaf(p, text, field.table[:, i], None, words.take) for i, p in enumerate(paths)]
     if ids:
-        low, high = (np.reshape([end(each) for each in ids], field.shape) for end in (min, max))
+        low, high = (np.reshape(list(map(end, ids)), field.shape) for end in (min, max))
         low = np.minimum(low, 0)
         kind, key = ("MultiDiscrete", "nvec") if field.shape else ("Discrete", "n")
-        space = {
-            "type": kind,
-            "dtype": "int64",
-            key: (high - low + 1).tolist(),
-            "start": low.tolist(),
-        }
-        return [
-            Leaf(field.path, space, field.values, field.final, partial(np.asarray, dtype=np.int64))
-        ]
-    dtype = field.values.dtype if field.values.dtype.kind == "f" else np.dtype(float)
-    bounds = [(each.low, each.high) for each in ranges] or [(-np.inf, np.inf)] * prod(field.shape)
-    low, high = (each.reshape(field.shape) for each in np.transpose(bounds))
-    stored = partial(np.asarray, dtype=dtype)
-    return [Leaf(field.path, _box(low, high, dtype), field.values, field.final, stored)]
+        dtype: np.dtype = np.dtype(np.int64)
+        space = {"type": kind, "dtype": "int64", key: (high - low + 1).tolist()}
+        space["start"] = low.tolist()
+    else:
+        dtype = field.values.dtype if field.values.dtype.kind == "f" else np.dtype(float)
+        bounds = [(c.low, c.high) for c in ranges] or [(-np.inf, np.inf)] * prod(field.shape)
+        low, high = np.transpose(bounds).reshape(2, *field.shape)
+        space = _box(low, high, dtype)
+    return [Leaf(field.path, space, field.values, field.final, partial(np.asarray, dtype=dtype))]
 
 
 def _box(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> dict[str, Any]:
@@ -199,23 +177,22 @@ def _box(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> dict[str, Any]:
     return {"type": "Box", "dtype": str(dtype), "shape": low.shape, **bounds}
 
 
-def _nested(leaves: Sequence[Leaf], depth: int = 0) -> dict[str, Any]:
+def _space_json(leaves: Sequence[Leaf], depth: int = 0) -> dict[str, Any]:
     if len(leaves[0].path) == depth:
         return leaves[0].space
     keys = dict.fromkeys(leaf.path[depth] for leaf in leaves)
-    parts = [
-        _nested([each for each in leaves if each.path[depth] == key], depth + 1) for key in keys
-    ]
+    groups = ([leaf for leaf in leaves if leaf.path[depth] == key] for key in keys)
+    parts = [_space_json(group, depth + 1) for group in groups]
     if list(keys) == list(range(len(keys))):
         return {"type": "Tuple", "subspaces": parts}
     return {"type": "Dict", "subspaces": dict(zip(map(_key, keys), parts, strict=True))}
 
 
 def _key(key: str | int) -> str:
-    """In HDF5 a slash nests."""
-    return (
-        f"_index_{key}" if isinstance(key, int) else re.sub("[/\0]", lambda m: quote(m[0], ""), key)
-    )
+    """Escapes a key for HDF5, in which a slash separates groups."""
+    if isinstance(key, int):
+        return f"_index_{key}"
+    return key.replace("/", "%2F").replace("\0", "%00")
 
 
 def _store(group: h5py.Group, path: KeyPath, values: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""From a model's inputs, in the user's values, to the standardised states of a policy."""
+"""ONNX nodes that turn observations, in the units of the logs, into a policy's states."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -7,39 +7,36 @@ from math import prod
 import numpy as np
 
 from unbraid.data.angles import full_circles
-from unbraid.data.image_encoder import ImageEncoder
+from unbraid.data.image_encoder import Encoder, Geometry, ImageEncoder
+from unbraid.data.images import ROUNDING, ImageSpec
 from unbraid.data.normaliser import LIMIT, Normaliser
 from unbraid.data.observations import ObservationSpace
-from unbraid.export.angles import to_continuous
-from unbraid.export.image_encoder import image_features
+from unbraid.export.angles import encode_angles
 from unbraid.policy.onnx_graph import Graph, Value
 
-StatesBy = Callable[[Normaliser], Value]
+StatesFn = Callable[[Normaliser], Value]  # An ensemble's members may have different normalisers.
 
 
-def states_from(
+def make_states_fn(
     graph: Graph, space: ObservationSpace, numbers: Value | None, images: list[Value]
-) -> StatesBy:
-    """Each input has the whole history, the oldest first."""
-    own = []
+) -> StatesFn:
+    """Each input holds the whole history, with the oldest step first."""
+    numeric = []
     if numbers:
-        steps = _features(graph, space, numbers)
+        steps = _encode_numbers(graph, space, numbers)
         if space.angles:
-            steps = to_continuous(graph, space.angles, steps, space.numbers)
+            steps = encode_angles(graph, space.angles, steps, space.numbers)
         width = space.numbers + len(full_circles(space.angles))
-        own = [graph.shaped(steps, space.history * width)]
+        numeric = [graph.shaped(steps, space.history * width)]
 
     @cache
-    def states_by(normaliser: Normaliser) -> Value:
-        seen = (
-            image_features(graph, normaliser, images)
-            if isinstance(normaliser, ImageEncoder)
-            else []
-        )
-        centred = graph("Sub", graph.joined([*own, *seen]), normaliser.mean)
-        return graph.clipped(graph("Mul", centred, normaliser.gain), -LIMIT, LIMIT)
+    def states_fn(normaliser: Normaliser) -> Value:
+        parts = numeric
+        if isinstance(normaliser, ImageEncoder):
+            parts = numeric + _encode_images(graph, normaliser, images)
+        return _standardise(graph, graph.joined(parts), normaliser.mean, normaliser.gain)
 
-    return states_by
+    return states_fn
 
 
 def number_count(space: ObservationSpace) -> int:
@@ -47,33 +44,75 @@ def number_count(space: ObservationSpace) -> int:
 
 
 def codes_of(values: Sequence[int | str], among: Sequence[int | str]) -> list[int]:
-    """A number stands for itself, and a word for its position."""
-    return [among.index(each) if isinstance(each, str) else each for each in values]
+    """Replaces each string by its position in `among`, and leaves integers unchanged."""
+    return [among.index(value) if isinstance(value, str) else value for value in values]
 
 
-def _features(graph: Graph, space: ObservationSpace, observation: Value) -> Value:
-    """A row for each step. A category that the logs never had is none of those they had."""
+def _standardise(graph: Graph, values: Value, mean: np.ndarray, gain: np.ndarray) -> Value:
+    return graph.clipped(graph("Mul", graph("Sub", values, mean), gain), -LIMIT, LIMIT)
+
+
+def _encode_numbers(graph: Graph, space: ObservationSpace, observation: Value) -> Value:
+    """Subtracts offsets and one-hot encodes categories. An unknown category becomes all zeros."""
     rows = graph.shaped(observation, number_count(space))
-    sources: list[int] = []
-    targets: list[float] = []
-    flags: list[bool] = []
-    first = 0
-    for part in space.number_parts:
-        codes = codes_of(part.categories, part.categories)
-        for at in range(prod(part.shape)):
-            targets += codes or [part.offsets[at] if part.offsets else 0]
-            sources += [first + at] * (len(codes) or 1)
-            flags += [bool(codes)] * (len(codes) or 1)
-        first += prod(part.shape)
-    if not (any(flags) or any(targets)):
+    inputs = [(part, i) for part in space.number_parts for i in range(prod(part.shape))]
+    outputs = [
+        (source, offset, bool(part.categories))
+        for source, (part, i) in enumerate(inputs)
+        for offset in codes_of(part.categories, part.categories) or part.offsets[i : i + 1] or [0]
+    ]
+    sources, offsets, is_category = zip(*outputs, strict=True)
+    if not (any(is_category) or any(offsets)):
         return rows
-    # An offset is subtracted in two parts, since float32 may not hold it.
-    coarse = np.array(targets, np.float32)
-    rows = graph(
-        "Sub", graph("Sub", graph.columns(rows, sources), coarse), np.array(targets) - coarse
-    )
-    if not any(flags):
+    # An offset is subtracted in two parts, because one float32 may not be precise enough.
+    coarse = np.array(offsets, np.float32)
+    fine = np.array(offsets) - coarse
+    rows = graph("Sub", graph("Sub", graph.columns(rows, sources), coarse), fine)
+    if not any(is_category):
         return rows
-    rounding = 0.5 + np.abs(np.array(targets) - coarse)
-    matches = graph.to_float(graph("Less", graph("Abs", rows), rounding))
-    return graph("Where", graph.constant(flags, bool), matches, rows)
+    matches = graph.to_float(graph("Less", graph("Abs", rows), 0.5 + np.abs(fine)))
+    return graph("Where", graph.constant(is_category, bool), matches, rows)
+
+
+def _encode_images(graph: Graph, model: ImageEncoder, images: list[Value]) -> list[Value]:
+    space, features, start = model.space, [], 0
+    for spec, encoder, image in zip(space.images, model.encoders, images, strict=True):
+        columns = slice(start, start := start + prod(spec.frame))
+        mean, gain = (
+            values[columns].reshape(spec.frame).transpose(2, 0, 1)
+            for values in (model.pixels.mean, model.pixels.gain)
+        )
+        frames = _standardise(graph, _frames(graph, spec, image), mean, gain)
+        height, width, channels = spec.frame
+        stack = graph.shaped(frames, space.history * channels, height, width)
+        features.append(_convnet(graph, model.geometry, encoder, stack, (height, width)))
+    return features
+
+
+def _frames(graph: Graph, spec: ImageSpec, images: Value) -> Value:
+    """Computes `ImageSpec.frames`, with channels first and a row for each step of the history."""
+    if spec.channels_first:
+        images = graph.shaped(images, *spec.shape)
+    else:
+        images = graph("Transpose", graph.shaped(images, *spec.layout), perm=[0, 3, 1, 2])
+    levels = graph("Mul", graph("Sub", images, spec.low), spec.gain)
+    frames = graph("Floor", graph.clipped(graph("Add", levels, ROUNDING), 0, 255))
+    if spec.shrink == (1, 1):
+        return frames
+    means = graph("AveragePool", frames, kernel_shape=spec.shrink, strides=spec.shrink)
+    return graph("Floor", graph("Add", means, ROUNDING))
+
+
+def _convnet(
+    graph: Graph, geometry: Geometry, encoder: Encoder, images: Value, sides: tuple[int, int]
+) -> Value:
+    margins = [geometry.margin(side) for side in sides]
+    for (weight, bias), (kernel, stride) in zip(encoder, geometry.convolutions, strict=False):
+        filters = np.reshape(weight, (kernel, kernel, -1, len(bias))).transpose(3, 2, 0, 1)
+        layout = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [0, 0, *margins]}
+        images, margins = graph("Relu", graph("Conv", images, filters, bias, **layout)), [0, 0]
+    if geometry.pooled:
+        images = graph("GlobalMaxPool", images)
+    weight, bias = encoder[-1]
+    rows = graph.shaped(graph("Transpose", images, perm=[0, 2, 3, 1]), len(weight))
+    return graph("Gemm", rows, weight, bias)

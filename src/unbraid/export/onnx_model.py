@@ -1,7 +1,6 @@
-"""A policy as one ONNX model, in the units of the logs. The interface is in docs/export.md."""
+"""Exports a policy as an ONNX model in the default layout, which docs/export.md describes."""
 
 import json
-from typing import Any
 
 import numpy as np
 import onnx
@@ -9,53 +8,54 @@ import onnx
 from unbraid.data.actions import ActionSpace, Discrete
 from unbraid.data.masks import mask_places
 from unbraid.data.observations import ObservationSpace, Part
-from unbraid.export.observations import codes_of, number_count, states_from
-from unbraid.export.policies import in_units, response_of
+from unbraid.export.observations import codes_of, make_states_fn, number_count
+from unbraid.export.policies import Outputs, add_policy, to_log_units
 from unbraid.policy.onnx_graph import FLOAT, INT64, Graph, Value
 from unbraid.policy.policy import Policy
 
 
 def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
-    """`mask_width` is that of the logs' masks, where it is known."""
-    graph, seen, space = Graph(), policy.observation_space, policy.action_space
-    states_by, legal = states_from(graph, seen, *_inputs(graph, seen)), None
+    """`mask_width` is the width of the logs' action masks, if it is known."""
+    graph, obs_space, space = Graph(), policy.observation_space, policy.action_space
+    states_fn, legal = make_states_fn(graph, obs_space, *_add_inputs(graph, obs_space)), None
+    id_count = sum(len(_ids(column)) for column in space.discrete.values())
     if space.discrete and space.masked:
-        width = mask_width or sum(len(_ids(each)) for each in space.discrete.values())
+        width = mask_width or id_count
         flags = graph.columns(graph.input("action_mask", [width]), mask_places(space, width))
         legal = graph("Greater", flags, 0.5)
     memory = graph.input("memory", [policy.memory_size]) if policy.memory_size else None
-    response = response_of(graph, policy, states_by, legal, memory)
-    _action(graph, space, response.amounts, response.scores)
-    if response.scores:
-        _probabilities(graph, space, response.scores)
-    if response.memory:
-        graph.output("next_memory", response.memory, FLOAT, [policy.memory_size])
-    return graph.model({key: json.dumps(value) for key, value in _legend(seen, space).items()})
+    outputs = add_policy(graph, policy, states_fn, legal, memory)
+    _add_action(graph, space, outputs)
+    if outputs.logits:
+        graph.output("probabilities", _probabilities(graph, space, outputs), FLOAT, [id_count])
+    if outputs.next_memory:
+        graph.output("next_memory", outputs.next_memory, FLOAT, [policy.memory_size])
+    return graph.model(_metadata(obs_space, space))
 
 
 def _images(space: ObservationSpace) -> dict[str, Part]:
-    """By the name of their input."""
+    """Returns the image parts, keyed by the names of the model's inputs."""
     parts = [part for part in space.parts if part.image]
     if len(parts) == len(space.parts) == 1:
         return {"observation": parts[0]}
-    return {f"image_{at}": part for at, part in enumerate(parts)}
+    return {f"image_{i}": part for i, part in enumerate(parts)}
 
 
-def _inputs(graph: Graph, space: ObservationSpace) -> tuple[Value | None, list[Value]]:
-    """The numbers, if there are any, and the images."""
+def _add_inputs(graph: Graph, space: ObservationSpace) -> tuple[Value | None, list[Value]]:
+    """Adds the input for the numbers, if there are any, and one for each image."""
     steps = (space.history,) * (space.history > 1)
     shape = (number_count(space),) if space.images else space.shape
     numbers = graph.input("observation", steps + shape) if space.number_parts else None
     return numbers, [graph.input(name, steps + p.shape) for name, p in _images(space).items()]
 
 
-def _action(graph: Graph, space: ActionSpace, amounts: Value | None, scores: list[Value]) -> None:
-    kind, parts = (FLOAT if amounts else INT64), []
-    if amounts:
-        parts.append(in_units(graph, space, amounts))
-    for choice, own in zip(space.discrete.values(), scores, strict=True):
-        codes = graph.ints(codes_of(choice.values, _ids(choice)))
-        parts.append(graph("Cast", graph("Gather", codes, graph("ArgMax", own, axis=1)), to=kind))
+def _add_action(graph: Graph, space: ActionSpace, outputs: Outputs) -> None:
+    kind = FLOAT if outputs.greedy else INT64
+    parts = [to_log_units(graph, space, outputs.greedy)] if outputs.greedy else []
+    for column, logits in zip(space.discrete.values(), outputs.logits, strict=True):
+        codes = graph.ints(codes_of(column.values, _ids(column)))
+        ids = graph("Gather", codes, graph("ArgMax", logits, axis=1))
+        parts.append(graph("Cast", ids, to=kind))
     action = graph.joined(parts)
     if space.kind == "hybrid":
         action = graph.columns(action, np.argsort([*space.recorded.continuous, *space.discrete]))
@@ -64,35 +64,35 @@ def _action(graph: Graph, space: ActionSpace, amounts: Value | None, scores: lis
     graph.output("action", action, kind, space.shape)
 
 
-def _probabilities(graph: Graph, space: ActionSpace, scores: list[Value]) -> None:
+def _probabilities(graph: Graph, space: ActionSpace, outputs: Outputs) -> Value:
     parts = []
-    for choice, own in zip(space.discrete.values(), scores, strict=True):
-        chances, ids = graph("Softmax", own, axis=1), _ids(choice)
-        if ids != choice.values:
-            known = {value: at for at, value in enumerate(choice.values)}
-            spread = graph.columns(chances, [known.get(each, 0) for each in ids])
-            chances = graph("Mul", spread, [each in known for each in ids])
-        parts.append(chances)
-    width = sum(len(_ids(choice)) for choice in space.discrete.values())
-    graph.output("probabilities", graph.joined(parts), FLOAT, [width])
+    for column, logits in zip(space.discrete.values(), outputs.logits, strict=True):
+        probabilities, ids = graph("Softmax", logits, axis=1), _ids(column)
+        if ids != column.values:
+            known = {value: i for i, value in enumerate(column.values)}
+            spread = graph.columns(probabilities, [known.get(value, 0) for value in ids])
+            probabilities = graph("Mul", spread, [value in known for value in ids])
+        parts.append(probabilities)
+    return graph.joined(parts)
 
 
-def _ids(choice: Discrete) -> tuple[int | str, ...]:
-    return choice.offered or choice.values
+def _ids(column: Discrete) -> tuple[int | str, ...]:
+    return column.offered or column.values
 
 
-def _legend(seen: ObservationSpace, space: ActionSpace) -> dict[str, list[dict[str, Any]]]:
-    images = [{"input": name, "name": part.name} for name, part in _images(seen).items()]
-    return ({"images": images} if images else {}) | {
+def _metadata(obs_space: ObservationSpace, space: ActionSpace) -> dict[str, str]:
+    images = [{"input": name, "name": part.name} for name, part in _images(obs_space).items()]
+    lists = ({"images": images} if images else {}) | {
         "observation": [
             {"name": name, **({"values": part.categories} if part.categories else {})}
-            for part in seen.number_parts
+            for part in obs_space.number_parts
             for name in part.column_names()
         ],
         "action": [
-            {"name": each.name, "values": _ids(each)}
-            if isinstance(each, Discrete)
-            else {"name": each.name, "low": each.low, "high": each.high}
-            for each in space.recorded.columns
+            {"name": column.name, "values": _ids(column)}
+            if isinstance(column, Discrete)
+            else {"name": column.name, "low": column.low, "high": column.high}
+            for column in space.recorded.columns
         ],
     }
+    return {key: json.dumps(value) for key, value in lists.items()}

@@ -1,4 +1,4 @@
-"""Any policy as ONNX, ensembles too: from observations to amounts and choices' scores."""
+"""ONNX nodes that compute a policy's actions from its states, for ensembles too."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.export.angles import from_continuous
-from unbraid.export.observations import StatesBy
+from unbraid.export.angles import decode_angles
+from unbraid.export.observations import StatesFn
 from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.head import ILLEGAL
 from unbraid.policy.onnx_graph import Graph, Value
@@ -16,105 +16,97 @@ from unbraid.policy.policy import Policy
 from unbraid.policy.support import onnx_credible_values
 
 
-class Response(NamedTuple):
-    amounts: Value | None  # Encoded.
-    drawn: Value | None  # Likewise; the same, unless draws were asked for.
-    scores: list[Value]  # Each choice's logits, masked.
-    memory: Value | None = None  # For the next step.
+class Outputs(NamedTuple):
+    greedy: Value | None  # The encoded continuous actions.
+    sampled: Value | None  # This equals `greedy` unless samples were requested.
+    logits: list[Value]  # The masked logits of each discrete column.
+    next_memory: Value | None = None
 
 
-def response_of(
+def add_policy(
     graph: Graph,
     policy: Policy,
-    states_by: StatesBy,
+    states_fn: StatesFn,
     legal: Value | None,
     memory: Value | None = None,
     sample: bool = False,
-) -> Response:
-    """`legal` has a flag for each logit. `memory` is needed if the policy has one."""
+) -> Outputs:
+    """`legal` has a flag for each logit. `memory` is required if the policy has one."""
     space = policy.action_space
     if isinstance(policy, Blend | Switch):
-        members = [response_of(graph, p, states_by, legal, sample=sample) for p in policy.members]
+        members = [add_policy(graph, p, states_fn, legal, sample=sample) for p in policy.members]
         if isinstance(policy, Blend):
-            return _blended(graph, policy, members, sample)
+            return _blend(graph, policy, members, sample)
         assert memory
-        chosen, memory = _chosen(graph, policy, states_by(policy.normaliser), memory)
-        weights = [graph.columns(chosen, [at]) for at in range(len(members))]
-        return _mixed(graph, space, members, weights, weights * sample)._replace(memory=memory)
-    states = states_by(policy.normaliser)
-    amounts, drawn, logits, memory = policy.network.to_onnx(graph, space, states, memory, sample)
+        style, memory = _switch(graph, policy, states_fn(policy.normaliser), memory)
+        weights = [graph.columns(style, [i]) for i in range(len(members))]
+        return _mix(graph, space, members, weights, weights * sample)._replace(next_memory=memory)
+    states = states_fn(policy.normaliser)
+    greedy, sampled, logits, memory = policy.network.to_onnx(graph, space, states, memory, sample)
     if logits and legal:
         logits = graph("Where", legal, logits, ILLEGAL)
-    starts = np.cumsum([0, *space.output_sizes[2:]])
-    scores = [
-        graph.columns(str(logits), range(start, start + len(choice.values)))
-        for start, choice in zip(starts, space.discrete.values(), strict=False)
-    ]
-    return Response(amounts, drawn, scores, memory)
+    edges = pairwise(np.cumsum([0, *space.output_sizes[2:]]))
+    return Outputs(greedy, sampled, [graph.columns(str(logits), range(*e)) for e in edges], memory)
 
 
-def in_units(graph: Graph, space: ActionSpace, amounts: Value) -> Value:
-    """A column for each range of `space.recorded`."""
-    low, high, centre, scale = np.transpose(
-        [(each.low, each.high, each.centre, each.scale) for each in space.continuous.values()]
-    )
-    values = graph.clipped(graph("Add", graph("Mul", amounts, scale), centre), low, high)
+def to_log_units(graph: Graph, space: ActionSpace, encoded: Value) -> Value:
+    """Decodes continuous actions into the continuous columns of `space.recorded`."""
+    columns = space.continuous.values()
+    low, high, centre, scale = np.transpose([(c.low, c.high, c.centre, c.scale) for c in columns])
+    values = graph.clipped(graph("Add", graph("Mul", encoded, scale), centre), low, high)
     if not space.angles:
         return values
-    return from_continuous(graph, space.angles, values, list(space.continuous))
+    return decode_angles(graph, space.angles, values, list(space.continuous))
 
 
-def _blended(graph: Graph, policy: Blend, members: Sequence[Response], sample: bool) -> Response:
+def _blend(graph: Graph, policy: Blend, members: Sequence[Outputs], sample: bool) -> Outputs:
     picks = []
-    if sample and (amounts := members[0].amounts):
-        point = graph("RandomUniformLike", graph.columns(amounts, [0]))
+    if sample and (greedy := members[0].greedy):
+        uniform = graph("RandomUniformLike", graph.columns(greedy, [0]))
         edges = [-1, *policy.weights.cumsum()[:-1], 2]
-        below = [graph.to_float(graph("Less", point, edge)) for edge in edges]
+        below = [graph.to_float(graph("Less", uniform, edge)) for edge in edges]
         picks = [graph("Sub", upper, lower) for lower, upper in pairwise(below)]
-    weights = [graph.constant(each) for each in policy.weights]
-    return _mixed(graph, policy.action_space, members, weights, picks)
+    weights = list(map(graph.constant, policy.weights))
+    return _mix(graph, policy.action_space, members, weights, picks)
 
 
-def _mixed(
+def _mix(
     graph: Graph,
     space: ActionSpace,
-    members: Sequence[Response],
+    members: Sequence[Outputs],
     weights: Sequence[Value],
     picks: Sequence[Value],
-) -> Response:
-    """`picks`, if any, flag the member whose draw stands."""
+) -> Outputs:
+    """Averages the members' outputs. `picks`, if any, is 1 for the member whose sample is used."""
 
-    def total(values: Sequence[Value | None], shares: Sequence[Value] = weights) -> Value:
-        return graph("Sum", *(graph("Mul", *pair) for pair in zip(values, shares, strict=True)))
+    def total(values: Sequence[Value | None], factors: Sequence[Value] = weights) -> Value:
+        return graph("Sum", *(graph("Mul", *pair) for pair in zip(values, factors, strict=True)))
 
-    amounts = drawn = None
+    greedy = sampled = None
     if space.continuous:
-        amounts = total([graph.clipped(str(each.amounts), *space.bounds) for each in members])
-        drawn = total([each.drawn for each in members], picks) if picks else amounts
-    chances = (
-        total([graph("Softmax", each, axis=1) for each in own])
-        for own in zip(*(member.scores for member in members), strict=True)
+        greedy = total([graph.clipped(str(member.greedy), *space.bounds) for member in members])
+        sampled = total([member.sampled for member in members], picks) if picks else greedy
+    probabilities = (
+        total([graph("Softmax", logits, axis=1) for logits in column])
+        for column in zip(*(member.logits for member in members), strict=True)
     )
-    return Response(amounts, drawn, [graph("Max", graph("Log", each), ILLEGAL) for each in chances])
+    return Outputs(greedy, sampled, [graph("Max", graph("Log", p), ILLEGAL) for p in probabilities])
 
 
-def _chosen(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
-    """`StyleSelector.chosen`: the style, one-hot, and the next memory."""
+def _switch(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
+    """Computes the `StyleSelector`'s choice as a one-hot style, and the next memory."""
     selector, hysteresis = policy.selector, policy.selector.hysteresis
-    style, held = (graph.columns(memory, [at]) for at in (0, 1))
+    style, age = (graph.columns(memory, [i]) for i in (0, 1))
 
-    def flags(styles: Value) -> Value:
-        away = graph("Abs", graph("Sub", styles, range(len(policy.members))))
-        return graph("Less", away, 0.5)
+    def one_hot(styles: Value) -> Value:
+        return graph("Less", graph("Abs", graph("Sub", styles, range(len(policy.members)))), 0.5)
 
-    logits, values = (
-        graph.network(each, states) for each in (selector.classifier, selector.values)
-    )
-    merits = onnx_credible_values(graph, logits, values, hysteresis.credibility)
-    own = graph("ReduceMax", graph("Where", flags(style), merits, ILLEGAL), axes=[1])
-    least = graph("Sub", graph("ReduceMax", merits, axes=[1]), hysteresis.margin)
-    content = graph("Or", graph("Less", held, hysteresis.hold), graph("GreaterOrEqual", own, least))
-    stays = graph("And", graph("Greater", held, 0), content)
-    style = graph("Where", stays, style, graph.to_float(graph("ArgMax", merits, axis=1)))
-    held = graph("Where", stays, graph("Add", held, 1), 1)
-    return graph.to_float(flags(style)), graph.joined([style, held])
+    logits, values = (graph.network(net, states) for net in (selector.classifier, selector.values))
+    values = onnx_credible_values(graph, logits, values, hysteresis.credibility)
+    value = graph("ReduceMax", graph("Where", one_hot(style), values, ILLEGAL), axes=[1])
+    floor = graph("Sub", graph("ReduceMax", values, axes=[1]), hysteresis.margin)
+    keeps = graph("Or", graph("Less", age, hysteresis.hold), graph("GreaterOrEqual", value, floor))
+    stays = graph("And", graph("Greater", age, 0), keeps)
+    style = graph("Where", stays, style, graph.to_float(graph("ArgMax", values, axis=1)))
+    age = graph("Where", stays, graph("Add", age, 1), 1)
+    return graph.to_float(one_hot(style)), graph.joined([style, age])

@@ -1,4 +1,4 @@
-"""A copy of a robomimic file, with masks that name some of its demos."""
+"""Writes a copy of a robomimic file, with masks that select some of its demos."""
 
 import shutil
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ import numpy as np
 
 from unbraid.errors import InputError
 
-VALIDATION_SHARE = 0.1
+VALIDATION_FRACTION = 0.1
 
 
 def masks_of(name: str, demos: Sequence[str], seed: int) -> dict[str, list[str]]:
-    """Named as robomimic's own script names a filter's split."""
-    held = max(round(VALIDATION_SHARE * len(demos)), 1) if len(demos) > 1 else 0
-    valid = np.random.default_rng(seed).permutation(len(demos)) < held
+    """Returns a mask and its training and validation split, named as robomimic names them."""
+    n_valid = max(round(VALIDATION_FRACTION * len(demos)), 1) if len(demos) > 1 else 0
+    valid = np.random.default_rng(seed).permutation(len(demos)) < n_valid
     return {
         name: list(demos),
         f"{name}_train": list(compress(demos, ~valid)),
@@ -25,7 +25,7 @@ def masks_of(name: str, demos: Sequence[str], seed: int) -> dict[str, list[str]]
 
 
 def write_masked_copy(source: Path, out: Path, masks: dict[str, list[str]]) -> list[str]:
-    """Gives the names of the source's masks that were replaced in the copy."""
+    """Returns the names of any existing masks that the new ones replace in the copy."""
     shutil.copyfile(source, out)
     with h5py.File(out, "r+") as file:
         if not isinstance(file.get("mask", getlink=True), h5py.HardLink | None):
@@ -37,5 +37,5 @@ def write_masked_copy(source: Path, out: Path, masks: dict[str, list[str]]) -> l
         for name in replaced:
             del group[name]
         for name, demos in masks.items():
-            group[name] = np.array([each.encode() for each in demos], "S")
+            group[name] = np.array([demo.encode() for demo in demos], "S")
     return replaced
