@@ -1,4 +1,4 @@
-"""The grid game's observations and actions in words, for the report."""
+"""The grid game's vocabulary for the report."""
 
 import numpy as np
 
@@ -8,16 +8,15 @@ from unbraid.envs.grid import (
     MOVES,
     SHOTS,
     SIZE,
+    STAR_CELLS,
     STAR_REWARD,
     STAY,
     cells_of,
 )
-
-REWARDS = {HIT_REWARD: "hits the opponent", STAR_REWARD: "collects a star"}
-_WAYS = np.array([(0, 0), *DIRECTIONS, *DIRECTIONS])
+from unbraid.envs.vocabulary import Columns, Vocabulary
 
 
-def situations(observations: np.ndarray) -> dict[str, np.ndarray]:
+def _state_features(observations: np.ndarray) -> Columns:
     player, opponent, star = cells_of(observations).transpose(1, 0, 2)
     in_line = (player == opponent).any(1)
     return {
@@ -30,11 +29,12 @@ def situations(observations: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def deeds(observations: np.ndarray, actions: np.ndarray) -> dict[str, np.ndarray]:
+def _action_features(observations: np.ndarray, actions: np.ndarray) -> Columns:
     player, opponent, star = cells_of(observations).transpose(1, 0, 2)
-    way, moves, shoots = _WAYS[actions], np.isin(actions, MOVES), np.isin(actions, SHOTS)
-    reached, offset = (player + way * moves[:, None]).clip(0, SIZE - 1), opponent - player
-    aimed = (offset == way * np.abs(offset).sum(1, keepdims=True)).all(1)
+    heading = np.array([(0, 0), *DIRECTIONS, *DIRECTIONS])[actions]
+    moves, shoots = np.isin(actions, MOVES), np.isin(actions, SHOTS)
+    reached, offset = (player + heading * moves[:, None]).clip(0, SIZE - 1), opponent - player
+    aimed = (offset == heading * np.abs(offset).sum(1, keepdims=True)).all(1)
     return {
         "shoots at the opponent": shoots & aimed,
         "shoots wide": shoots & ~aimed,
@@ -42,3 +42,13 @@ def deeds(observations: np.ndarray, actions: np.ndarray) -> dict[str, np.ndarray
         "walks towards the star": np.abs(star - reached).sum(1) < np.abs(star - player).sum(1),
         "stands still": actions == STAY,
     }
+
+
+GRID_VOCABULARY = Vocabulary(
+    action_kind="discrete",
+    state_features=_state_features,
+    action_features=_action_features,
+    reward_events={HIT_REWARD: "hits the opponent", STAR_REWARD: "collects a star"},
+    position=("its x", "its y"),
+    landmarks=STAR_CELLS,
+)
