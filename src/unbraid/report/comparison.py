@@ -1,4 +1,4 @@
-"""Several runs in one table and one radar plot."""
+"""Comparisons of several runs, with summaries of those that differ only in their seeds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,159 +6,227 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from unbraid.report.seeds import Seeds, over_seeds, seed_groups
-from unbraid.report.tables import Table, cell, with_interval
+from unbraid.data.timeline import Timeline
+from unbraid.evaluation.intervals import interval
+from unbraid.evaluation.matching import matched_styles
+from unbraid.report.formatting import number, with_interval
+from unbraid.report.rendering import render_page
+from unbraid.report.run_figures import plot_radar
+from unbraid.report.tables import Table, table_of_columns
+from unbraid.storage.episodes import read_episodes
 from unbraid.storage.results import Results
 
 MARK = '<meta name="generator" content="unbraid compare">'
-OVER_SEEDS = ("diversity", "held_out_gain", "consistency", "discrimination", "ari")
+METRICS = (
+    "diversity",
+    "held_out_gain",
+    "consistency",
+    "skill",
+    "transport",
+    "discrimination",
+    "ari",
+)
+SEED_METRICS = ("diversity", "held_out_gain", "consistency", "discrimination", "ari")
+SHORT_NAMES = {"held_out_gain": "gain", "ari": "ARI"}
+
+ReturnOf = Callable[[Results, int], float | None]  # Gives the return of a style's policy in a run.
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """Runs that differ only in their seeds. Styles are numbered as in the first run."""
+
+    runs: Sequence[Results]
+
+    @property
+    def name(self) -> str:
+        paths = [run.path for run in self.runs if run.path]
+        if all(path.name.startswith("seed-") and path.parent == paths[0].parent for path in paths):
+            return str(paths[0].parent)
+        return f"{paths[0]} and {len(paths) - 1} more"
+
+    @cached_property
+    def _matches(self) -> list[list[tuple[int, float] | None]]:
+        """The matching style and its overlap, as [run][style]."""
+        first = self.runs[0]
+        assert first.path
+        lengths = read_episodes(first.path, first.manifest.data.episodes)[0]
+        timelines = [
+            run.styles.timeline or Timeline.of_episodes(lengths, run.styles.posterior)
+            for run in self.runs
+        ]
+        return [matched_styles(timelines[0], timeline) for timeline in timelines]
+
+    def styles(self, return_of: ReturnOf) -> list[dict[str, Any]]:
+        def summarise(matches: Sequence[tuple[int, float] | None]) -> dict[str, Any]:
+            returns = [return_of(run, m[0]) for run, m in zip(self.runs, matches, strict=True) if m]
+            overlaps = [match[1] for match in matches[1:] if match]
+            return {
+                "matches": [match and match[0] for match in matches],
+                "overlap": float(np.mean(overlaps)) if overlaps else None,
+                "return": over_seeds(returns),
+            }
+
+        return list(map(summarise, zip(*self._matches, strict=True)))
+
+    def table(self, kind: str | None, return_of: ReturnOf) -> Table:
+        rows = [
+            [
+                str(style),
+                *("-" if match is None else str(match) for match in summary["matches"][1:]),
+                number(summary["overlap"]),
+                *[with_interval(**summary["return"])] * bool(kind),
+            ]
+            for style, summary in enumerate(self.styles(return_of))
+        ]
+        seeds = [f"seed {run.manifest.seed}" for run in self.runs]
+        counts = [run.styles.count for run in self.runs]
+        footnote = (
+            "A row gives one style's number in each seed. Overlap is the intersection over union "
+            "of its steps with those in the first seed."
+            + " Returns are means over the seeds, with 95% intervals." * bool(kind)
+            + f" The seeds found {', '.join(map(str, counts))} styles." * (len(set(counts)) > 1)
+        )
+        header = [*seeds, "overlap", *[f"{kind} return"] * bool(kind)]
+        return Table(f"Styles matched across the seeds of {self.name}", header, rows, footnote)
+
+
+def over_seeds(values: Sequence[float | None]) -> dict[str, Any]:
+    if None in values:
+        return {"mean": None, "interval": None}
+    return {"mean": float(np.mean(np.array(values))), "interval": interval(np.array(values))}
+
+
+def seed_groups(runs: Sequence[Results]) -> list[Seeds]:
+    """Returns groups of at least two distinct seeds. Runs from before format 4 are left out."""
+    groups: dict[bytes, dict[int, Results]] = {}
+    for run in runs:
+        if job := run.manifest.job:
+            key = msgspec.json.encode((job.fingerprint, job.spaces, job.settings | {"seed": None}))
+            groups.setdefault(key, {}).setdefault(run.manifest.seed, run)
+    return [Seeds(list(group.values())) for group in groups.values() if len(group) > 1]
 
 
 @dataclass(frozen=True)
 class Entry:
     run: Results
-    metrics: dict[str, Any]  # As `evaluate --json` has them.
+    metrics: dict[str, Any]  # The output of `evaluate --json`.
 
-    def score(self, policy: dict[str, Any] | None, kind: str | None) -> dict[str, Any]:
-        found = policy and kind and (policy if kind == "played" else policy["estimate"])
-        return found or {"mean_return": None, "interval": None}
+    def best(self, kind: str | None) -> tuple[float | None, float | None]:
+        return _score(self.metrics["best_policy"], kind)
 
     def quality(self, kind: str | None) -> float | None:
-        means = [self.score(each, kind)["mean_return"] for each in self.metrics["styles"]]
+        means = [_score(policy, kind)[0] for policy in self.metrics["styles"]]
         return None if None in means else fmean(means)
 
-    def best(self, kind: str | None) -> str:
-        own = self.score(self.metrics["best_policy"], kind)
-        return with_interval(own["mean_return"], own["interval"])
+
+def _score(policy: dict[str, Any] | None, kind: str | None) -> tuple[Any, Any]:
+    """Returns a policy's mean return of that kind and its interval, or None for both."""
+    score = policy and kind and (policy if kind == "played" else policy["estimate"])
+    return (score["mean_return"], score["interval"]) if score else (None, None)
 
 
 @dataclass(frozen=True)
 class Comparison:
     entries: Sequence[Entry]
 
-    @property
+    @cached_property
     def kind(self) -> str | None:
-        """How every run's returns are known. A played return never stands beside an estimate."""
-        known = (
-            kind
-            for kind in ("played", "estimated")
-            if all(each.quality(kind) is not None for each in self.entries)
-        )
-        return next(known, None)
+        """The kind of return that every run has. Rollouts are never compared with estimates."""
+        for kind in ("played", "estimated"):
+            if all(entry.quality(kind) is not None for entry in self.entries):
+                return kind
+        return None
+
+    @cached_property
+    def _groups(self) -> list[Seeds]:
+        return seed_groups([entry.run for entry in self.entries])
 
     def as_json(self) -> list[dict[str, Any]]:
         across = {
             run: {
-                "seeds": [each.manifest.seed for each in group.runs],
+                "seeds": [member.manifest.seed for member in group.runs],
                 "returns": self.kind,
-                "metrics": self._over(group),
+                "metrics": self._seed_metrics(group),
                 "styles": group.styles(self._return_of),
             }
             for group in self._groups
             for run in group.runs
         }
         return [
-            {"run": str(each.run.path), **each.metrics, "across_seeds": across.get(each.run)}
-            for each in self.entries
+            {"run": str(entry.run.path), **entry.metrics, "across_seeds": across.get(entry.run)}
+            for entry in self.entries
         ]
 
     def seed_tables(self) -> list[Table]:
         if not self._groups:
             return []
-        found = list(map(self._over, self._groups))
-        kept = [key for key in found[0] if any(each[key]["mean"] is not None for each in found)]
-        rows = [
-            [group.name, str(len(group.runs)), *(with_interval(**own[key]) for key in kept)]
-            for group, own in zip(self._groups, found, strict=True)
-        ]
-        header = [
-            "runs",
-            "seeds",
-            *({"held_out_gain": "gain", "ari": "ARI"}.get(k, k) for k in kept),
-        ]
-        footnote = "Of runs that differ only in their seeds: the mean, and its interval at 95%."
-        matched = (group.table(self.kind, self._return_of) for group in self._groups)
-        return [Table("Over the seeds", header, rows, footnote), *matched]
-
-    @cached_property
-    def _groups(self) -> list[Seeds]:
-        return seed_groups([each.run for each in self.entries])
-
-    def _over(self, group: Seeds) -> dict[str, dict[str, Any]]:
-        own = [each for each in self.entries if each.run in group.runs]
+        metrics = list(map(self._seed_metrics, self._groups))
         columns = {
-            "styles": [each.run.styles.count for each in own],
-            "best": [e.score(e.metrics["best_policy"], self.kind)["mean_return"] for e in own],
-            "quality": [each.quality(self.kind) for each in own],
-            **{key: [each.metrics.get(key) for each in own] for key in OVER_SEEDS},
+            "runs": [group.name for group in self._groups],
+            "seeds": [str(len(group.runs)) for group in self._groups],
+            **{SHORT_NAMES.get(k, k): [with_interval(**m[k]) for m in metrics] for k in metrics[0]},
+        }
+        footnote = "Values are means with 95% intervals, over runs that differ only in their seeds."
+        matched = (group.table(self.kind, self._return_of) for group in self._groups)
+        return [table_of_columns("Over the seeds", columns, footnote), *matched]
+
+    def _seed_metrics(self, group: Seeds) -> dict[str, dict[str, Any]]:
+        entries = [entry for entry in self.entries if entry.run in group.runs]
+        columns: dict[str, list[Any]] = {
+            "styles": [entry.run.styles.count for entry in entries],
+            "best": [entry.best(self.kind)[0] for entry in entries],
+            "quality": [entry.quality(self.kind) for entry in entries],
+            **{key: [entry.metrics.get(key) for entry in entries] for key in SEED_METRICS},
         }
         return {key: over_seeds(values) for key, values in columns.items()}
 
     def _return_of(self, run: Results, style: int) -> float | None:
-        entry = next(each for each in self.entries if each.run is run)
-        return entry.score(entry.metrics["styles"][style], self.kind)["mean_return"]
+        entry = next(entry for entry in self.entries if entry.run is run)
+        return _score(entry.metrics["styles"][style], self.kind)[0]
 
     def table(self) -> Table:
-        def metric(key: str) -> Callable[[Entry], str]:
-            return lambda each: cell(each.metrics.get(key))
-
-        kind, verdicts = self.kind, {"real": "yes", "not real": "no", "unsure": "unsure", None: "-"}
-        columns: dict[str, Callable[[Entry], str]] = {
-            "run": lambda each: str(each.run.path),
-            "method": lambda each: each.run.manifest.method.name,
-            "learner": lambda each: getattr(each.run.manifest.learner, "name", "-"),
-            "styles": lambda each: str(each.run.styles.count),
-            "real": lambda each: verdicts[each.metrics["verdict_status"]],
-            "best": lambda each: each.best(kind),
-            "quality": lambda each: cell(each.quality(kind)),
-            "diversity": metric("diversity"),
-            "gain": metric("held_out_gain"),
-            **{key: metric(key) for key in ("consistency", "skill", "transport", "discrimination")},
-            "ARI": metric("ari"),
+        entries, runs = self.entries, [entry.run for entry in self.entries]
+        verdicts = {"real": "yes", "not real": "no", "unsure": "unsure", None: "-"}
+        columns = {
+            "run": [str(run.path) for run in runs],
+            "method": [run.manifest.method.name for run in runs],
+            "learner": [getattr(run.manifest.learner, "name", "-") for run in runs],
+            "styles": [str(run.styles.count) for run in runs],
+            "real": [verdicts[entry.metrics["verdict_status"]] for entry in entries],
+            "best": [with_interval(*entry.best(self.kind)) for entry in entries],
+            "quality": [number(entry.quality(self.kind)) for entry in entries],
+            **{SHORT_NAMES.get(k, k): [number(e.metrics.get(k)) for e in entries] for k in METRICS},
         }
-        cells = {title: list(map(of, self.entries)) for title, of in columns.items()}
-        kept = {title: own for title, own in cells.items() if set(own) != {"-"}}
-        rows = [list(row) for row in zip(*kept.values(), strict=True)]
-        return Table("Runs compared", list(kept), rows, self._footnote())
-
-    def _footnote(self) -> str:
-        first = self.entries[0].metrics
-        returns = {
-            "played": f"Returns are of {first['episodes']} episodes in {first['env']}. ",
-            "estimated": "Returns are estimated from the logs; --env plays the policies. ",
-            None: "Some run has no returns, so none are shown; --env plays the policies. ",
+        first = entries[0].metrics
+        footnote = {
+            "played": f"Returns are means over {first['episodes']} episodes in {first['env']}. ",
+            "estimated": "Returns are estimated from the logs; --env measures them. ",
+            None: "Some run has no returns, so none are shown; --env measures them. ",
         }[self.kind]
-        meanings = "Best is the best policy's, and quality the mean of the styles'. "
-        logs = {each.run.manifest.data.fingerprint for each in self.entries}
-        return (
-            returns
-            + meanings * bool(self.kind)
-            + "Gain is nats a step over one policy, on unseen episodes."
-            + " These runs were fitted to different logs." * (len(logs) > 1)
-        )
-
-    def shapes(self) -> dict[str, tuple[float, float, float]]:
-        """SORL's three axes, each from 0 to 1."""
-        qualities = [each.quality(self.kind) or 0.0 for each in self.entries]
-        recorded = [own.mean_return for each in self.entries for own in each.run.manifest.styles]
-        scale = [*qualities, *(each for each in recorded if each is not None)]
-        low, high = min(0.0, *scale), max(scale)
-        most = np.log(max(2, *(each.run.styles.count for each in self.entries)))
-        return {
-            str(each.run.path): (
-                (quality - low) / (high - low) if self.kind and high > low else 0.0,
-                each.metrics["diversity"] / most,
-                each.metrics["consistency"] or 0.0,
-            )
-            for each, quality in zip(self.entries, qualities, strict=True)
-        }
+        if self.kind:
+            footnote += "Best is the best policy's return, and quality is the mean over styles. "
+        footnote += "Gain is the held-out gain over a single policy, in nats per step."
+        if len({run.manifest.data.fingerprint for run in runs}) > 1:
+            footnote += " These runs were fitted to different logs."
+        return table_of_columns("Runs compared", columns, footnote)
 
     def page(self) -> bytes:
-        from unbraid.report.run_figures import radar
-        from unbraid.report.templating import rendered
-
-        corners = (f"quality ({self.kind or 'unknown'})", "diversity", "consistency")
-        parts = {"mark": MARK, "table": self.table(), "radar": radar(self.shapes(), corners)}
-        return rendered("comparison", seeds=self.seed_tables(), **parts).encode(errors="replace")
+        qualities = [entry.quality(self.kind) or 0.0 for entry in self.entries]
+        recorded = [style.mean_return for e in self.entries for style in e.run.manifest.styles]
+        scale = [*qualities, *(value for value in recorded if value is not None)]
+        low, high = min(0.0, *scale), max(scale)
+        max_entropy = np.log(max(2, *(entry.run.styles.count for entry in self.entries)))
+        shapes = {
+            str(entry.run.path): (
+                (quality - low) / (high - low) if self.kind and high > low else 0.0,
+                entry.metrics["diversity"] / max_entropy,
+                entry.metrics["consistency"] or 0.0,
+            )
+            for entry, quality in zip(self.entries, qualities, strict=True)
+        }
+        parts = {"mark": MARK, "table": self.table(), "radar": plot_radar(shapes, self.kind)}
+        return render_page("comparison", seeds=self.seed_tables(), **parts).encode(errors="replace")

@@ -1,137 +1,170 @@
-"""What the page says about single episodes."""
+"""The report's table and map of episodes, and each style's typical and unusual ones."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
+from sklearn.utils.extmath import randomized_svd
 
-from unbraid.clustering.occupancy import embed
+from unbraid.clustering.occupancy import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.anomaly import signs_of
 from unbraid.evaluation.motion_quality import MEASURES, motion_quality, ranks_of
-from unbraid.report.metadata import without_folder
-from unbraid.report.quoting import shortened
-from unbraid.report.tables import Table, cell, counted, figure, style_label
+from unbraid.report.formatting import number, plural, short_number, shorten
+from unbraid.report.metadata import strip_common_folder
+from unbraid.report.tables import Table, style_label
 from unbraid.storage.results import Results
 
 MAX_EPISODES = 10_000
-MAX_BYTES = 1_500_000
-MAX_LETTERS = 48
-NAMED = 3
-# The tail of any large style passes 1, which is set by a quantile of its own episodes.
-MIN_ODDNESS = 1.5
+MAX_TABLE_BYTES = 1_500_000
+MAX_EXAMPLES = 3
+# A score of 1 is a quantile of the style's own episodes, so every large style has some above it.
+MIN_ANOMALY_SCORE = 1.5
+MAP_SIZE = 1000
+NEIGHBOURS = 20
+
+
+def shuffled_ranks(labels: np.ndarray) -> np.ndarray:
+    """Returns each episode's position in a fixed random order of its style's episodes."""
+    order, positions = np.random.default_rng(0).permutation(len(labels)), np.empty(len(labels), int)
+    for style in np.unique(labels):
+        members = order[labels[order] == style]
+        positions[members] = np.arange(len(members))
+    return positions
 
 
 class Episodes:
-    """`shown` are all of them or, of too many, some of each style."""
+    """Describes all the episodes, or a stratified sample if there are too many."""
 
     def __init__(
-        self, run: Results, data: Trajectories, acted: Trajectories, judged: np.ndarray
+        self, run: Results, data: Trajectories, known: Trajectories, indices: np.ndarray
     ) -> None:
-        """The last two are `data.with_known_actions()`."""
-        self._run, self._data, self._labels = run, data, run.styles.labels
+        """`known` and `indices` are the result of `data.with_known_actions()`."""
+        labels = run.styles.labels
+        self._run, self._data, self._labels, self._known = run, data, labels, known
         self.origins = run.styles.timeline_in(data).segments.episode
-        order = np.random.default_rng(0).permutation(data.episodes)
-        turns = np.empty(data.episodes)
-        for style in np.unique(self._labels):
-            own = order[self._labels[order] == style]
-            turns[own] = np.arange(len(own)) / len(own)
-        self.shown = np.sort(np.argsort(turns, kind="stable")[:MAX_EPISODES])
-        kept = np.flatnonzero(np.isin(judged, self.shown))
-        self._oddness, self._distances = np.full((2, data.episodes), np.nan)
-        self._motion_quality = motion_quality(
-            data, self.shown, self._labels[self.shown], run.styles.clones
-        )
-        for style in np.unique(self._labels[judged[kept]]):
-            own = kept[self._labels[judged[kept]] == style]
-            embeddings = embed(acted, own, run.styles.frequencies)
-            self._distances[judged[own]] = np.linalg.norm(embeddings - embeddings.mean(0), axis=1)
-            if run.novelty_models and (norm := run.novelty_models[style]):
-                signs = signs_of(acted, own, embeddings, norm.clone, norm.centre)
-                self._oddness[judged[own]] = norm.anomaly_score(signs, acted.lengths[own])
+        quantiles = shuffled_ranks(labels) / np.bincount(labels)[labels]
+        self._shown = shown = np.sort(np.argsort(quantiles, kind="stable")[:MAX_EPISODES])
+        # The shown episodes that have actions, as indices into `known` and into `data`.
+        self._in_known = np.flatnonzero(np.isin(indices, shown))
+        self._in_data = indices[self._in_known]
+        self._anomaly, self._distances = np.full((2, data.episodes), np.nan)
+        self._quality = motion_quality(data, shown, labels[shown], run.styles.clones)
+        for style in np.unique(labels[self._in_data]):
+            members = self._in_known[labels[self._in_data] == style]
+            vectors, targets = embed(known, members, run.styles.frequencies), indices[members]
+            self._distances[targets] = np.linalg.norm(vectors - vectors.mean(0), axis=1)
+            if run.novelty_models and (model := run.novelty_models[style]):
+                signals = signs_of(known, members, vectors, model.clone, model.centre)
+                self._anomaly[targets] = model.anomaly_score(signals, known.lengths[members])
 
     def typical(self, style: int) -> list[int]:
-        """Those nearest to the style in where they go, how they act, their length and return."""
-        own = np.flatnonzero((self._labels == style) & np.isfinite(self._distances))
-        if not len(own):
+        """Returns the episodes nearest the style's centre in states, actions, length and return."""
+        members = np.flatnonzero((self._labels == style) & np.isfinite(self._distances))
+        if not len(members):
             return []
-        lengths, returns = self._data.lengths[own], self._data.returns
-        outcome = lengths if returns is None else returns[own]
-        away = sum(np.abs(v - np.median(v)) / (v.std() or 1) for v in (lengths, outcome))
-        distances, anomaly_score = self._distances[own], np.nan_to_num(self._oddness[own])
-        costs = distances / (distances.std() or 1) + away + 4 * np.maximum(anomaly_score, 0)
-        return own[np.argsort(costs, kind="stable")[: min(NAMED, (len(own) + 1) // 2)]].tolist()
+        lengths, returns = self._data.lengths[members], self._data.returns
+        outcome = lengths if returns is None else returns[members]
+        z_scores = sum(np.abs(v - np.median(v)) / (v.std() or 1) for v in (lengths, outcome))
+        distances, anomaly = self._distances[members], np.nan_to_num(self._anomaly[members])
+        costs = distances / (distances.std() or 1) + z_scores + 4 * np.maximum(anomaly, 0)
+        count = min(MAX_EXAMPLES, (len(members) + 1) // 2)
+        return members[np.argsort(costs, kind="stable")[:count]].tolist()
 
-    def odd(self, style: int) -> list[int]:
-        own = np.flatnonzero((self._labels == style) & (self._oddness > MIN_ODDNESS))
-        return own[np.argsort(-self._oddness[own])[:NAMED]].tolist()
+    def unusual(self, style: int) -> list[int]:
+        members = np.flatnonzero((self._labels == style) & (self._anomaly > MIN_ANOMALY_SCORE))
+        return members[np.argsort(-self._anomaly[members])[:MAX_EXAMPLES]].tolist()
 
-    def described(self, episode: int) -> dict[str, Any]:
+    def link(self, episode: int) -> dict[str, Any]:
         data, origin = self._data, int(self.origins[episode])
-        earned = "" if data.returns is None else f", return {figure(data.returns[episode])}"
-        name = shortened(data.episode_ids[episode], MAX_LETTERS)
-        place = "" if name.partition("[")[0] == str(origin) else f"no. {origin}, "
-        facts = f"{place}{counted(data.lengths[episode], 'step')}{earned}"
+        name = shorten(data.episode_ids[episode])
+        facts = "" if name.partition("[")[0] == str(origin) else f"no. {origin}, "
+        facts += plural(data.lengths[episode], "step")
+        facts += "" if data.returns is None else f", return {short_number(data.returns[episode])}"
         return {"number": origin, "name": name, "facts": facts}
 
     def ranking(self) -> Table:
-        """Of the styles, by their median episodes."""
-        labels = self._labels[self.shown]
-        styles = np.unique(labels)
-        own = (np.ma.masked_invalid(self._motion_quality[labels == style]) for style in styles)
-        medians = np.array([np.ma.median(each, 0).filled(np.nan) for each in own])
-        ranks = ranks_of(medians)
+        """Ranks the styles by their median motion quality."""
+        labels, names = self._labels[self._shown], self._run.styles.names
+        styles, quality = np.unique(labels), np.ma.masked_invalid(self._quality)
+        medians = np.array([np.ma.median(quality[labels == k], 0).filled(np.nan) for k in styles])
+        places = ranks_of(medians)
         rows = [
-            [
-                style_label(self._run.styles.names, styles[at]),
-                str(ranks[at]),
-                *map(cell, _rounded(medians[at], 4)),
-            ]
-            for at in np.argsort(ranks, kind="stable")
+            [style_label(names, styles[i]), str(places[i]), *map(number, _round(medians[i], 4))]
+            for i in np.argsort(places, kind="stable")
         ]
         footnote = (
-            f"Of each style's median {self._data.unit}. Duration is in steps. Jerk: how sharply "
-            "its actions bend, or how often a choice changes. Idle: the share of steps in which "
-            "hardly anything moves. Consistency: how well the style's clone foresees it, up to 1. "
-            "The rank favours the short, smooth, busy and consistent, and cannot see whether a "
-            "task was done."
+            f"Values are medians over a style's {self._data.unit}s. Duration is in steps. Jerk is "
+            "how abruptly the actions change. Idle is the fraction of steps with almost no "
+            "movement. Consistency is how well the style's clone predicts the actions, up to 1. "
+            "Short, smooth, busy and consistent styles rank first, whether or not they succeed."
         )
         return Table("Ranked without rewards", ["style", "rank", *MEASURES], rows, footnote)
 
-    def table(self, first: str | None) -> tuple[dict[str, list[Any]], list[str]]:
-        """Columns of numbers or of text; and the names of those that there was no room for.
+    def table(self, required: str | None) -> tuple[dict[str, list[Any]], list[str]]:
+        """Returns the table's columns, and the names of the metadata columns that do not fit.
 
-        The metadata called `first` has room before the rest.
+        The metadata column `required` is always included.
         """
-        data, shown = self._data, self.shown
+        data, shown = self._data, self._shown
         columns: dict[str, list[Any]] = {
             "episode": self.origins[shown].tolist(),
-            "id": self._cells(data.episode_ids),
+            "id": [data.episode_ids[i] for i in shown],
             "style": self._labels[shown].tolist(),
             "confidence": self._run.styles.posterior[shown].max(1).round(3).tolist(),
-            "oddness": _rounded(self._oddness[shown]),
+            "anomaly score": _round(self._anomaly[shown], 2),
             "length": data.lengths[shown].tolist(),
         }
         if data.returns is not None:
-            columns["return"] = [float(f"{each:.6g}") for each in data.returns[shown]]
-        columns["rank"] = ranks_of(self._motion_quality).tolist()
-        for name, measured in list(zip(MEASURES, self._motion_quality.T, strict=True))[1:]:
-            columns[name] = _rounded(measured, 3)
+            columns["return"] = [float(f"{value:.6g}") for value in data.returns[shown]]
+        columns["rank"] = ranks_of(self._quality).tolist()
+        for name, measured in list(zip(MEASURES, self._quality.T, strict=True))[1:]:
+            columns[name] = _round(measured, 3)
         size, left_out = len(json.dumps(columns)), []
-        for name in sorted(data.metadata, key=lambda name: name != first):
-            cells = self._cells(without_folder(data.metadata[name]))
-            # On the page, a character such as < takes six.
-            needed = len(text := json.dumps(cells)) + 5 * sum(map(text.count, "<>&'"))
-            if size + needed > MAX_BYTES and name != first:
+        for name in sorted(data.metadata, key=lambda name: name != required):
+            values = strip_common_folder(data.metadata[name])
+            text = json.dumps(cells := [values[i] for i in shown])
+            # The page escapes each of these characters as six.
+            needed = len(text) + 5 * sum(map(text.count, "<>&'"))
+            if size + needed > MAX_TABLE_BYTES and name != required:
                 left_out.append(name)
             else:
-                columns[f"meta_{name}" if name in columns else name], size = cells, size + needed
+                columns[f"meta_{name}" if name in columns else name] = cells
+                size += needed
         return columns, left_out
 
-    def _cells(self, values: Sequence[str]) -> list[str]:
-        return [values[at] for at in self.shown]
+    def map_points(self) -> dict[str, list[int]]:
+        """Returns the data for `map.js`: each point's row in the table, and its coordinates."""
+        order = np.random.default_rng(0).permutation(len(self._in_data))
+        episodes, points = self._in_data[order], self._project()[order]
+        low, size = points.min(0), np.ptp(points, 0)
+        points = np.where(size > 0, (points - low) / np.where(size > 0, size, 1), 0.5)
+        x, y = (MAP_SIZE * points).round().astype(int).T.tolist()
+        rows = np.searchsorted(self._shown, episodes).tolist()
+        return {"row": rows, "x": x, "y": y, "anchors": _anchors(points, self._labels[episodes])}
+
+    def _project(self) -> np.ndarray:
+        """Projects episodes onto the styles' two best discriminants, or else by PCA."""
+        known, episodes = self._known, self._in_known
+        if discriminant := self._run.styles.discriminant:
+            return discriminant.points(discriminant.views.of_some(known, episodes))[:, :2]
+        width = known.state_size + sum(known.action_space.output_sizes[1:])
+        frequencies = random_frequencies(width, np.random.default_rng(0))
+        vectors = embed(known, episodes, frequencies, with_actions=True)
+        # Without weights, the noise of short episodes would determine the axes.
+        weights = np.sqrt(known.lengths[episodes])
+        centred = vectors - np.average(vectors, 0, weights**2)
+        axes = randomized_svd(centred * weights[:, None], 2, random_state=0)[2].T
+        return centred @ np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 
 
-def _rounded(values: np.ndarray, digits: int = 2) -> list[float | None]:
-    return [None if np.isnan(each) else round(each, digits) for each in values.tolist()]
+def _anchors(points: np.ndarray, labels: np.ndarray) -> list[int]:
+    """Picks each style's point to label, with the purest and then the densest neighbourhood."""
+    distances, nearest = KDTree(points).query(points, np.arange(min(NEIGHBOURS, len(points))) + 1)
+    order = np.lexsort((distances[:, -1], (labels[nearest] != labels[:, None]).sum(1)))
+    return order[np.unique(labels[order], return_index=True)[1]].tolist()
+
+
+def _round(values: np.ndarray, digits: int) -> list[float | None]:
+    return [None if np.isnan(value) else round(value, digits) for value in values.tolist()]

@@ -1,9 +1,11 @@
-"""`report.html`: one page that needs nothing beside it."""
+"""Assembles `report.html`, a self-contained page with a card for each style."""
 
+import base64
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from markupsafe import Markup
@@ -11,22 +13,22 @@ from markupsafe import Markup
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Assessment
 from unbraid.evaluation.scores import Evaluation
-from unbraid.report import route_figures, run_figures, tables
-from unbraid.report.cameras import views_of
-from unbraid.report.cards import MAX_CARDS, cards_of
-from unbraid.report.colours import colour_of
-from unbraid.report.episode_map import episode_map
+from unbraid.report import style_figures as plots
+from unbraid.report import tables
 from unbraid.report.episodes import Episodes
-from unbraid.report.metadata import metadata_tables
-from unbraid.report.players import Players
-from unbraid.report.run_figures import Returns
-from unbraid.report.step_features import Readings
-from unbraid.report.templating import rendered
-from unbraid.report.timelines import timelines, transitions_table
+from unbraid.report.metadata import Players, metadata_tables
+from unbraid.report.rendering import colour_of, render_page
+from unbraid.report.run_figures import Returns, plot_loss, plot_radar, plot_returns, plot_timelines
+from unbraid.report.sentences import summarise_styles
+from unbraid.report.step_features import StepSample
 from unbraid.report.tree import levels_of, splits_table
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.storage.results import Results
 
+if TYPE_CHECKING:
+    from unbraid.envs.vocabulary import Vocabulary
+
+MAX_CARDS = 40
 MAX_CURVES = 9
 # Lines of the verdict that use these words go to the end of the page.
 TECHNICAL = re.compile(r"\b(nats?|ARI|p-values?)\b")
@@ -36,28 +38,30 @@ def report_html(
     run: Results,
     data: Trajectories,
     evaluations: Sequence[Evaluation],
-    films: Sequence[bytes],
+    videos: Sequence[bytes],
     curves: Mapping[str, Sequence[tuple[int, float]]],
     agreement: Mapping[str, float],
+    vocabulary: "Vocabulary | None" = None,
 ) -> str:
-    changes = _changes(run)
+    switches = None
+    if run.styles.segments is not None and run.styles.count > 1:
+        switches = plot_timelines(run.styles.segments), tables.transitions_table(run.styles)
     run = copy.copy(run)
     data, run.styles = run.styles.segmented(data)
-    manifest, styles, found = run.manifest, run.styles, run.manifest.assessment
-    assert found
-    labels, names = styles.labels, tables.style_names(styles)
-    grid = any(each.env.endswith("unbraid/GridShooting-v0") for each in evaluations)
-    acted, judged = data.with_known_actions()
-    readings = Readings.of(acted, labels[judged], grid and data.action_kind == "discrete")
-    episodes, returns = Episodes(run, data, acted, judged), _returns(run, found, evaluations)
+    manifest, styles, assessment = run.manifest, run.styles, run.manifest.assessment
+    assert assessment
+    labels, verdict = styles.labels, assessment.verdict
+    names = [name or f"style {k}" for k, name in enumerate(styles.names or [""] * styles.count)]
+    known, indices = data.with_known_actions()
+    sample = StepSample.of(known, labels[indices], vocabulary)
+    episodes, returns = Episodes(run, data, known, indices), _returns(run, assessment, evaluations)
     players = Players.of(styles, episodes.origins, data.metadata)
     player_column = players.column if players else None
     columns, left_out = episodes.table(player_column)
     metadata, metadata_agreement = metadata_tables(data, labels, names, player_column)
-    headline, *reasons = verdict_lines(manifest, found.verdict)
-    tree = (
-        styles.tree if styles.tree and len(styles.tree.splits) >= max(styles.count - 1, 1) else None
-    )
+    headline, *reasons = verdict_lines(manifest, verdict)
+    min_splits = max(styles.count - 1, 1)
+    tree = styles.tree if styles.tree and len(styles.tree.splits) >= min_splits else None
     measures = [
         tables.styles_table(run),
         tree and splits_table(tree),
@@ -65,7 +69,7 @@ def report_html(
         *tables.metric_tables(run, evaluations, agreement),
         metadata_agreement if styles.count > 1 else None,
     ]
-    return rendered(
+    return render_page(
         "report",
         manifest=manifest,
         files=[Path(source.path).name for source in data.sources],
@@ -74,83 +78,111 @@ def report_html(
         names=names,
         colours=[colour_of(style) for style in range(styles.count)],
         best=None if run.actor else run.best,
-        status=found.verdict.status,
-        candidates=found.verdict.candidates,
+        status=verdict.status,
+        candidates=verdict.candidates,
         headline=headline,
-        reasons=[each for each in reasons if not TECHNICAL.search(each)],
-        warnings=warning_lines(found.verdict),
+        reasons=[line for line in reasons if not TECHNICAL.search(line)],
+        technical_reasons=list(filter(TECHNICAL.search, reasons)),
+        warnings=warning_lines(verdict),
         players=players,
-        changes=changes,
-        routes=_routes(data, labels, readings),
-        cards=list(cards_of(run, data, readings, views_of(acted, readings), episodes, films)),
-        most_steps=route_figures.MAX_STEPS,
+        switches=switches,
+        routes=_routes(data, labels, sample),
+        cards=list(_cards(data, known, labels, names, sample, episodes)),
+        videos=[base64.b64encode(video).decode() for video in videos],
+        max_steps=plots.MAX_STEPS,
         levels=levels_of(tree, names) if tree else [],
-        points=episode_map(run, data, episodes.shown),
+        points=episodes.map_points(),
         metadata=metadata if styles.count > 1 else [],
         columns=columns,
         left_out=left_out,
-        returns=run_figures.return_intervals(returns, names[:MAX_CARDS]) if returns else None,
+        returns=plot_returns(returns, names[:MAX_CARDS]) if returns else None,
         return_tables=tables.return_tables(run, evaluations),
-        figures=[each for each in reasons if TECHNICAL.search(each)],
         measures=list(filter(None, measures)),
-        radar=_radar(run, found, data, returns),
-        curves=[run_figures.loss_curve(*each) for each in list(curves.items())[:MAX_CURVES]],
+        radar=_radar(run, assessment, data, returns, names[:MAX_CARDS]),
+        curves=[plot_loss(*stage) for stage in list(curves.items())[:MAX_CURVES]],
     )
 
 
-def _changes(run: Results) -> tuple[Markup, tables.Table] | None:
-    if run.styles.segments is None or run.styles.count == 1:
-        return None
-    return timelines(run.styles.segments), transitions_table(run.styles)
+def _cards(
+    data: Trajectories,
+    known: Trajectories,
+    labels: np.ndarray,
+    names: Sequence[str],
+    sample: StepSample,
+    episodes: Episodes,
+) -> Iterator[dict[str, Any]]:
+    plane, cameras = sample.plane, plots.summarise_cameras(known, sample)
+    summaries = summarise_styles(data, labels, sample, names)
+    for style, name in enumerate(names[:MAX_CARDS]):
+        figures = []
+        if style in sample.styles:
+            figures += [plots.plot_mean_frame(camera, style, name) for camera in cameras]
+            if plane:
+                figures.append(plots.plot_heat_map(sample, plane, style, name))
+            elif sample.states.names:
+                figures.append(plots.plot_features(sample.states, "Its states", style, name))
+            figures.append(plots.plot_features(sample.actions, "Its actions", style, name))
+        typical, example, is_cut = episodes.typical(style), None, False
+        for episode in typical[:1]:
+            is_cut = data.lengths[episode] > plots.MAX_STEPS
+            if plane and plane.is_position:
+                example = plots.plot_route(data, episode, plane, style, name)
+            elif cameras:
+                example, is_cut = plots.plot_typical_frames(data, episode, name), False
+            else:
+                example = plots.plot_traces(data, episode, plane, style, name)
+        yield {
+            "summary": next(summaries),
+            "typical": list(map(episodes.link, typical)),
+            "unusual": list(map(episodes.link, episodes.unusual(style))),
+            "example": example,
+            "is_cut": is_cut,
+            "figures": [*figures, plots.plot_outcomes(data, labels, style, name)],
+        }
 
 
-def _routes(
-    data: Trajectories, labels: np.ndarray, readings: Readings
-) -> tuple[Markup, int] | None:
-    """All styles in one picture, and how many episodes it draws as lines."""
-    if (plane := readings.plane) is None:
+def _routes(data: Trajectories, labels: np.ndarray, steps: StepSample) -> tuple[Markup, int] | None:
+    """Returns one figure of all the styles, and the number of routes in it."""
+    if (plane := steps.plane) is None:
         return None
     if not plane.is_position:
-        return (route_figures.all_states(readings, plane), 0) if labels.any() else None
-    routes = route_figures.routes_of(data, labels, plane)
-    return route_figures.all_routes(routes, plane), len(routes)
+        return (plots.plot_states(steps.styles, plane), 0) if labels.any() else None
+    routes = plots.sample_routes(data, labels, plane)
+    return plots.plot_routes(routes, plane), len(routes)
 
 
-def _returns(run: Results, found: Assessment, evaluations: Sequence[Evaluation]) -> list[Returns]:
-    """For each style's policy, and then the actor; or nothing, where no return is known."""
-    played, estimates = next((e for e in evaluations if not e.sample), None), found.estimates
+def _returns(run: Results, assessed: Assessment, rollouts: Sequence[Evaluation]) -> list[Returns]:
+    """Returns a row for each style and then the actor, or no rows if no return is known."""
+    played, estimates = next((e for e in rollouts if not e.sample), None), assessed.estimates
     rows: list[Returns] = []
     for style, record in enumerate(run.manifest.styles[:MAX_CARDS]):
         rows.append(row := {})
         if record.mean_return is not None:
-            row["recorded"] = record.mean_return, found.styles[style].return_interval
+            row["recorded"] = record.mean_return, assessed.styles[style].return_interval
         if estimates:
             estimate = estimates.policies[style]
             row["estimated"] = estimate.mean_return, estimate.interval
         if played:
             row["played"] = played.styles[style].mean_return, played.styles[style].interval
     scores = {"estimated": estimates and estimates.actor, "played": played and played.actor}
-    actor = {kind: (each.mean_return, each.interval) for kind, each in scores.items() if each}
-    rows += [actor] if actor else []
+    if actor := {kind: (s.mean_return, s.interval) for kind, s in scores.items() if s}:
+        rows.append(actor)
     return rows if any(rows) else []
 
 
 def _radar(
-    run: Results, found: Assessment, data: Trajectories, returns: Sequence[Returns]
+    run: Results, assessed: Assessment, data: Trajectories, returns: list[Returns], names: list[str]
 ) -> Markup:
-    """SORL's three axes, with a shape for each style."""
-    count, names = run.styles.count, tables.style_names(run.styles)[:MAX_CARDS]
-    diversity = run.styles.diversity / np.log(count) if count > 1 else 0.0
-    quality, kind = np.zeros(len(names)), "unknown"
+    diversity = run.styles.diversity / np.log(run.styles.count) if run.styles.count > 1 else 0.0
+    quality, kind = np.zeros(len(names)), None
     if returns:
         kind = list(returns[0])[-1]
         means = np.array([row[kind][0] for row in returns[: len(names)]])
-        scale = np.append(
-            means, [] if data.returns is None else data.returns / data.episode_fractions
-        )
+        recorded = [] if data.returns is None else data.returns / data.episode_fractions
+        scale = np.append(means, recorded)
         quality = (means - scale.min()) / np.ptp(scale) if np.ptp(scale) else np.ones(len(names))
     shapes = {
-        name: (quality[style], diversity, own.held_out.overall if own.held_out else 0)
-        for style, (name, own) in enumerate(zip(names, found.styles, strict=False))
+        name: (value, diversity, style.held_out.overall if style.held_out else 0)
+        for name, value, style in zip(names, quality, assessed.styles, strict=False)
     }
-    return run_figures.radar(shapes, (f"quality ({kind})", "diversity", "consistency"))
+    return plot_radar(shapes, kind)

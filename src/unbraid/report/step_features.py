@@ -1,243 +1,212 @@
-"""A sample of each style's steps, as named columns in the user's own units."""
+"""Named state and action features of a sample of each style's steps, in the log's own units."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unbraid.data.angles import continuous_values
 from unbraid.data.trajectories import Trajectories
-from unbraid.report import positions
-from unbraid.report.positions import Named, Pair
-from unbraid.report.quoting import quoted
+from unbraid.report.formatting import quote
+from unbraid.report.plane import (
+    Columns,
+    Pair,
+    Plane,
+    controlled_pair,
+    discriminative_pair,
+    named_positions,
+    stack_pair,
+)
 
-MAX_ROWS = 12_000  # Of a style,
-MAX_VALUES = 10**7  # and of all of them together.
-MAX_EPISODES = 1000  # Of a style.
+if TYPE_CHECKING:  # Importing `unbraid.envs` imports Gymnasium.
+    from unbraid.envs.vocabulary import Vocabulary
+
+MAX_ROWS = 12_000  # Per style.
+MAX_EPISODES = 1000  # Per style.
+MAX_VALUES = 10**7  # In the whole sample.
 MAX_COLUMNS = 200
-MAX_OBJECTS = 8  # Whose distance from the player is measured.
-MAX_CELLS = 32  # Across a board.
-BLOCK_ROWS = 2000
-STILL = 0.05  # Of the mean distance covered in a step.
+MAX_OBJECTS = 8
+STILL = 0.05  # A fraction of the mean speed.
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
-    """A flag is named by a clause or a verb, and a continuous value by a noun."""
+class Features:
+    """A table of features. A flag (a boolean) is named by a clause or verb, a number by a noun."""
 
     names: list[str]
-    flags: np.ndarray
+    is_flag: np.ndarray
     values: np.ndarray  # [row, column]
-    episodes: np.ndarray  # Of each row.
+    episodes: np.ndarray  # [row]
     styles: np.ndarray
-    weights: np.ndarray  # How many rows of the log each stands for. Small styles are oversampled.
+    weights: np.ndarray  # These correct for the oversampling of small styles.
 
     @classmethod
     def of(
-        cls, columns: Named, episodes: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> "Columns":
-        """Of too many, those whose means differ most between the styles."""
+        cls, columns: Columns, episodes: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> "Features":
+        """Keeps the `MAX_COLUMNS` columns whose means differ most between the styles.
+
+        The weights of a style's rows add up to the `sizes` of all its episodes.
+        """
         styles = labels[episodes]
+        counts = np.bincount(styles)
 
         def difference(name: str) -> float:
-            values, sizes = columns[name].astype(float), np.bincount(styles)
-            means = np.bincount(styles, values)[sizes > 0] / sizes[sizes > 0]
+            values = columns[name].astype(float)
+            means = np.bincount(styles, values)[counts > 0] / counts[counts > 0]
             return float(means.std() / (values.std() or 1))
 
         kept = set(sorted(columns, key=difference)[-MAX_COLUMNS:])
         names = [name for name in columns if name in kept]
-        flags = np.array([columns[name].dtype == bool for name in names], bool)
+        is_flag = np.array([columns[name].dtype == bool for name in names], bool)
         values = np.column_stack([np.zeros((len(styles), 0)), *(columns[name] for name in names)])
-        return cls(names, flags, values, episodes, styles, weights)
+        weights = np.bincount(labels, sizes)[styles] / counts[styles]
+        return cls(names, is_flag, values, episodes, styles, weights)
 
-    def only(self, rows: np.ndarray, column: int) -> "Columns":
-        return Columns(
-            [self.names[column]],
-            self.flags[[column]],
-            self.values[rows, column][:, None],
-            *(each[rows] for each in (self.episodes, self.styles, self.weights)),
-        )
+    def select(self, mask: np.ndarray, column: int) -> "Features":
+        per_row = self.values[:, [column]], self.episodes, self.styles, self.weights
+        return Features([self.names[column]], self.is_flag[[column]], *(x[mask] for x in per_row))
 
-    def with_flags(self, flags: Named) -> "Columns":
-        """Other columns of the same rows."""
+    def with_flags(self, flags: Columns) -> "Features":
+        """Returns the same rows with `flags` as their only columns."""
         values = np.column_stack(list(flags.values())).astype(float)
-        return replace(self, names=list(flags), flags=np.ones(len(flags), bool), values=values)
+        return replace(self, names=list(flags), is_flag=np.ones(len(flags), bool), values=values)
 
-    def means(self, rows: np.ndarray) -> np.ndarray:
-        weights = self.weights * rows
+    def means(self, mask: np.ndarray) -> np.ndarray:
+        weights = self.weights * mask
         return weights @ self.values / weights.sum()
 
 
 @dataclass(frozen=True, eq=False)
-class Plane:
-    """The two observations that pictures of states are drawn in."""
-
-    names: Pair
-    is_position: bool
-    points: np.ndarray  # [row of the sample, axis]
-    grid: bool
-    landmarks: tuple[tuple[int, int], ...]
-
-    @cached_property
-    def in_cells(self) -> bool:
-        """Whether it is a board."""
-        whole = (self.points == self.points.round()).all()
-        return bool(whole and np.ptp(self.points, 0).max() < MAX_CELLS)
-
-    def at(self, data: Trajectories, rows: np.ndarray) -> np.ndarray:
-        """[row, axis]. Unlike the sample's log, `data` may have steps without actions."""
-        blocks = np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS))
-        return np.vstack([_points(_observed(data, self.grid, at), self.names) for at in blocks])
-
-
-@dataclass(frozen=True, eq=False)
-class Readings:
-    rows: np.ndarray  # Of the log. Those of one style are in a random order.
-    situations: Columns  # There are none where all that is observed is images.
-    deeds: Columns
-    changes: Columns  # Of the continuous actions, from the step before.
-    endings: Columns  # The observations at the episodes' last steps.
+class StepSample:
+    rows: np.ndarray  # Indices into the log, in random order within each style.
+    states: Features  # This has no columns if the observations are only images.
+    actions: Features
+    changes: Features  # The continuous actions' changes since the previous step.
+    endings: Features  # The state features of each episode's last step.
     plane: Plane | None
-    rewards: Mapping[float, str]  # What they are paid for.
+    reward_events: Mapping[float, str]
 
     @property
     def styles(self) -> np.ndarray:
-        return self.deeds.styles
+        return self.actions.styles
 
     @classmethod
-    def of(cls, data: Trajectories, labels: np.ndarray, grid: bool) -> "Readings":
-        """Every step of `data` has an action. `grid` says that it is of the built-in game."""
-        rows = _sample(data, labels)
-        episodes = data.episode_of(rows)
-        steps = partial(_columns, episodes, labels, data.lengths)
-        observed, done = partial(_observed, data, grid), data.encoded_actions(rows)
-        seen, sampled = observed(rows), np.unique(episodes)
-        lasts = data.starts + data.lengths - 1
-        first, last = observed(data.starts[sampled]), observed(lasts[sampled])
-        # What no episode changes is a setting, and no place to end.
-        moved = {name: v for name, v in last.items() if not grid and (v != first[name]).any()}
-        endings = _columns(sampled, labels, np.ones(data.episodes), _with_flags(moved, seen))
-        situations = _with_flags(seen, seen)
-        if grid:
-            from unbraid.envs import grid_terms
-            from unbraid.envs.grid import STAR_CELLS
+    def of(
+        cls, data: Trajectories, labels: np.ndarray, vocabulary: "Vocabulary | None" = None
+    ) -> "StepSample":
+        """Samples steps from `data`, in which every step must have an action."""
+        rows = _sample_rows(data, labels)
+        episodes, encoded = data.episode_of(rows), data.encoded_actions(rows)
+        sampled, ones = np.unique(episodes), np.ones(data.episodes)
+        per_step = partial(Features.of, episodes=episodes, labels=labels, sizes=data.lengths)
+        per_episode = partial(Features.of, episodes=sampled, labels=labels, sizes=ones)
+        if vocabulary and vocabulary.action_kind == data.action_kind:
 
-            deeds = grid_terms.deeds(
-                data.arrays.numbers.latest[rows], data.action_space.decode(done)
-            )
-            cell = ("its x", "its y")
-            board = Plane(cell, True, _points(seen, cell), grid, STAR_CELLS)
-            return cls(
-                rows, steps(situations), steps(deeds), steps({}), endings, board, grid_terms.REWARDS
-            )
+            def observe(log: Trajectories, block: np.ndarray) -> Columns:
+                return vocabulary.state_features(log.arrays.numbers.latest[block])
 
-        # An episode's last step borrows the stride before it.
+            raw, pair = observe(data, rows), vocabulary.position
+            board = Plane(pair, True, stack_pair(raw, pair), observe, vocabulary.landmarks)
+            decoded = data.action_space.decode(encoded)
+            actions = vocabulary.action_features(data.arrays.numbers.latest[rows], decoded)
+            tables = per_step(_detect_flags(raw, raw)), per_step(actions), per_step({})
+            return cls(rows, *tables, per_episode({}), board, vocabulary.reward_events)
+
+        observed, lasts = partial(_state_features, data), data.starts + data.lengths - 1
+        raw, first, last = observed(rows), observed(data.starts[sampled]), observed(lasts[sampled])
+        states, actions = _detect_flags(raw, raw), _action_features(data, encoded)
+        # A column that is constant within every episode says nothing about where they end.
+        endings = _detect_flags({k: v for k, v in last.items() if (v != first[k]).any()}, raw)
+        # An episode's last step has no next state, so it uses the change before it.
         earlier = np.maximum(np.minimum(rows, lasts[episodes] - 1), data.starts[episodes])
         before, after = observed(earlier), observed(np.minimum(earlier + 1, lasts[episodes]))
-        amounts = {name: v for name, v in situations.items() if v.dtype != bool and np.ptp(v)}
-        strides = {name: after[name] - before[name] for name in amounts}
-        ranges, objects = data.action_space.continuous, positions.named_positions(amounts)
-        position = (
-            objects.pop(next(iter(objects)))
-            if objects
-            else positions.steered_position(amounts, strides, [done[:, at] for at in ranges])
-        )
-        deeds = _deeds(data, done)
+        varying = {name: v for name, v in states.items() if v.dtype != bool and np.ptp(v)}
+        deltas = {name: after[name] - before[name] for name in varying}
+        continuous, objects = data.action_space.continuous, named_positions(varying)
+        if objects:
+            position: Pair | None = objects.pop(next(iter(objects)))
+        else:
+            position = controlled_pair(varying, deltas, [encoded[:, i] for i in continuous])
         if position:
-            distances, moves = _movement(seen, _points(strides, position), position, objects)
-            situations, deeds = situations | distances, deeds | moves
-        pair = position or positions.telling_pair(amounts, labels[episodes])
-        plane = Plane(pair, bool(position), _points(seen, pair), grid, ()) if pair else None
-        change = np.abs(done - data.encoded_actions(np.maximum(rows - 1, data.starts[episodes])))
+            distances, moves = _movement(raw, stack_pair(deltas, position), position, objects)
+            states, actions = states | distances, actions | moves
+        xy = position or discriminative_pair(varying, labels[episodes])
+        plane = Plane(xy, bool(position), stack_pair(raw, xy), _state_features) if xy else None
+        change = np.abs(encoded - data.encoded_actions(np.maximum(rows - 1, data.starts[episodes])))
         changes = {
-            f"the change of {quoted(each.name)} from step to step": change[:, at] * each.scale
-            for at, each in ranges.items()
+            f"the change of {quote(column.name)} from step to step": change[:, i] * column.scale
+            for i, column in continuous.items()
         }
-        return cls(rows, steps(situations), steps(deeds), steps(changes), endings, plane, {})
+        tables = per_step(states), per_step(actions), per_step(changes)
+        return cls(rows, *tables, per_episode(endings), plane, {})
 
 
-def _sample(data: Trajectories, labels: np.ndarray) -> np.ndarray:
-    """As many rows of each style, evenly over steps, so that long episodes weigh as in the log."""
-    rng, styles, found = np.random.default_rng(0), np.unique(labels), []
+def _sample_rows(data: Trajectories, labels: np.ndarray) -> np.ndarray:
+    """Samples equally many rows of each style, uniformly over its steps."""
+    rng, styles, rows = np.random.default_rng(0), np.unique(labels), []
     width = data.observation_space.numbers + sum(data.action_space.output_sizes)
-    most = min(MAX_ROWS, MAX_VALUES // (max(width, 100) * len(styles)) + 2)
+    count = min(MAX_ROWS, MAX_VALUES // (max(width, 100) * len(styles)) + 2)
     for style in styles:
         members = rng.permutation(np.flatnonzero(labels == style))[:MAX_EPISODES]
         stops = data.lengths[members].cumsum()
-        steps = rng.choice(stops[-1], min(most, stops[-1]), replace=False)
-        places = np.searchsorted(stops, steps, "right")
-        found.append((data.starts + data.lengths)[members[places]] - (stops[places] - steps))
-    return np.concatenate(found)
+        steps = rng.choice(stops[-1], min(count, stops[-1]), replace=False)
+        owners = np.searchsorted(stops, steps, "right")
+        rows.append((data.starts + data.lengths)[members[owners]] - (stops[owners] - steps))
+    return np.concatenate(rows)
 
 
-def _columns(episodes: np.ndarray, labels: np.ndarray, sizes: np.ndarray, named: Named) -> Columns:
-    """Each style's rows together weigh as much as the `sizes` of all its episodes."""
-    styles = labels[episodes]
-    weights = np.bincount(labels, sizes)[styles] / np.bincount(styles)[styles]
-    return Columns.of(named, episodes, labels, weights)
-
-
-def _points(columns: Named, pair: Pair) -> np.ndarray:
-    return np.column_stack([columns[name] for name in pair])
-
-
-def _observed(data: Trajectories, grid: bool, rows: np.ndarray) -> dict[str, np.ndarray]:
-    space, seen, columns = data.observation_space, data.arrays.numbers.latest[rows], {}
-    if grid:
-        from unbraid.envs import grid_terms
-
-        return grid_terms.situations(seen)
-    for part, block in zip(space.number_parts, space.split(seen), strict=True):
+def _state_features(data: Trajectories, rows: np.ndarray) -> dict[str, np.ndarray]:
+    space, numbers, columns = data.observation_space, data.arrays.numbers.latest[rows], {}
+    for part, block in zip(space.number_parts, space.split(numbers), strict=True):
         values = block.reshape(len(block), prod(part.shape), -1)
-        for at, name in enumerate(map(quoted, part.column_names())):
-            for place, category in enumerate(part.categories):
-                columns[f"{name} is {quoted(category)}"] = values[:, at, place] > 0
+        for i, name in enumerate(map(quote, part.column_names())):
+            for j, category in enumerate(part.categories):
+                columns[f"{name} is {quote(category)}"] = values[:, i, j] > 0
             if not part.categories:
-                offset = part.offsets[at] if part.offsets else 0
-                columns[name] = values[:, at, 0] + np.float64(offset)
+                columns[name] = values[:, i, 0] + np.float64(part.offsets[i] if part.offsets else 0)
     # The mean of an angle that wraps would point the wrong way.
     for angle in space.angles:
-        name = quoted(angle.name)
-        forms = continuous_values(angle, columns.pop(name, seen[:, angle.column]))
+        name = quote(angle.name)
+        forms = continuous_values(angle, columns.pop(name, numbers[:, angle.column]))
         names = [f"the sine of {name}", f"the cosine of {name}"] if forms[1:] else [name]
         columns |= zip(names, forms, strict=True)
     return columns
 
 
-def _with_flags(columns: Named, sample: Named) -> dict[str, np.ndarray]:
-    """A number that is 0 or 1 throughout the `sample` becomes a flag."""
-    found: dict[str, np.ndarray] = {}
+def _detect_flags(columns: Columns, sample: Columns) -> dict[str, np.ndarray]:
+    """Converts a number to a flag if it is 0 or 1 throughout `sample`."""
+    converted: dict[str, np.ndarray] = {}
     for name, values in columns.items():
-        flag = values.dtype != bool and ((sample[name] == 0) | (sample[name] == 1)).all()
-        found |= {f"{name} is 1": values > 0} if flag else {name: values}
-    return found
+        is_flag = values.dtype != bool and np.isin(sample[name], (0, 1)).all()
+        converted |= {f"{name} is 1": values > 0} if is_flag else {name: values}
+    return converted
 
 
-def _deeds(data: Trajectories, done: np.ndarray) -> dict[str, np.ndarray]:
+def _action_features(data: Trajectories, encoded: np.ndarray) -> dict[str, np.ndarray]:
     space = data.action_space
-    columns = {
-        quoted(each.name): each.unscaled(done[:, at]) for at, each in space.continuous.items()
-    }
-    for at, choice in space.discrete.items():
-        if choice.values == (0, 1) and len(space.columns) > 1:
-            columns[f"presses {quoted(choice.name)}"] = done[:, at] == 1
+    columns = {quote(c.name): c.unscaled(encoded[:, i]) for i, c in space.continuous.items()}
+    for i, column in space.discrete.items():
+        if column.values == (0, 1) and len(space.columns) > 1:
+            columns[f"presses {quote(column.name)}"] = encoded[:, i] == 1
             continue
-        for place, value in enumerate(choice.values):
-            columns[f"chooses {quoted(choice.name)} = {quoted(value)}"] = done[:, at] == place
+        for j, value in enumerate(column.values):
+            columns[f"chooses {quote(column.name)} = {quote(value)}"] = encoded[:, i] == j
     return columns
 
 
 def _movement(
-    seen: Named, strides: np.ndarray, position: Pair, objects: Mapping[str, Pair]
+    states: Columns, velocities: np.ndarray, position: Pair, objects: Mapping[str, Pair]
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The player's distances from the other objects, and how it moves."""
-    speeds = np.linalg.norm(strides, axis=1)
+    """Returns the player's distances to the objects, and flags that describe how it moves."""
+    speeds = np.linalg.norm(velocities, axis=1)
     still = speeds <= STILL * speeds.mean()
     distances, moves = {}, {"stands still": still}
     for name, pair in list(objects.items())[:MAX_OBJECTS]:
-        offsets = _points(seen, pair) - _points(seen, position)
-        distances[f"the distance to {quoted(name)}"] = np.linalg.norm(offsets, axis=1)
-        moves[f"moves towards {quoted(name)}"] = ~still & ((offsets * strides).sum(1) > 0)
+        offsets = stack_pair(states, pair) - stack_pair(states, position)
+        distances[f"the distance to {quote(name)}"] = np.linalg.norm(offsets, axis=1)
+        moves[f"moves towards {quote(name)}"] = ~still & ((offsets * velocities).sum(1) > 0)
     return distances, moves

@@ -1,68 +1,62 @@
-"""The tree of styles as rows of one strip, which each row cuts once more."""
+"""The tree of styles, shown as a bar for each level that is divided into its styles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from unbraid.clustering.tree import Split, Tree
-from unbraid.report.colours import colour_of
-from unbraid.report.quoting import quoted
-from unbraid.report.tables import Table, share
+from unbraid.report.formatting import percent, quote
+from unbraid.report.tables import Table
 
 KINDS = {"actions": "act differently", "states": "go elsewhere", "endings": "end elsewhere"}
-MAX_NAMED = 3
+MAX_NAMES = 3
 
 
-@dataclass(frozen=True)
-class Branch:
-    """A style of one level, in the colours of the run's styles that it holds."""
+class Branch(NamedTuple):
+    """One style of a level."""
 
     name: str
-    size: int
-    stripes: list[tuple[str, int]]  # A colour and a size.
+    sizes: dict[int, int]  # How much of each of the run's styles it contains.
     is_new: bool
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     branches: list[Branch]
     sentence: str
     supported: bool
 
 
 def levels_of(tree: Tree, names: Sequence[str]) -> list[Level]:
-    """Level j has j + 1 styles. `names` are those of the run's."""
+    """Returns the levels, starting with one style. `names` are those of the run's styles."""
     sizes = np.bincount(tree.leaves, minlength=len(tree.ancestors))
-    leaves = np.lexsort(tree.ancestors.T[::-1])  # So that every branch is one stretch.
+    leaves = np.lexsort(tree.ancestors.T[::-1])  # In this order, every branch is contiguous.
     styles, levels = tree.ancestors[:, len(names) - 1].tolist(), []
-    for depth, parents in enumerate(tree.ancestors.T):
-        members = [list(own) for _, own in groupby(leaves.tolist(), parents.__getitem__)]
-        earlier = tree.ancestors[[own[0] for own in members], max(depth - 1, 0)]
+    for depth, nodes in enumerate(tree.ancestors.T):
+        groups = [list(group) for _, group in groupby(leaves.tolist(), nodes.__getitem__)]
+        parents = tree.ancestors[[group[0] for group in groups], max(depth - 1, 0)]
         branches = []
-        for own, parent in zip(members, earlier, strict=True):
-            parts = {k: int(sizes[list(at)].sum()) for k, at in groupby(own, styles.__getitem__)}
-            size = sum(parts.values())
-            name = _listed([quoted(names[style]) for style in parts])
-            if size < (whole := sizes[np.isin(styles, list(parts))].sum()):
-                name = f"{share(size / whole)} of {name}"
-            stripes = [(colour_of(style), each) for style, each in parts.items()]
-            branches.append(Branch(name, size, stripes, not depth or (earlier == parent).sum() > 1))
+        for group, parent in zip(groups, parents, strict=True):
+            parts = {k: int(sizes[list(i)].sum()) for k, i in groupby(group, styles.__getitem__)}
+            name = _join_names([quote(names[style]) for style in parts])
+            size, whole = sum(parts.values()), sizes[np.isin(styles, list(parts))].sum()
+            name = f"{percent(size / whole)} of {name}" if size < whole else name
+            branches.append(Branch(name, parts, not depth or (parents == parent).sum() > 1))
         split = tree.splits[depth - 1] if depth else None
-        new = [each.name for each in branches if each.is_new]
-        sentence = _sentence(new, split) if split else "Everybody together."
+        sentence = _describe_split(split, branches) if split else "All episodes together."
         levels.append(Level(branches, sentence, split is None or split.supported))
     return levels
 
 
-def _sentence(sides: Sequence[str], split: Split) -> str:
+def _describe_split(split: Split, branches: Sequence[Branch]) -> str:
+    sides = " from ".join(branch.name for branch in branches if branch.is_new)
     evidence = "The logs show this clearly." if split.supported else "This may be chance."
-    return f"Splits {' from '.join(sides)}: they {KINDS[split.kind]}. {evidence}"
+    return f"Splits {sides}: they {KINDS[split.kind]}. {evidence}"
 
 
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > MAX_NAMED:
+def _join_names(names: Sequence[str]) -> str:
+    if len(names) > MAX_NAMES:
         return f"{names[0]} and {len(names) - 1} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
@@ -71,16 +65,16 @@ def splits_table(tree: Tree) -> Table:
     rows = [
         [
             str(count),
-            KINDS[each.kind],
-            f"{each.separation:.1f}",
-            "< 0.0001" if each.p_value < 1e-4 else f"{each.p_value:.2g}",
-            "yes" if each.supported else "no",
+            KINDS[split.kind],
+            f"{split.separation:.1f}",
+            "< 0.0001" if split.p_value < 1e-4 else f"{split.p_value:.2g}",
+            "yes" if split.supported else "no",
         ]
-        for count, each in enumerate(tree.splits, 2)
+        for count, split in enumerate(tree.splits, 2)
     ]
     footnote = (
         "Separation is the distance between the two sides, in standard deviations of their "
-        "members. The p-value is the chance of so clear a gap, if the two were one style."
+        "members. The p-value is the probability that a single style would show such a clear gap."
     )
     header = ["styles", "the sides", "separation", "p-value", "supported"]
     return Table("The tree's splits", header, rows, footnote)

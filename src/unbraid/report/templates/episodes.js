@@ -1,29 +1,29 @@
 "use strict";
 const PAGE = 25;
-const MOST_LETTERS = 48;
+const MAX_LETTERS = 48;
 const [EPISODE, ID, STYLE] = [0, 1, 2];
 const element = (id) => document.getElementById(id);
 const { columns, names, colours, points } = JSON.parse(element("data").textContent);
-const rows = columns[0].map((_, at) => columns.map((column) => column[at] ?? ""));
+const rows = columns[0].map((_, i) => columns.map((column) => column[i] ?? ""));
 const headings = [...document.querySelectorAll("#episodes th")];
 const byText = new Intl.Collator(undefined, { numeric: true }).compare;
 const plain = (text) => String(text).trim().replace(/\s+/g, " ").toLowerCase();
-// A style is shown by its name, where the user gave it one.
-const textOf = (row, at) =>
-  at === STYLE && names[row[at]] !== `style ${row[at]}` ? names[row[at]] : String(row[at]);
-// Find looks at ids, names and metadata. A length or a rank would match numbers by chance.
+// A style is shown by its name, if it has one.
+const textOf = (row, i) =>
+  i === STYLE && names[row[i]] !== `style ${row[i]}` ? names[row[i]] : String(row[i]);
+// Find searches ids, names and metadata. A length or a rank would match numbers by chance.
 const searched = [...headings.keys()].filter(
-  (at) => at === EPISODE || typeof columns[at][0] === "string",
+  (i) => i === EPISODE || typeof columns[i][0] === "string",
 );
 let sorted = rows;
 let first = 0;
 
-// Whole cells if any match; else parts of cells, but never part of a number.
-function found(among, typed) {
+// Matches whole cells if it can, and otherwise parts of cells, but never part of a number.
+function search(candidates, typed) {
   const [, name, value] = typed.match(/^(.+?) ?= ?(.*)$/) ?? [];
   const column = headings.findIndex((heading) => plain(heading.textContent) === name);
-  if (column >= 0) return among.filter((row) => plain(textOf(row, column)) === value);
-  // A long id may be pasted as the page shortens it.
+  if (column >= 0) return candidates.filter((row) => plain(textOf(row, column)) === value);
+  // A long id may be pasted in its shortened form.
   const escaped = typed.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace("…", ".*");
   const before = /^\d/.test(typed) ? "(?<!\\d\\.?)" : "";
   const after = /\d$/.test(typed) ? "(?!\\.?\\d)" : "";
@@ -31,12 +31,12 @@ function found(among, typed) {
   const tests = [(cell) => cell === typed, (cell) => part.test(cell)];
   // Paths are listed without the folder that they share.
   if (typed.startsWith("/")) tests.push((cell) => /\D/.test(cell) && typed.endsWith(`/${cell}`));
-  // The start of a long id may well end between two digits.
+  // The start of a long id may end between two digits.
   if (typed.length >= 8 && /[^\d.]/.test(typed)) tests.push((cell) => cell.includes(typed));
-  const cells = (row) => [...searched.map((at) => plain(row[at])), plain(names[row[STYLE]])];
+  const cells = (row) => [...searched.map((i) => plain(row[i])), plain(names[row[STYLE]])];
   for (const test of tests) {
     const matches = (row) => cells(row).some((cell) => cell && test(cell));
-    if (rows.some(matches)) return among.filter(matches);
+    if (rows.some(matches)) return candidates.filter(matches);
   }
   return [];
 }
@@ -44,17 +44,17 @@ function found(among, typed) {
 function show() {
   const style = element("style").value;
   const typed = plain(element("find").value);
-  const own = sorted.filter((row) => style === "" || row[STYLE] === Number(style));
-  const kept = typed === "" ? own : found(own, typed);
+  const ofStyle = sorted.filter((row) => style === "" || row[STYLE] === Number(style));
+  const kept = typed === "" ? ofStyle : search(ofStyle, typed);
   if (first >= kept.length) first = 0;
   const body = element("episodes").tBodies[0];
   body.replaceChildren();
   for (const row of kept.slice(first, first + PAGE)) {
     const line = body.insertRow();
-    for (const at of row.keys()) {
-      const [cell, text] = [line.insertCell(), textOf(row, at)];
-      const long = text.length > MOST_LETTERS;
-      cell.textContent = long ? `${text.slice(0, MOST_LETTERS / 2)}…${text.slice(-MOST_LETTERS / 2)}` : text;
+    for (const i of row.keys()) {
+      const [cell, text] = [line.insertCell(), textOf(row, i)];
+      const long = text.length > MAX_LETTERS;
+      cell.textContent = long ? `${text.slice(0, MAX_LETTERS / 2)}…${text.slice(-MAX_LETTERS / 2)}` : text;
       if (long) cell.title = text;
     }
   }
@@ -64,27 +64,27 @@ function show() {
   element("next").disabled = last === kept.length;
 }
 
-function sortBy(at) {
-  const sign = headings[at].ariaSort === "ascending" ? -1 : 1;
+function sortBy(i) {
+  const sign = headings[i].ariaSort === "ascending" ? -1 : 1;
   for (const heading of headings) heading.removeAttribute("aria-sort");
-  headings[at].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-  const numeric = rows.every((row) => !Number.isNaN(Number(row[at])));
+  headings[i].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  const numeric = rows.every((row) => !Number.isNaN(Number(row[i])));
   // Long ids round to the same number.
   const compare = (one, other) => (numeric && one - other) || byText(one, other);
-  // Empty cells come last, whichever way the rest go.
+  // Empty cells come last, in either direction.
   sorted = [...sorted].sort(
-    (one, other) => (one[at] === "") - (other[at] === "") || sign * compare(one[at], other[at]),
+    (one, other) => (one[i] === "") - (other[i] === "") || sign * compare(one[i], other[i]),
   );
 }
 
 function on(target, event, change) {
-  target.addEventListener(event, (what) => {
-    first = change(what) ?? 0;
+  target.addEventListener(event, (details) => {
+    first = change(details) ?? 0;
     show();
   });
 }
 
-headings.forEach((heading, at) => on(heading, "click", () => sortBy(at)));
+headings.forEach((heading, i) => on(heading, "click", () => sortBy(i)));
 for (const id of ["style", "find"]) on(element(id), "input", () => 0);
 on(element("previous"), "click", () => first - PAGE);
 on(element("next"), "click", () => first + PAGE);

@@ -1,25 +1,25 @@
-// Places are in per cent of the map, so that points and text keep their size on any screen.
+// Coordinates are percentages of the map, so that points and text keep their size on any screen.
 const map = element("points");
-const across = (at) => 5 + points.x[at] * 0.09;
-const down = (at) => 95 - points.y[at] * 0.09;
-const rowOf = (at) => rows[points.row[at]];
+const xOf = (i) => 5 + points.x[i] * 0.09;
+const yOf = (i) => 95 - points.y[i] * 0.09;
+const rowOf = (i) => rows[points.row[i]];
 
-function draw(tag, attributes, parent = map) {
-  const shape = document.createElementNS(map.namespaceURI, tag);
+function update(shape, attributes) {
   for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, value);
-  return parent.appendChild(shape);
+  return shape;
 }
+const draw = (tag, attributes) => update(map.appendChild(document.createElementNS(map.namespaceURI, tag)), attributes);
 
 const r = Math.min(5, Math.max(1.5, 110 / Math.sqrt(points.row.length)));
-for (const at of points.row.keys()) {
-  draw("circle", { cx: `${across(at)}%`, cy: `${down(at)}%`, r, fill: colours[rowOf(at)[STYLE]] });
+for (const i of points.row.keys()) {
+  draw("circle", { cx: `${xOf(i)}%`, cy: `${yOf(i)}%`, r, fill: colours[rowOf(i)[STYLE]] });
 }
 const labelled = [];
-for (const at of points.middles) {
-  const anchor = across(at) < 15 ? "start" : across(at) > 85 ? "end" : "middle";
-  const place = { x: `${across(at)}%`, y: `${down(at)}%`, dy: -7, "text-anchor": anchor };
+for (const i of points.anchors) {
+  const anchor = xOf(i) < 15 ? "start" : xOf(i) > 85 ? "end" : "middle";
+  const place = { x: `${xOf(i)}%`, y: `${yOf(i)}%`, dy: -7, "text-anchor": anchor };
   const label = draw("text", place);
-  label.textContent = textOf(rowOf(at), STYLE);
+  label.textContent = textOf(rowOf(i), STYLE);
   const box = label.getBoundingClientRect();
   const covers = (other) =>
     box.left < other.right && other.left < box.right && box.top < other.bottom && other.top < box.bottom;
@@ -30,28 +30,26 @@ const ring = draw("circle", { class: "ring", r: 0 });
 
 function point(event) {
   const box = map.getBoundingClientRect();
-  const distance = (at) =>
+  const distance = (i) =>
     Math.hypot(
-      box.left + (across(at) * box.width) / 100 - event.clientX,
-      box.top + (down(at) * box.height) / 100 - event.clientY,
+      box.left + (xOf(i) * box.width) / 100 - event.clientX,
+      box.top + (yOf(i) * box.height) / 100 - event.clientY,
     );
-  const at = [...points.row.keys()].reduce((one, other) => (distance(other) < distance(one) ? other : one));
-  if (distance(at) > 20) return;
-  const [row, link] = [rowOf(at), document.createElement("a")];
+  const i = [...points.row.keys()].reduce((one, other) => (distance(other) < distance(one) ? other : one));
+  if (distance(i) > 20) return;
+  const [row, link] = [rowOf(i), document.createElement("a")];
   Object.assign(link, { href: "#table", textContent: `Episode ${row[ID]}` });
   link.dataset.find = `episode=${row[EPISODE]}`;
   const facts = searched.slice(2, 5).map((column) => `, ${headings[column].textContent} ${row[column]}`);
   element("pointed").replaceChildren(link, `: ${names[row[STYLE]]}${facts.join("")}`);
-  for (const [name, value] of [["cx", `${across(at)}%`], ["cy", `${down(at)}%`], ["r", r + 3]]) {
-    ring.setAttribute(name, value);
-  }
+  update(ring, { cx: `${xOf(i)}%`, cy: `${yOf(i)}%`, r: r + 3 });
 }
 
-// A click holds the point, so that the pointer can reach its link across the others.
-let held = false;
-map.addEventListener("pointermove", (event) => held || point(event));
-map.addEventListener("pointerleave", () => (held = false));
+// A click pins the point, so that the pointer can cross other points to reach its link.
+let pinned = false;
+map.addEventListener("pointermove", (event) => pinned || point(event));
+map.addEventListener("pointerleave", () => (pinned = false));
 map.addEventListener("click", (event) => {
-  held = true;
+  pinned = true;
   point(event);
 });
