@@ -1,4 +1,4 @@
-"""The folder inside an unfinished run that holds its checkpoints, and which job they are of."""
+"""The subfolder of an unfinished run that stores its checkpoints and describes its job."""
 
 import shutil
 from contextlib import suppress
@@ -9,15 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from unbraid.errors import InputError, StorageError
-from unbraid.storage.folder import PARTIAL, write_files
+from unbraid.storage.folder import PARTIAL, write_files, writing_to
 from unbraid.storage.manifest import CHECKPOINT, Job
 
-NAME = "job.json"
+JOB_FILE = "job.json"
 
 
 class Header(Struct, frozen=True):
     job: Job
-    memory: int  # It decides how a large log is drawn from, so a resumed job keeps it.
+    memory: int  # The budget affects how a large log is sampled, so a resumed job keeps it.
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,21 @@ class Checkpoint:
         return self.run / CHECKPOINT
 
     def header(self) -> Header | None:
-        if not (self.folder / NAME).is_file():
+        path = self.folder / JOB_FILE
+        if not path.is_file():
             return None
         try:
-            return msgspec.json.decode((self.folder / NAME).read_bytes(), type=Header)
+            return msgspec.json.decode(path.read_bytes(), type=Header)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise InputError(
-                f"{self.folder / NAME} is damaged ({error}). Start again with --overwrite."
+                f"{path} is damaged ({error}). Start again with --overwrite."
             ) from None
 
     def begin(self, header: Header) -> None:
         self.remove()
-        try:
+        with writing_to(self.run):
             self.folder.mkdir()
-        except OSError as error:
-            raise StorageError(f"{self.run} cannot be written ({error}).") from None
-        write_files(self.folder, {NAME: msgspec.json.format(msgspec.json.encode(header))})
+        write_files(self.folder, {JOB_FILE: msgspec.json.format(msgspec.json.encode(header))})
 
     def read(self, name: str) -> bytes:
         path = self.folder / f"{name}.safetensors"
@@ -58,13 +57,13 @@ class Checkpoint:
 
     def keep_only(self, name: str) -> None:
         for path in self.folder.iterdir():
-            if path.name not in (NAME, f"{name}.safetensors"):
+            if path.name not in (JOB_FILE, f"{name}.safetensors"):
                 path.unlink()
 
     def remove(self) -> None:
-        """It is renamed first, so that a kill cannot leave half of one."""
-        doomed = self.run / f".{CHECKPOINT}{PARTIAL}"
-        shutil.rmtree(doomed, ignore_errors=True)
+        # Renaming it first means that a killed process cannot leave half a checkpoint.
+        trash = self.run / f".{CHECKPOINT}{PARTIAL}"
+        shutil.rmtree(trash, ignore_errors=True)
         with suppress(FileNotFoundError):
-            self.folder.rename(doomed)
-        shutil.rmtree(doomed, ignore_errors=True)
+            self.folder.rename(trash)
+        shutil.rmtree(trash, ignore_errors=True)

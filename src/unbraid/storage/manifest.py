@@ -1,11 +1,10 @@
-"""`manifest.json`: all of a run but its weights. The format is described in docs/runs.md."""
+"""`manifest.json`: everything about a run except its weights. See docs/runs.md."""
 
 from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Struct, field
+from msgspec import DecodeError, Struct, field, json
 
 from unbraid.clustering.e_step import EStep
 from unbraid.clustering.tree import Split
@@ -20,9 +19,9 @@ from unbraid.evaluation.scores import Evaluation
 from unbraid.models.kinds import PolicyDescription
 from unbraid.policy.style_selector import Hysteresis
 
-NAME = "manifest.json"
-CHECKPOINT = "unbraid-checkpoint"  # A folder within a run that is under way.
-SEED_FOLDER = "seed-"  # And its number: a run of --seeds, within their folder.
+MANIFEST_FILE = "manifest.json"
+CHECKPOINT = "unbraid-checkpoint"  # An unfinished run has this subfolder.
+SEED_FOLDER = "seed-"  # --seeds writes to seed-0, seed-1 and so on.
 FORMAT = "unbraid run"
 FORMAT_VERSION = 5
 
@@ -36,12 +35,12 @@ class DataRecord(Struct, frozen=True):
     options: ReadOptions = field(default_factory=ReadOptions)
     roles: dict[str, str] = field(default_factory=dict)
     mask_width: int | None = None
-    action_names: tuple[str, ...] = ()  # The log's own, which a one-hot action's space lacks.
+    action_names: tuple[str, ...] = ()  # The space of a one-hot action lacks these.
     engine: EngineSpec | None = field(default=None, name="behaviour")
 
 
 class StyleRecord(Struct, frozen=True):
-    """Figures of the style's own recorded steps, and the layout of its policies."""
+    """Statistics of a style's recorded steps, and the architectures of its networks."""
 
     episodes: int
     steps: int
@@ -49,7 +48,7 @@ class StyleRecord(Struct, frozen=True):
     mean_confidence: float
     clone: PolicyDescription
     policy: PolicyDescription | None
-    segments: int | None = None  # Where styles switch; `episodes` are then those it is the main of.
+    segments: int | None = None  # If styles switch, `episodes` counts episodes by their main style.
 
 
 class GroupRecord(Struct, frozen=True):
@@ -63,10 +62,10 @@ class Algorithm(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True):
-    """What was asked for, which `--resume` must ask for again."""
+    """What the user asked for. `--resume` must ask for the same."""
 
     fingerprint: str
-    spaces: str  # A digest of how the data was taken.
+    spaces: str  # A digest of the observation and action spaces.
     settings: dict[str, Any]
 
 
@@ -93,49 +92,50 @@ class Manifest(Header, frozen=True):
     assessment: Assessment | None = None
     job: Job | None = None
     selector: Hysteresis | None = field(default=None, name="chooser")
-    switching: bool = False  # The weights hold a timeline and transitions.
-    splits: tuple[Split, ...] | None = None  # Of the tree that the weights hold, if any.
+    switching: bool = False  # If true, the weights hold a timeline and transitions.
+    splits: tuple[Split, ...] | None = None  # The rest of the tree is in the weights.
     groups: GroupRecord | None = None
-    names: tuple[str, ...] = ()  # Of the styles: none at all, or one each, which may be empty.
+    names: tuple[str, ...] = ()  # If any style has a name, the unnamed ones have "".
 
     def __post_init__(self) -> None:
-        count, found = len(self.styles), self.assessment
-        lists: list[Sized] = [each.styles for each in self.evaluations]
-        lists += [found.styles] if found else []
+        count, assessment = len(self.styles), self.assessment
+        lists: list[Sized] = [evaluation.styles for evaluation in self.evaluations]
+        lists += [assessment.styles] if assessment else []
         lists += [self.names] if self.names else []
-        if found and found.estimates:
-            lists += [found.estimates.clones, found.estimates.policies]
-        if not 0 <= (self.best or 0) < count or any(len(each) != count for each in lists):
+        if estimates := assessment and assessment.estimates:
+            lists += [estimates.clones, estimates.policies]
+        if not 0 <= (self.best or 0) < count or any(len(part) != count for part in lists):
             raise ValueError("its parts count different numbers of styles")
 
 
 def holds_run(folder: Path) -> bool:
     try:
-        return msgspec.json.decode((folder / NAME).read_bytes(), type=Header).format == FORMAT
-    except (OSError, ValueError, msgspec.DecodeError):
+        return json.decode((folder / MANIFEST_FILE).read_bytes(), type=Header).format == FORMAT
+    except (OSError, ValueError, DecodeError):
         return False
 
 
 def seed_folders(folder: Path) -> list[Path]:
-    found = (path for path in folder.glob(f"{SEED_FOLDER}*") if path.is_dir())
-    return [] if holds_run(folder) else sorted(found, key=lambda path: (len(path.name), path.name))
+    paths = (path for path in folder.glob(f"{SEED_FOLDER}*") if path.is_dir())
+    return [] if holds_run(folder) else sorted(paths, key=lambda path: (len(path.name), path.name))
 
 
 def read_manifest(folder: Path) -> Manifest:
-    if not (folder / NAME).is_file():
+    if not (folder / MANIFEST_FILE).is_file():
         if (folder / CHECKPOINT).is_dir():
             raise InputError("the run is unfinished. Start its command again, with --resume.")
         if seeds := seed_folders(folder):
             raise InputError(f"it holds a run for each seed. Name one, such as {seeds[0]}.")
-        cause = f"it has no {NAME}" if folder.is_dir() else "there is no such folder"
+        cause = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"not a run: {cause}. Name the folder that was given as --out.")
     try:
-        content = (folder / NAME).read_bytes()
-        version = msgspec.json.decode(content, type=Header).format_version
+        content = (folder / MANIFEST_FILE).read_bytes()
+        version = json.decode(content, type=Header).format_version
         if version <= FORMAT_VERSION:
-            return msgspec.json.decode(content, type=Manifest)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise InputError(f"{NAME} is damaged ({error}). Copy the run again, or refit.") from None
+            return json.decode(content, type=Manifest)
+    except (OSError, ValueError, DecodeError) as error:
+        message = f"{MANIFEST_FILE} is damaged ({error}). Copy the run again, or refit."
+        raise InputError(message) from None
     raise InputError(
         f"the run has format version {version}, and this release reads up to {FORMAT_VERSION}. "
         "Upgrade Unbraid."
@@ -143,4 +143,4 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def encode_manifest(manifest: Manifest | dict[str, Any]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(manifest), indent=2) + b"\n"
+    return json.format(json.encode(manifest), indent=2) + b"\n"

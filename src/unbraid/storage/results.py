@@ -1,37 +1,47 @@
-"""Everything that a run holds, as plain data. `Run` adds the methods that users call."""
+"""The contents of a run, and how they are stored in `weights.safetensors`."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import safetensors.numpy
+
+from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.styles import Styles
+from unbraid.clustering.tree import Tree
+from unbraid.data.groups import Groups
+from unbraid.data.image_encoder import restore_normaliser
+from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import naming
-from unbraid.evaluation.novelty import NoveltyModels
+from unbraid.errors import InputError, naming
+from unbraid.evaluation.novelty import NoveltyModels, novelty_tensors, restore_novelty_models
+from unbraid.models.kinds import NETWORKS, PolicyDescription
 from unbraid.policy.policy import Policy
 from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage.manifest import Manifest, read_manifest
-from unbraid.storage.weights import read_weights
+
+WEIGHTS_FILE = "weights.safetensors"
+TIMELINE = ("lengths", "firsts", "posterior")
+Tensors = Mapping[str, np.ndarray]
 
 
 @dataclass(eq=False, repr=False)
 class Results:
+    """A run as plain data. `Run` adds the methods that users call."""
+
     manifest: Manifest
     styles: Styles
-    improved: tuple[Policy, ...]  # It is empty if no learner ran.
-    actor: Policy | None
-    selector: StyleSelector | None
+    improved: tuple[Policy, ...]  # This is empty if no learner ran.
+    actor: Policy | None = None
+    selector: StyleSelector | None = None
     novelty_models: NoveltyModels = ()
     path: Path | None = None
-    # These two are only known in the process that fitted the run.
+    # Only the process that fitted the run has these two.
     data: Trajectories | None = None
     records: list[dict[str, Any]] | None = None
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        with naming(folder):
-            manifest = read_manifest(folder)
-            return cls(manifest, *read_weights(folder, manifest), folder)
 
     @property
     def policies(self) -> tuple[Policy, ...]:
@@ -39,5 +49,136 @@ class Results:
 
     @property
     def best(self) -> int | None:
-        """The style with the highest return, or None if the data had no rewards."""
+        """The style with the highest mean return, or None if the data had no rewards."""
         return self.manifest.best
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with naming(folder):
+            manifest = read_manifest(folder)
+            run = cls.from_weights(_read_weights(folder, manifest), manifest)
+        run.path = folder
+        return run
+
+    @classmethod
+    def from_weights(cls, content: bytes, manifest: Manifest) -> Self:
+        tensors, count = safetensors.numpy.load(content), len(manifest.styles)
+        try:
+            policies = tuple(
+                _restore_policy(tensors, manifest, f"policy{style}/", record.policy)
+                for style, record in enumerate(manifest.styles)
+                if record.policy
+            )
+            run = cls(manifest, _restore_styles(tensors, manifest), policies)
+            if manifest.actor:
+                run.actor = _restore_policy(tensors, manifest, "actor/", manifest.actor)
+            if manifest.selector:
+                run.selector = StyleSelector.restore(manifest.selector, _under(tensors, "chooser/"))
+            if manifest.assessment:
+                run.novelty_models = restore_novelty_models(tensors, count)
+            # A forward pass reveals tensors of the wrong shape.
+            blank = np.zeros((1, manifest.observation_space.size), np.float32)
+            for policy in (run.styles.clones[0], *policies, *filter(None, [run.actor])):
+                policy.respond(blank, None, None)
+            if run.styles.posterior.shape != (manifest.data.episodes, count):
+                raise ValueError("the posterior has another shape")
+            return run
+        except (ValueError, IndexError, TypeError) as error:
+            cause = f"it does not fit {WEIGHTS_FILE} ({error})"
+        except KeyError as error:
+            cause = f"{WEIGHTS_FILE} has no tensor {error}"
+        raise InputError(f"the manifest is damaged: {cause}.")
+
+
+def encode_weights(run: Results) -> bytes:
+    styles = run.styles
+    tensors = {
+        "styles/posterior": styles.posterior,
+        "styles/frequencies": styles.frequencies,
+        "styles/centres": styles.centres,
+        **novelty_tensors(run.novelty_models),
+    }
+    models: dict[str, Any] = {"actor": run.actor, "chooser": run.selector}
+    models["views"] = styles.discriminant
+    models |= {f"clone{style}": clone for style, clone in enumerate(styles.clones)}
+    models |= {f"policy{style}": policy for style, policy in enumerate(run.improved)}
+    for prefix, model in models.items():
+        if model:
+            tensors |= {f"{prefix}/{name}": array for name, array in model.tensors().items()}
+    if styles.timeline and styles.transitions is not None:
+        tensors |= {f"timeline/{name}": getattr(styles.timeline, name) for name in TIMELINE}
+        tensors["styles/transitions"] = styles.transitions
+    if styles.tree:
+        tensors["tree/leaves"] = styles.tree.leaves.astype(np.int32)
+        tensors["tree/ancestors"] = styles.tree.ancestors.astype(np.int32)
+    if styles.groups:
+        tensors["groups/of_episodes"] = styles.groups.of_episodes.astype(np.int32)
+    # safetensors would save a transposed view with its values in the wrong order.
+    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    return safetensors.numpy.save(contiguous)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _read_weights(folder: Path, manifest: Manifest) -> bytes:
+    try:
+        content = (folder / WEIGHTS_FILE).read_bytes()
+    except OSError as error:
+        raise InputError(f"{WEIGHTS_FILE} cannot be read ({error}). Copy the run again.") from None
+    if checksum(content) != manifest.weights_sha256:
+        raise InputError(
+            f"{WEIGHTS_FILE} is damaged, or is another run's. Copy the run again, or refit."
+        )
+    return content
+
+
+def _under(tensors: Tensors, prefix: str) -> dict[str, np.ndarray]:
+    return {name[len(prefix) :]: tensors[name] for name in tensors if name.startswith(prefix)}
+
+
+def _restore_policy(
+    tensors: Tensors, manifest: Manifest, prefix: str, description: PolicyDescription
+) -> Policy:
+    weights = _under(tensors, prefix)
+    observations, actions = manifest.observation_space, manifest.action_space
+    network = NETWORKS[type(description)].restore(description, weights, actions)
+    return Policy(observations, restore_normaliser(weights, observations), network, actions)
+
+
+def _restore_styles(tensors: Tensors, manifest: Manifest) -> Styles:
+    tree = groups = None
+    if manifest.splits is not None:
+        leaves, ancestors = (tensors[f"tree/{key}"].astype(int) for key in ("leaves", "ancestors"))
+        if ancestors.shape[1] != len(manifest.splits) + 1:
+            raise ValueError("the tree has another number of splits")
+        tree = Tree(leaves, ancestors, manifest.splits)
+    if manifest.groups is not None:
+        of_episodes = tensors["groups/of_episodes"].astype(int)
+        if of_episodes.max() + 1 != len(manifest.groups.names):
+            raise ValueError("it has another number of groups")
+        groups = Groups(manifest.groups.column, manifest.groups.names, of_episodes)
+    timeline = (tensors[f"timeline/{name}"] for name in TIMELINE)
+    discriminant = _under(tensors, "views/")
+    return Styles(
+        posterior=tensors["styles/posterior"],
+        held_out_gain=manifest.held_out_gain,
+        fingerprint=manifest.data.fingerprint,
+        method=manifest.method.name,
+        settings=manifest.method.settings,
+        clones=tuple(
+            _restore_policy(tensors, manifest, f"clone{style}/", record.clone)
+            for style, record in enumerate(manifest.styles)
+        ),
+        e_step=manifest.e_step,
+        frequencies=tensors["styles/frequencies"],
+        centres=tensors["styles/centres"],
+        discriminant=Discriminant.restore(discriminant) if "gains" in discriminant else None,
+        timeline=Timeline(*timeline) if manifest.switching else None,
+        transitions=tensors["styles/transitions"] if manifest.switching else None,
+        tree=tree,
+        groups=groups,
+        names=manifest.names,
+        options=manifest.data.options,
+    )

@@ -1,5 +1,6 @@
-"""A job's metrics, as they come, in TensorBoard or in Weights & Biases."""
+"""The metrics that a job records, in `metrics.jsonl`, TensorBoard and Weights & Biases."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,13 +9,51 @@ from pathlib import Path
 from typing import Any
 
 from unbraid.errors import InputError
-from unbraid.storage.records import StepCounter
 
-Write = Callable[[str, int, dict[str, float]], None]  # A stage, its step, and its values.
-EVENTS = ".unbraid"  # The ending of our own files of events.
+METRICS_FILE = "metrics.jsonl"
+Curves = dict[str, list[tuple[int, float]]]  # These are (step, loss) pairs by stage.
+Writer = Callable[[str, int, dict[str, float]], None]  # It takes a stage, a step and values.
+EVENTS_SUFFIX = ".unbraid"  # This marks the event files that Unbraid wrote.
 
 
-def checked_dashboards(given: str | Sequence[str] | None) -> tuple[str, ...]:
+def encode_records(records: list[dict[str, Any]]) -> bytes:
+    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+
+class StepCounter:
+    """Counts each stage's steps across all its rounds. A record without a step counts as one."""
+
+    def __init__(self) -> None:
+        self._stages: dict[str, tuple[int, int]] = {}  # The last record's step, and the total.
+
+    def step_of(self, record: dict[str, Any]) -> int:
+        stage, step = str(record["stage"]), int(record.get("step", 1))
+        before, total = self._stages.get(stage, (0, 0))
+        self._stages[stage] = step, total + (step - before if step > before else step)
+        return self._stages[stage][1]
+
+
+def loss_curves(records: list[dict[str, Any]]) -> Curves:
+    curves: Curves = {}
+    counter = StepCounter()
+    for record in records:
+        if "loss" in record:
+            point = counter.step_of(record), float(record["loss"])
+            curves.setdefault(str(record["stage"]), []).append(point)
+    return curves
+
+
+def read_loss_curves(folder: Path) -> Curves:
+    try:
+        return loss_curves(list(map(json.loads, (folder / METRICS_FILE).read_bytes().splitlines())))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        message = f"{folder}: {METRICS_FILE} is damaged ({error!r}). Copy the run again."
+        raise InputError(message) from None
+
+
+def parse_dashboards(given: str | Sequence[str] | None) -> tuple[str, ...]:
     texts = [given] if isinstance(given, str) else given or ()
     names = [name.strip().lower() for text in texts for name in str(text).split(",")]
     for name in names:
@@ -26,15 +65,15 @@ def checked_dashboards(given: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 @contextmanager
-def dashboards(
+def open_dashboards(
     names: Sequence[str], run: Path, settings: Mapping[str, Any]
 ) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields what takes each record. Each dashboard keeps a folder of its name in the run."""
+    """Yields a function that logs a record. Each dashboard has its own subfolder of `run`."""
     counter = StepCounter()
     with ExitStack() as stack:
         writers = [stack.enter_context(OPENERS[name](run, settings)) for name in names]
 
-        def take(record: dict[str, Any]) -> None:
+        def log_record(record: dict[str, Any]) -> None:
             stage, step = record["stage"], counter.step_of(record)
             numbers = {
                 f"{stage}/{key}": float(value)
@@ -44,22 +83,22 @@ def dashboards(
             for write in writers:
                 write(stage, step, numbers)
 
-        yield take
+        yield log_record
 
 
 def remove_events(run: Path) -> None:
-    for earlier in (run / "tensorboard").glob(f"events.out.tfevents.*{EVENTS}"):
-        earlier.unlink()
+    for path in (run / "tensorboard").glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"):
+        path.unlink()
 
 
 @contextmanager
-def _tensorboard(run: Path, settings: Mapping[str, Any]) -> Iterator[Write]:
+def _tensorboard(run: Path, settings: Mapping[str, Any]) -> Iterator[Writer]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-    # A resumed job tells all its records again.
+    # A resumed job logs all its records again.
     remove_events(run)
-    writer = EventFileWriter(str(run / "tensorboard"), flush_secs=5, filename_suffix=EVENTS)
+    writer = EventFileWriter(str(run / "tensorboard"), flush_secs=5, filename_suffix=EVENTS_SUFFIX)
 
     def write(stage: str, step: int, numbers: dict[str, float]) -> None:
         values = [{"tag": tag, "simple_value": value} for tag, value in numbers.items()]
@@ -72,14 +111,14 @@ def _tensorboard(run: Path, settings: Mapping[str, Any]) -> Iterator[Write]:
 
 
 @contextmanager
-def _wandb(run: Path, settings: Mapping[str, Any]) -> Iterator[Write]:
+def _wandb(run: Path, settings: Mapping[str, Any]) -> Iterator[Writer]:
     import wandb
 
-    place, stages = run.resolve(), set()
+    folder, stages = run.resolve(), set()
     try:
         session = wandb.init(
-            dir=place,
-            name=f"{place.parent.name}/{place.name}",
+            dir=folder,
+            name=f"{folder.parent.name}/{folder.name}",
             config=dict(settings),
             reinit="create_new",
             settings=wandb.Settings(console="off"),
