@@ -4,57 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unbraid.api.fit import cluster, fit
-    from unbraid.api.label import Labels
-    from unbraid.api.run import Run, load
-    from unbraid.clustering.styles import Styles
-    from unbraid.data.timeline import Segments
-    from unbraid.data.trajectories import Trajectories
-    from unbraid.errors import InputError, TrainingError
-    from unbraid.io.readers import read
-    from unbraid.policy.policy import Player, Policy
-    from unbraid.policy.tracker import Tracker
+    from unbraid.api.fit import cluster as cluster
+    from unbraid.api.fit import fit as fit
+    from unbraid.api.label import Labels as Labels
+    from unbraid.api.run import Run as Run
+    from unbraid.api.run import load as load
+    from unbraid.clustering.styles import Styles as Styles
+    from unbraid.data.timeline import Segments as Segments
+    from unbraid.data.trajectories import Trajectories as Trajectories
+    from unbraid.errors import InputError as InputError
+    from unbraid.errors import TrainingError as TrainingError
+    from unbraid.io.readers import read as read
+    from unbraid.policy.policy import Player as Player
+    from unbraid.policy.policy import Policy as Policy
+    from unbraid.policy.tracker import Tracker as Tracker
 
-__all__ = [
-    "InputError",
-    "Labels",
-    "Player",
-    "Policy",
-    "Run",
-    "Segments",
-    "Styles",
-    "Tracker",
-    "TrainingError",
-    "Trajectories",
-    "cluster",
-    "fit",
-    "load",
-    "read",
-]
-
-# Imported on first use, so that `--help` and a deployed policy never wait for JAX.
-_HOMES = {
-    "InputError": "errors",
-    "Labels": "api.label",
-    "Player": "policy.policy",
-    "Policy": "policy.policy",
-    "Run": "api.run",
-    "Segments": "data.timeline",
-    "Styles": "clustering.styles",
-    "Tracker": "policy.tracker",
-    "TrainingError": "errors",
-    "Trajectories": "data.trajectories",
-    "cluster": "api.fit",
-    "fit": "api.fit",
-    "load": "api.run",
-    "read": "io.readers",
+# Names are imported on first use, so that `--help` and a deployed policy never wait for JAX.
+_EXPORTS = {
+    "unbraid.api.fit": ("cluster", "fit"),
+    "unbraid.api.label": ("Labels",),
+    "unbraid.api.run": ("Run", "load"),
+    "unbraid.clustering.styles": ("Styles",),
+    "unbraid.data.timeline": ("Segments",),
+    "unbraid.data.trajectories": ("Trajectories",),
+    "unbraid.errors": ("InputError", "TrainingError"),
+    "unbraid.io.readers": ("read",),
+    "unbraid.policy.policy": ("Player", "Policy"),
+    "unbraid.policy.tracker": ("Tracker",),
 }
+__all__ = sorted(name for names in _EXPORTS.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
-    return getattr(import_module(f"unbraid.{_HOMES[name]}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

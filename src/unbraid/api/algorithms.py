@@ -1,4 +1,4 @@
-"""Finding a clusterer or a learner: ours or an installed one by its name, or the user's object."""
+"""Looking up clusterers and learners, which may be built in, installed or given as objects."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from unbraid.api.settings import named
+from unbraid.api.settings import require_choice
 from unbraid.clustering.base import Clusterer
 from unbraid.clustering.baselines.hard_em import HardEM
 from unbraid.clustering.baselines.infogail import InfoGAIL
@@ -27,7 +27,7 @@ from unbraid.learners.bc import BC
 from unbraid.learners.lower_bound.learner import LowerBound
 
 Kind = TypeVar("Kind", Clusterer, Learner)
-# These stand beside a learner's settings.
+# These keys share a namespace with a learner's settings.
 RESERVED = ("styles", "method", "learner", "seed", "env", "name")
 
 
@@ -35,21 +35,19 @@ RESERVED = ("styles", "method", "learner", "seed", "env", "name")
 class Registry(Generic[Kind]):
     noun: str
     base: type[Kind]
-    group: str  # Of entry points.
-    ours: Mapping[str, type[Kind]]
+    entry_point_group: str
+    built_in: Mapping[str, type[Kind]]
 
-    def chosen(self, given: Any) -> tuple[type[Kind], dict[str, Any]]:
-        """The class, and the settings that an object comes with."""
-        if isinstance(given, str) and given in self.ours:
-            return self.ours[given], {}
+    def resolve(self, given: Any) -> tuple[type[Kind], dict[str, Any]]:
+        """Returns the class, and the settings of `given` if it is an instance."""
+        if isinstance(given, str) and given in self.built_in:
+            return self.built_in[given], {}
         if isinstance(given, self.base):
-            return self._checked(type(given)), msgspec.structs.asdict(given)
+            return self._validate(type(given)), msgspec.structs.asdict(given)
         if not isinstance(given, str | int | float):
-            return self._checked(given), {}
-        # Only the one that is named is imported.
-        installed = {each.name: each for each in entry_points(group=self.group)}
-        named(self.noun, given, {**self.ours, **installed})
-        point = installed[str(given)]
+            return self._validate(given), {}
+        installed = {point.name: point for point in entry_points(group=self.entry_point_group)}
+        point = installed[require_choice(self.noun, given, {**self.built_in, **installed})]
         try:
             kind = point.load()
         except Exception as error:
@@ -57,22 +55,22 @@ class Registry(Generic[Kind]):
                 f"The {self.noun} {given} is installed, but {point.value} cannot be imported "
                 f"({type(error).__name__}: {error})."
             ) from None
-        if self._checked(kind).name != given:
+        if self._validate(kind).name != given:
             raise InputError(f"{point.value} is installed as {given}, but its name is {kind.name}.")
         return kind, {}
 
-    def _checked(self, kind: Any) -> type[Kind]:
+    def _validate(self, kind: Any) -> type[Kind]:
         if not (isinstance(kind, type) and issubclass(kind, self.base)):
             raise InputError(
                 f"A {self.noun} is a name, or inherits from unbraid.extend.{self.base.__name__}. "
                 f"This is {kind!r}."
             )
         name = getattr(kind, "name", None)
-        if not (name and isinstance(name, str)) or self.ours.get(name, kind) is not kind:
+        if not (name and isinstance(name, str)) or self.built_in.get(name, kind) is not kind:
             raise InputError(
                 f'{kind.__name__} needs a name of its own, without an annotation: name = "mine".'
             )
-        if taken := [each for each in kind.__struct_fields__ if each in RESERVED]:
+        if taken := [key for key in kind.__struct_fields__ if key in RESERVED]:
             raise InputError(f"{kind.__name__} cannot have a setting {taken[0]}. Rename it.")
         return kind
 
@@ -81,11 +79,11 @@ METHODS = Registry(
     "method",
     Clusterer,
     "unbraid.clusterers",
-    {each.name: each for each in (EM, Switching, VQ, HardEM, InfoGAIL, KMeans)},
+    {kind.name: kind for kind in (EM, Switching, VQ, HardEM, InfoGAIL, KMeans)},
 )
 LEARNERS = Registry(
     "learner",
     Learner,
     "unbraid.learners",
-    {each.name: each for each in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL)},
+    {kind.name: kind for kind in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL)},
 )

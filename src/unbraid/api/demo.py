@@ -1,4 +1,4 @@
-"""The whole job on the built-in grid game."""
+"""`unbraid demo`: a complete job on the built-in grid game."""
 
 from unbraid.api.job import execute
 from unbraid.api.plan import Plan
@@ -15,11 +15,11 @@ from unbraid.io.readers.archives import Archive
 from unbraid.training.monitor import Monitor
 
 DATA_FILE = "demo-grid.npz"
-PLAYED_EPISODES = 500
+ROLLOUTS = 500
 
 
 def run_demo(output: Output, seed: int, monitor: Monitor) -> tuple[Run, float]:
-    """The run, and how well its styles agree with the players, which it was not told."""
+    """Returns the run, and the adjusted Rand index between its styles and the true players."""
     grid = DATASETS["grid"]
     arrays = grid.record(grid.episodes, seed)
     options = ReadOptions(action_kind="discrete")
@@ -29,6 +29,6 @@ def run_demo(output: Output, seed: int, monitor: Monitor) -> tuple[Run, float]:
         [Source(str(output.folder.resolve() / DATA_FILE), flat.NAME)],
     )
     plan = Plan.of(data, None, learns=True, seed=seed, env=GRID_SHOOTING)
-    rollouts = ((PLAYED_EPISODES, False), (PLAYED_EPISODES, True))
+    rollouts = ((ROLLOUTS, False), (ROLLOUTS, True))
     run = execute(plan, data, output, monitor, rollouts, {DATA_FILE: encode_dataset(arrays)})
     return run, adjusted_rand_index(arrays["episode_label"], run.styles.labels, data.lengths)

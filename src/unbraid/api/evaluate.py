@@ -1,26 +1,26 @@
 """`unbraid evaluate`: every metric of a run, with or without an environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
-from msgspec import Meta, Struct, to_builtins
+from msgspec import Meta, Struct, structs, to_builtins
 
-from unbraid.api.assess import assess_run
-from unbraid.api.sources import own_data
+from unbraid.api.sources import load_run_data
 from unbraid.data.fields import as_text
 from unbraid.data.options import checked
+from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 from unbraid.evaluation.agreement import agreement_with
 from unbraid.evaluation.scores import PARALLEL, Evaluation
 from unbraid.report.verdict import verdict_lines, warning_lines
-from unbraid.storage.episodes import read_episodes
 from unbraid.storage.results import Results
+from unbraid.storage.tables import read_episodes
 from unbraid.training.monitor import Monitor
 
-UNPLAYED: dict[str, Any] = {"mean_return": None, "interval": None, "mean_length": None, "info": {}}
+NO_SCORE: dict[str, Any] = {"mean_return": None, "interval": None, "mean_length": None, "info": {}}
 
 
 class RolloutOptions(Struct, frozen=True):
@@ -32,59 +32,52 @@ class RolloutOptions(Struct, frozen=True):
 
     @classmethod
     def of(cls, **given: Any) -> "RolloutOptions":
-        """None is not given."""
-        values = {key: np.array(each).tolist() for key, each in given.items() if each is not None}
+        """Validates the options. None selects the default."""
+        values = {key: np.array(given[key]).tolist() for key in given if given[key] is not None}
         return checked("The options", values, cls)
 
-    def played(self, run: Results, env: str, monitor: Monitor) -> Evaluation:
+    def roll_out(self, run: Results, monitor: Monitor) -> Evaluation:
         from unbraid.evaluation.rollouts import evaluate
 
         options = self.episodes, self.sample, self.seed
-        return evaluate(run.policies, env, *options, monitor, run.actor, self.parallel)
+        return evaluate(run.policies, str(self.env), *options, monitor, run.actor, self.parallel)
 
 
 @dataclass(frozen=True)
 class Metrics:
     run: Results
-    played: Evaluation | None
+    rollouts: Evaluation | None
     agreement: dict[str, float]
 
     def as_json(self) -> dict[str, Any]:
-        """The keys are those of docs/evaluation.md."""
-        run, played, found = self.run, self.played, self.run.manifest.assessment
-        estimates = found and found.estimates
-        styles = [self._style(style) for style in range(run.styles.count)]
+        """Returns the keys that docs/evaluation.md lists."""
+        run, rollouts, assessment = self.run, self.rollouts, self.run.manifest.assessment
+        verdict = assessment and assessment.verdict
+        styles = [self._style_json(style) for style in range(run.styles.count)]
         actor = None
         if run.actor:
-            score = to_builtins(played.actor) if played else UNPLAYED
-            actor = {
-                "style": None,
-                "name": None,
-                **score,
-                "estimate": estimates and estimates.actor,
-            }
-        held = [each.held_out.overall for each in found.styles if each.held_out] if found else []
-        shown = {
-            **{
-                key: played and getattr(played, key)
-                for key in ("env", "episodes", "sample", "seed")
-            },
-            "styles_are_real": found and found.verdict.real,
-            "verdict_status": found and found.verdict.status,
-            "candidate_counts": list(found.verdict.candidates) if found else [],
-            "verdict": found and " ".join(verdict_lines(run.manifest, found.verdict)),
-            "warnings": warning_lines(found.verdict) if found else [],
+            score = to_builtins(rollouts.actor) if rollouts else NO_SCORE
+            estimate = assessment and assessment.estimates and assessment.estimates.actor
+            actor = {"style": None, "name": None, **score, "estimate": estimate}
+        assessed = assessment.styles if assessment else ()
+        consistencies = [style.held_out.overall for style in assessed if style.held_out]
+        returns = [score.mean_return for score in rollouts.styles] if rollouts else []
+        metrics = {
+            **_attributes(rollouts, "env", "episodes", "sample", "seed"),
+            "styles_are_real": verdict and verdict.real,
+            "verdict_status": verdict and verdict.status,
+            "candidate_counts": list(verdict.candidates) if verdict else [],
+            "verdict": verdict and " ".join(verdict_lines(run.manifest, verdict)),
+            "warnings": warning_lines(verdict) if verdict else [],
             "held_out_gain": run.styles.held_out_gain,
-            "restart_agreement": found and found.verdict.restart_agreement,
-            "quality": played and np.mean([each.mean_return for each in played.styles]).item(),
+            "restart_agreement": verdict and verdict.restart_agreement,
+            "quality": rollouts and np.mean(returns).item(),
             "diversity": run.styles.diversity,
-            "consistency": sum(held) / len(held) if held else None,
-            "skill": played and played.skill,
-            "reward_components": played.components if played else [],
-            "transport": (source := played or found) and source.transport,
-            "discrimination": source and source.discrimination,
-            "recorded": found
-            and {key: getattr(found, key) for key in ("transport", "discrimination")},
+            "consistency": sum(consistencies) / len(consistencies) if consistencies else None,
+            "skill": rollouts and rollouts.skill,
+            "reward_components": rollouts.components if rollouts else [],
+            **_attributes(rollouts or assessment, "transport", "discrimination"),
+            "recorded": assessment and _attributes(assessment, "transport", "discrimination"),
             **self.agreement,
             "splits": list(run.manifest.splits or ()),
             "group": run.styles.groups and run.styles.groups.column,
@@ -93,57 +86,84 @@ class Metrics:
             "best": run.best,
             "best_policy": actor or (None if run.best is None else styles[run.best]),
         }
-        return to_builtins(shown)
+        return to_builtins(metrics)
 
-    def _style(self, style: int) -> dict[str, Any]:
-        record, found = self.run.manifest.styles[style], self.run.manifest.assessment
-        own, estimates = found and found.styles[style], found and found.estimates
+    def _style_json(self, style: int) -> dict[str, Any]:
+        record, assessment = self.run.manifest.styles[style], self.run.manifest.assessment
+        assessed = assessment and assessment.styles[style]
+        estimates = assessment and assessment.estimates
         return {
             "style": style,
             "name": (names[style] or None) if (names := self.run.styles.names) else None,
-            **(to_builtins(self.played.styles[style]) if self.played else UNPLAYED),
+            **(to_builtins(self.rollouts.styles[style]) if self.rollouts else NO_SCORE),
             "recorded": {
                 "episodes": record.episodes,
                 "segments": record.segments or record.episodes,
                 "steps": record.steps,
                 "mean_return": record.mean_return,
-                "interval": own and own.return_interval,
+                "interval": assessed and assessed.return_interval,
             },
             "estimate": estimates and estimates.policies[style],
             "clone_estimate": estimates and estimates.clones[style],
-            "consistency": own and own.held_out,
-            "policy_consistency": own and own.policy,
+            "consistency": assessed and assessed.held_out,
+            "policy_consistency": assessed and assessed.policy,
         }
 
 
+def _attributes(source: object, *names: str) -> dict[str, Any]:
+    return {name: source and getattr(source, name) for name in names}
+
+
 def measure(
-    run: Results, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor
+    run: Results,
+    options: RolloutOptions,
+    labels: Any,
+    data: Any,
+    monitor: Monitor,
+    use_stored_env: bool = True,
 ) -> Metrics:
-    return measure_in(
-        playing.env or remembered_env(run, monitor), run, playing, labels, data, monitor
-    )
-
-
-def measure_in(
-    env: str | None, run: Results, playing: RolloutOptions, labels: Any, data: Any, monitor: Monitor
-) -> Metrics:
-    logs = cache(lambda: own_data(run, data))
+    if use_stored_env and not options.env:
+        options = structs.replace(options, env=stored_env(run, monitor))
+    load_data = cache(lambda: load_run_data(run, data))
     if data is not None:
-        logs()
+        load_data()  # Wrong logs are refused even if no metric needs them.
     agreement = {} if labels is None else label_agreement(run, labels)
-    played = playing.played(run, env, monitor) if env else None
+    rollouts = options.roll_out(run, monitor) if options.env else None
     try:
-        assess_run(run, logs, monitor, estimates=True)
+        assess_run(run, load_data, monitor, estimates=True)
     except InputError as error:
-        if not (played or run.manifest.assessment):
+        if not (rollouts or run.manifest.assessment):
             raise
         monitor.note(f"Some metrics are left out. {error}")
-    return Metrics(run, played, agreement)
+    return Metrics(run, rollouts, agreement)
 
 
-def remembered_env(run: Results, monitor: Monitor) -> str | None:
-    """The environment that a run was played in, if it can be made here without an import."""
-    env = next((each.env for each in run.manifest.evaluations), None)
+def assess_run(
+    run: Results, load_data: Callable[[], Trajectories], monitor: Monitor, estimates: bool
+) -> None:
+    """Adds the verdict and the estimates to `run`, in memory, if they are missing."""
+    # The first two streams are used for clustering and for learning.
+    *_, verdict_rng, estimates_rng = np.random.default_rng(run.manifest.seed).spawn(4)
+    load_segments = cache(lambda: run.styles.segmented(load_data()))
+    if (assessment := run.manifest.assessment) is None:
+        logs, styles = load_segments()
+        from unbraid.evaluation.assessment import assess
+
+        assessment, run.novelty_models = assess(logs, styles, run.policies, verdict_rng, monitor)
+        run.manifest = structs.replace(run.manifest, assessment=assessment)
+    if estimates and assessment.estimates is None and run.best is not None:
+        logs, styles = load_segments()
+        from unbraid.evaluation.off_policy.returns import estimate_returns
+
+        actor = (run.actor, run.best) if run.actor else None
+        estimated = estimate_returns(logs, styles, run.policies, actor, estimates_rng, monitor)
+        assessment = structs.replace(assessment, estimates=estimated)
+        run.manifest = structs.replace(run.manifest, assessment=assessment)
+
+
+def stored_env(run: Results, monitor: Monitor) -> str | None:
+    """Returns the environment that `fit` was given, if it can be made without an import."""
+    env = next((evaluation.env for evaluation in run.manifest.evaluations), None)
     if env is None:
         return None
     from unbraid.evaluation.environments import try_out
@@ -158,7 +178,7 @@ def remembered_env(run: Results, monitor: Monitor) -> str | None:
     except InputError as error:
         if not run.manifest.assessment:
             raise
-        monitor.note(f"Nothing is played. {error}")
+        monitor.note(f"The policies are not rolled out. {error}")
         return None
     return env
 
@@ -169,7 +189,7 @@ def label_agreement(run: Results, labels: str | Sequence[Any]) -> dict[str, floa
     else:
         assert run.path
         lengths, metadata = read_episodes(run.path, run.manifest.data.episodes)
-    values = _column(metadata, labels) if isinstance(labels, str) else as_text(labels)
+    values = _find_column(metadata, labels) if isinstance(labels, str) else as_text(labels)
     if len(values) != len(lengths) or not any(values):
         raise InputError(
             f"The labels must have a value for each of the {len(lengths)} episodes, and not all "
@@ -177,11 +197,11 @@ def label_agreement(run: Results, labels: str | Sequence[Any]) -> dict[str, floa
         )
     if (segments := run.styles.segments) is None:
         return agreement_with(values, run.styles.labels, lengths)
-    own = [values[episode] for episode in segments.episode]
-    return agreement_with(own, segments.style, segments.stop - segments.start)
+    segment_values = [values[episode] for episode in segments.episode]
+    return agreement_with(segment_values, segments.style, segments.stop - segments.start)
 
 
-def _column(metadata: Mapping[str, list[str]], name: str) -> list[str]:
+def _find_column(metadata: Mapping[str, list[str]], name: str) -> list[str]:
     folded = {key.casefold(): key for key in metadata}
     wanted = name.strip().casefold()
     for key in (wanted, wanted.removeprefix("meta_"), f"episode_{wanted}"):

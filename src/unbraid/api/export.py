@@ -1,7 +1,8 @@
-"""`unbraid export`: a policy as ONNX, plain or for a game engine."""
+"""`unbraid export`: writing a policy as plain ONNX, or for a game engine."""
 
 from pathlib import Path
 
+from unbraid.api.settings import require_choice
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import controls_of
 from unbraid.export.godot import godot_model
@@ -11,25 +12,22 @@ from unbraid.policy.policy import Policy
 from unbraid.storage.folder import require_new, write_new_file
 from unbraid.storage.manifest import DataRecord
 
-TARGETS = ("onnx", "unity", "godot")
-
 
 def export(
     policy: Policy, logs: DataRecord, out: Path, target: str, actions: str | None
 ) -> dict[str, str]:
-    """What an engine's agent must be like, by name."""
-    if (target := str(target).strip().lower()) not in TARGETS:
-        raise InputError(f"There is no target {target!r}. Choose from: {', '.join(TARGETS)}.")
+    """Writes the model, and returns what the engine's agent must have to use it."""
+    target = require_choice("target", str(target).strip().lower(), ("onnx", "unity", "godot"))
     require_new(out)
     if target == "onnx":
         if actions is not None:
             raise InputError("--actions describes an engine's agent. Give --target unity or godot.")
-        write_new_file(out, onnx_model(policy, logs.mask_width).SerializeToString)
+        write_new_file(out, onnx_model(policy, logs.mask_width).SerializeToString())
         return {}
     controls = controls_of(policy.action_space, logs.engine, logs.mask_width, actions)
     if target == "unity":
         model = unity_model(policy, controls, logs.engine)
     else:
         model = godot_model(policy, controls)
-    write_new_file(out, model.SerializeToString)
-    return {each.key: each.value for each in model.metadata_props}
+    write_new_file(out, model.SerializeToString())
+    return {entry.key: entry.value for entry in model.metadata_props}

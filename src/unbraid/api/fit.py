@@ -1,4 +1,4 @@
-"""The two jobs that Python users start."""
+"""`cluster` and `fit`, the Python functions that start a job."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from unbraid.api.job import execute
-from unbraid.api.plan import Plan, kept_as_metadata
+from unbraid.api.plan import Plan, metadata_columns
 from unbraid.api.resuming import Output
 from unbraid.api.run import Run
-from unbraid.api.sources import listed
+from unbraid.api.sources import as_list
 from unbraid.clustering.base import Clusterer
 from unbraid.clustering.styles import Styles
 from unbraid.data.options import ReadOptions
@@ -35,21 +35,8 @@ def cluster(
     callback: Callable[[dict[str, Any]], object] | None = None,
     log: str | Sequence[str] | None = None,
 ) -> Styles:
-    """Finds the styles in `data`. The arguments are those of `fit`."""
-    data = _opened(data, kept_as_metadata(styles, group, styles_by), styles)
-    plan = Plan.of(
-        data,
-        settings,
-        learns=False,
-        group=group,
-        styles_by=styles_by,
-        styles=styles,
-        method=method,
-        seed=seed,
-    )
-    return execute(
-        plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
-    ).styles
+    """Finds the styles in `data`, and clones each one. `fit` describes the arguments."""
+    return _run_job(**locals(), learns=False).styles
 
 
 def fit(
@@ -74,43 +61,50 @@ def fit(
     """Finds the styles in `data`, and trains a policy for each.
 
     Args:
-        out: the folder to write the run to. Without it nothing is written.
-        styles: their number, or what `cluster` found in the same episodes. By default the
-            number is found.
-        styles_by: your own labels as the styles: a column of the metadata, a CSV file such as an
-            edited `episodes.csv`, or a label for each episode. Words become the styles' names.
-            Episodes without a label are placed.
-        group: a column of the metadata that names each episode's player or operator. A group's
+        out: The folder to write the run to. Without it, nothing is written.
+        styles: The number of styles, or the result of `cluster` on the same episodes. By default,
+            the number is found.
+        styles_by: Your own labels, to use as the styles: a metadata column, a CSV file such as an
+            edited `episodes.csv`, or one label per episode. Strings become the styles' names.
+            An unlabelled episode is assigned to the style that fits it best.
+        group: The metadata column that names each episode's player or operator. A group's
             episodes share a style, and their evidence is pooled.
-        method: the clusterer, "em" (the default), "vq", "hard-em", "infogail", "kmeans" or, for
-            styles that change within an episode, "switching".
-        learner: "advantage", "bc", "awr", "iql", "cql" or, for continuous actions, "lower-bound",
-            "td3-bc" or "svr". The default is the first, or "bc" without rewards.
-            Either may also be an installed name, or an object of `unbraid.extend`.
-        steps: gradient steps for the policies. By default they follow from the data's size.
-        seed: 0 by default. On one machine, the same seed gives the same run.
-        env: a Gymnasium id to play the finished policies in. It never affects them.
-        settings: any of docs/settings.md, such as `{"hidden": (128, 128), "em.rank": 4}`.
-        overwrite: replace a run that is in `out`.
-        resume: go on from the checkpoint in `out`, if it has one; a finished run is just loaded.
-        progress: show bars and notes on standard error.
-        callback: is called with each record of `metrics.jsonl` as it is made: a dict with `stage`
-            and, in training, `step` and `loss`. A resumed job tells the earlier ones again.
-        log: "tensorboard", "wandb", or a list of both, to follow those records there.
+        method: "em" (the default), "vq", "hard-em", "infogail", "kmeans" or, for styles that change
+            within an episode, "switching". It can also be an installed name or a `Clusterer`.
+        learner: "advantage" (the default), "bc" (the default without rewards), "awr", "iql", "cql"
+            or, for continuous actions, "lower-bound", "td3-bc" or "svr". It can also be an
+            installed name or a `Learner`. Both classes are in `unbraid.extend`.
+        steps: The number of gradient steps for the policies. The default depends on the data size.
+        seed: The random seed, 0 by default. On one machine, the same seed gives the same run.
+        env: A Gymnasium id to roll out the finished policies in. It does not affect training.
+        settings: Any of docs/settings.md, such as `{"hidden": (128, 128), "em.rank": 4}`.
+        overwrite: Whether to replace a run that is in `out`.
+        resume: Whether to continue from any checkpoint in `out`. A finished run is just loaded.
+        progress: Whether to show progress bars and notes on standard error.
+        callback: A function that receives each record of `metrics.jsonl`: a dict with `stage` and,
+            during training, `step` and `loss`. A resumed job repeats the earlier records.
+        log: "tensorboard", "wandb" or a list of both, to send those records there too.
     """
-    data = _opened(data, kept_as_metadata(styles, group, styles_by), styles)
-    given = {"styles": styles, "method": method, "learner": learner, "steps": steps}
-    plan = Plan.of(
-        data, settings, learns=True, group=group, styles_by=styles_by, seed=seed, env=env, **given
-    )
-    return execute(
-        plan, data, Output.of(out, overwrite, resume, log), Monitor.of(progress, callback)
-    )
+    return _run_job(**locals(), learns=True)
 
 
-def _opened(data: Trajectories | PathLike, metadata: tuple[str, ...], styles: Any) -> Trajectories:
-    if isinstance(data, Trajectories):
-        return data
-    # The clones of styles that are reused take angles as they did when they were trained.
-    angles = styles.options.angles if isinstance(styles, Styles) and styles.options else None
-    return read_with_log(listed(data), ReadOptions.of(metadata=metadata, angles=angles))[0]
+def _run_job(
+    data: Trajectories | PathLike,
+    out: PathLike | None,
+    overwrite: bool,
+    resume: bool,
+    log: str | Sequence[str] | None,
+    progress: bool,
+    callback: Any,
+    **arguments: Any,
+) -> Run:
+    """Takes all the arguments of `cluster` or `fit`. Those not named here go to `Plan.of`."""
+    if not isinstance(data, Trajectories):
+        styles = arguments["styles"]
+        metadata = metadata_columns(styles, arguments["group"], arguments["styles_by"])
+        # Reused clones need angles to be read as they were in training.
+        angles = styles.options.angles if isinstance(styles, Styles) and styles.options else None
+        data, _ = read_with_log(as_list(data), ReadOptions.of(metadata=metadata, angles=angles))
+    plan = Plan.of(data, **arguments)
+    output = Output.of(out, overwrite, resume, log)
+    return execute(plan, data, output, Monitor.of(progress, callback))

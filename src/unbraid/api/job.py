@@ -1,20 +1,22 @@
-"""Carrying out a plan: cluster, learn, evaluate, and write the run."""
+"""Running a job: find the styles, train the policies, evaluate them, and write the run."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
 from msgspec import convert, structs, to_builtins
 
-from unbraid.api.assess import assess_run
-from unbraid.api.given_styles import cloned_again, is_read_alike, labelled_styles
+from unbraid.api.evaluate import RolloutOptions, assess_run
 from unbraid.api.plan import Plan
-from unbraid.api.report import REPORT, page_of
-from unbraid.api.resuming import Output, job_of, lock_run
+from unbraid.api.report import REPORT_FILE, render_report
+from unbraid.api.resuming import Output, describe_job, lock_run
+from unbraid.api.reuse import clones_fit, refit_clones
 from unbraid.api.run import Run, load
 from unbraid.clustering.em import EM
+from unbraid.clustering.given import styles_from_labels
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.tree import Split
 from unbraid.data.image_states import encode_images
@@ -29,17 +31,18 @@ from unbraid.learners.best_style import best_style, episode_returns
 from unbraid.learners.style_selector import fit_style_selector
 from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage import manifest as manifests
-from unbraid.storage import records, weights
 from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.folder import write_files
 from unbraid.storage.manifest import Algorithm, DataRecord, GroupRecord, Job, Manifest, StyleRecord
-from unbraid.storage.tables import outdated_tables, tables_of
+from unbraid.storage.metrics import METRICS_FILE, encode_records
+from unbraid.storage.results import WEIGHTS_FILE, checksum, encode_weights
+from unbraid.storage.tables import encode_tables, outdated_tables
 from unbraid.training import checkpoints
 from unbraid.training.checkpoints import Entry
 from unbraid.training.devices import Processes, is_lost_peer
 from unbraid.training.monitor import Monitor
 
-MILESTONE = "styles-and-policies"  # In the journal, in place of the stages that led to them.
+MILESTONE = "styles-and-policies"  # This checkpoint replaces those of the stages before it.
 LIBRARIES = ("unbraid", "jax", "equinox", "optax", "numpy", "scikit-learn")
 NO_REPORT = b"<!doctype html><title>No report</title><p>Make it with <code>unbraid report</code>."
 
@@ -52,156 +55,158 @@ def execute(
     rollouts: Sequence[tuple[int, bool]] = ((20, False),),
     extra_files: Mapping[str, bytes] | None = None,
 ) -> Run:
-    """`rollouts` are the evaluations in `plan.env`: how many episodes, and whether to sample."""
+    """Runs the job. Each of `rollouts` is a number of episodes, and whether to sample actions."""
     if plan.env:
         from unbraid.evaluation.environments import try_out
-        from unbraid.evaluation.rollouts import evaluate
 
         try_out(plan.env, data.observation_space, data.action_space)
     data = data.replace(groups=plan.groups)
-    job, processes = job_of(plan, data), Processes()
-    with lock_run(output, plan, job, data.store, monitor) as hold:
-        if hold.finished:
-            assert output
+    job = describe_job(plan, data)
+    with lock_run(output, plan, job, data.store, monitor) as (start, checkpoint):
+        if output and start.finished:
             return load(output.folder)
         for note in (*data.notes, *plan.notes):
             monitor.note(note)
-        data = data.replace(budget=hold.memory)
+        data = data.replace(budget=start.memory)
         if data.store.mapped:
             monitor.note(f"The logs stream from disk, within {data.budget / 1e9:.3g} GB of memory.")
-        if processes.count > 1 and data.peers is None:
-            data = sharded(data, processes, ArrayStore(hold.memory))
-        run, data = _trained(plan, data, job, hold.checkpoint, monitor)
-        run.path = output.folder if output else None
-        # A share is of no use once the other processes have gone their ways.
-        run.data, run.records = None if data.peers else data, monitor.records
+        if Processes().count > 1 and data.peers is None:
+            data = sharded(data, Processes(), ArrayStore(start.memory))
 
-        files, fault = {**(extra_files or {}), REPORT: NO_REPORT}, None
-        try:
+        run, data = _train(plan, job, data, checkpoint, monitor)
+        run.path = output.folder if output else None
+        run.data = None if data.peers else data  # A shard is unusable once its peers have exited.
+        run.records = monitor.records
+
+        # The trained run is saved even if evaluating it or drawing its report fails.
+        files = {**(extra_files or {}), REPORT_FILE: NO_REPORT}
+        errors: list[Exception] = []
+        with _defer_errors(errors):
             if output:
                 assess_run(run, lambda: data, monitor, estimates=plan.learner is not None)
-            for count, sample in rollouts if plan.env else ():
-                played = evaluate(
-                    run.policies, str(plan.env), count, sample, plan.seed, monitor, run.actor
-                )
-                evaluations = (*run.manifest.evaluations, played)
+            for episodes, sample in rollouts if plan.env else ():
+                options = RolloutOptions(plan.env, episodes, sample, plan.seed)
+                evaluations = (*run.manifest.evaluations, options.roll_out(run, monitor))
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
-        except Exception as error:
-            fault = _survivable(error)
-        try:
+        with _defer_errors(errors):
             if output and run.manifest.assessment:
-                env = plan.env if run.manifest.evaluations and hold.checkpoint else None
-                files[REPORT] = page_of(run, data, run.manifest.evaluations, env, monitor)
-        except Exception as error:
-            fault = _survivable(error)
-        try:
-            monitor.record("result", **_results(run.manifest))
-        except Exception as error:
-            fault = _survivable(error)
-        if hold.checkpoint:
-            outdated = outdated_tables(hold.checkpoint.run, run.styles)
-            write_files(hold.checkpoint.run, files | _files(run, data, monitor), outdated)
-    if isinstance(fault, InputError | TrainingError):
-        saved = f" The run is saved in {run.path}; use unbraid evaluate." if output else ""
-        raise type(fault)(f"{fault}{saved}") from None
-    if fault:
-        raise fault
-    return run
+                evaluations = run.manifest.evaluations
+                env = plan.env if evaluations and checkpoint else None
+                files[REPORT_FILE] = render_report(run, data, evaluations, env, monitor)
+        with _defer_errors(errors):
+            monitor.record("result", **_final_metrics(run.manifest))
 
-
-def _results(manifest: Manifest) -> dict[str, float]:
-    results = {"styles": len(manifest.styles), "held_out_gain": manifest.held_out_gain}
-    estimates = manifest.assessment and manifest.assessment.estimates
-    for style, each in enumerate(estimates.policies if estimates else ()):
-        results[f"estimated_return_{style}"] = each.mean_return
-    for style, score in enumerate(manifest.evaluations[0].styles if manifest.evaluations else ()):
-        results[f"played_return_{style}"] = score.mean_return
-    return results
-
-
-def _survivable(error: Exception) -> Exception:
-    """Nothing that fails after the training may cost it. What a resumed run can mend is raised."""
-    if is_lost_peer(error) or isinstance(error, StorageError):
-        raise error
-    return error
-
-
-def _trained(
-    plan: Plan, data: Trajectories, job: Job, checkpoint: Checkpoint | None, monitor: Monitor
-) -> tuple[Run, Trajectories]:
-    """And the data, with the states that the styles' encoder makes of any images."""
-    # A stream each, so that `cluster` and then `fit` on its styles equals one `fit`.
-    streams = np.random.default_rng(plan.seed).spawn(6)
-    clustering_rng, learning_rng, _, _, seeing_rng, choosing_rng = streams
-
-    def seen(normaliser: Normaliser) -> Trajectories:
-        if not data.observation_space.images:
-            return data
-        with monitor.progress("encoding images", data.steps) as advance:
-            return encode_images(data, normaliser, advance)
-
-    def reached(
-        styles: Styles, learned: LearnedPolicies, selector: StyleSelector | None = None
-    ) -> Run:
-        styles = replace(styles, groups=data.groups, options=data.options)
-        manifest = _manifest(plan, data, styles, learned)
-        manifest = structs.replace(manifest, job=job, selector=selector and selector.hysteresis)
-        run = Run(manifest, styles, learned.policies, learned.actor, selector)
         if checkpoint:
-            facts = {"manifest": to_builtins(manifest), "records": monitor.records}
-            checkpoints.save_entry(
-                MILESTONE, Entry(facts, [np.frombuffer(_tensors(run), np.uint8)])
-            )
-            checkpoint.keep_only(MILESTONE)
+            files |= _encode_run(run, data, monitor)
+            write_files(checkpoint.run, files, outdated_tables(checkpoint.run, run.styles))
+    if not errors:
         return run
+    if isinstance(error := errors[-1], InputError | TrainingError):
+        saved = f" The run is saved in {run.path}; use unbraid evaluate." if output else ""
+        raise type(error)(f"{error}{saved}") from None
+    raise error
 
-    if entry := checkpoints.load_entry(MILESTONE):
-        manifest = convert(entry.facts["manifest"], Manifest)
-        run = Run(manifest, *weights.decode_weights(entry.arrays[0].tobytes(), manifest))
-        for record in entry.facts["records"]:
-            monitor.record(**record)
-        data = seen(run.styles.clones[0].normaliser)
-    elif isinstance(plan.styles, Styles) and is_read_alike(plan.styles, data):
-        data = seen(plan.styles.clones[0].normaliser)
-        run = reached(plan.styles, LearnedPolicies())
+
+def _train(
+    plan: Plan, job: Job, data: Trajectories, checkpoint: Checkpoint | None, monitor: Monitor
+) -> tuple[Run, Trajectories]:
+    """Returns the trained run, and the data with any images encoded."""
+    # Separate streams make `cluster` followed by `fit` on its styles equal to one `fit`.
+    streams = np.random.default_rng(plan.seed).spawn(6)
+    clustering_rng, learning_rng, _, _, encoder_rng, selector_rng = streams
+    if run := _load_milestone(monitor):
+        data = _with_image_states(data, run.styles.clones[0].normaliser, monitor)
     else:
-        if plan.encoder:
-            data = seen(plan.encoder.trained(data, seeing_rng, monitor))
-        run = reached(_styles(plan, data, clustering_rng, monitor), LearnedPolicies())
-    if plan.learner and not run.manifest.styles[0].policy:
+        if isinstance(styles := plan.styles, Styles) and clones_fit(styles, data):
+            data = _with_image_states(data, styles.clones[0].normaliser, monitor)
+        else:
+            if plan.encoder:
+                encoder = plan.encoder.trained(data, encoder_rng, monitor)
+                data = _with_image_states(data, encoder, monitor)
+            styles = _find_styles(plan, data, clustering_rng, monitor)
+        run = _make_run(plan, job, data, styles, LearnedPolicies(), None)
+        _save_milestone(run, checkpoint, monitor)
+    if plan.learner and not run.improved:
         pieces = run.styles.segmented(data)
         learned = plan.learner.learn(*pieces, learning_rng, monitor)
-        selector = fit_style_selector(*pieces, choosing_rng, monitor) if data.has_rewards else None
-        run = reached(run.styles, learned, selector)
+        selector = fit_style_selector(*pieces, selector_rng, monitor) if data.has_rewards else None
+        run = _make_run(plan, job, data, run.styles, learned, selector)
+        _save_milestone(run, checkpoint, monitor)
     return run, data
 
 
-def _styles(plan: Plan, data: Trajectories, rng: np.random.Generator, monitor: Monitor) -> Styles:
+def _find_styles(
+    plan: Plan, data: Trajectories, rng: np.random.Generator, monitor: Monitor
+) -> Styles:
     if isinstance(plan.styles, Styles):
-        return cloned_again(plan.styles, data, rng, monitor)
+        return refit_clones(plan.styles, data, rng, monitor)
     if isinstance(plan.styles, GivenLabels):
         assert isinstance(plan.method, EM)
-        return labelled_styles(plan.styles, data, plan.method, rng, monitor)
+        styles = styles_from_labels(data, plan.styles.labels, plan.method, rng, monitor)
+        return replace(styles, names=plan.styles.names)
     return plan.method.find(data, plan.styles, rng, monitor)
 
 
-def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: LearnedPolicies) -> Manifest:
-    pieces, of_pieces = styles.segmented(data)
-    returns = episode_returns(pieces, of_pieces.labels) if data.has_rewards else None
+def _with_image_states(data: Trajectories, encoder: Normaliser, monitor: Monitor) -> Trajectories:
+    if not data.observation_space.images:
+        return data
+    with monitor.progress("encoding images", data.steps) as advance:
+        return encode_images(data, encoder, advance)
 
-    def record(style: int) -> StyleRecord:
-        own = of_pieces.labels == style
+
+def _save_milestone(run: Run, checkpoint: Checkpoint | None, monitor: Monitor) -> None:
+    if checkpoint:
+        state = {"manifest": to_builtins(run.manifest), "records": monitor.records}
+        weights = np.frombuffer(encode_weights(run), np.uint8)
+        checkpoints.save_entry(MILESTONE, Entry(state, [weights]))
+        checkpoint.keep_only(MILESTONE)
+
+
+def _load_milestone(monitor: Monitor) -> Run | None:
+    if not (entry := checkpoints.load_entry(MILESTONE)):
+        return None
+    run = Run.from_weights(entry.arrays[0].tobytes(), convert(entry.facts["manifest"], Manifest))
+    for record in entry.facts["records"]:
+        monitor.record(**record)
+    return run
+
+
+@contextmanager
+def _defer_errors(errors: list[Exception]) -> Iterator[None]:
+    """Collects an error instead of raising it, unless `--resume` could recover from it."""
+    try:
+        yield
+    except Exception as error:
+        if is_lost_peer(error) or isinstance(error, StorageError):
+            raise
+        errors.append(error)
+
+
+def _make_run(
+    plan: Plan,
+    job: Job,
+    data: Trajectories,
+    styles: Styles,
+    learned: LearnedPolicies,
+    selector: StyleSelector | None,
+) -> Run:
+    styles = replace(styles, groups=data.groups, options=data.options)
+    pieces, piece_styles = styles.segmented(data)
+    returns = episode_returns(pieces, piece_styles.labels) if data.has_rewards else None
+
+    def style_record(style: int) -> StyleRecord:
+        members = piece_styles.labels == style
         return StyleRecord(
             episodes=int((styles.labels == style).sum()),
-            segments=int(own.sum()) if styles.timeline else None,
-            steps=int(pieces.lengths[own].sum()),
-            mean_return=None if returns is None else float(returns[own].mean()),
-            mean_confidence=float(of_pieces.posterior[own, style].mean()),
+            segments=int(members.sum()) if styles.timeline else None,
+            steps=int(pieces.lengths[members].sum()),
+            mean_return=None if returns is None else float(returns[members].mean()),
+            mean_confidence=float(piece_styles.posterior[members, style].mean()),
             clone=styles.clones[style].network.description(),
             policy=learned.policies[style].network.description() if learned.policies else None,
         )
 
-    return Manifest(
+    manifest = Manifest(
         format=manifests.FORMAT,
         format_version=manifests.FORMAT_VERSION,
         libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
@@ -224,18 +229,21 @@ def _manifest(plan: Plan, data: Trajectories, styles: Styles, learned: LearnedPo
         e_step=styles.e_step,
         held_out_gain=styles.held_out_gain,
         learner=Algorithm(plan.learner.name, to_builtins(plan.learner)) if plan.learner else None,
-        styles=tuple(map(record, range(styles.count))),
-        best=best_style(pieces, of_pieces),
+        styles=tuple(map(style_record, range(styles.count))),
+        best=best_style(pieces, piece_styles),
         switching=styles.timeline is not None,
         actor=learned.actor.network.description() if learned.actor else None,
-        splits=tuple(map(_storable, styles.tree.splits)) if styles.tree else None,
+        job=job,
+        selector=selector.hysteresis if selector else None,
+        splits=tuple(map(_json_safe, styles.tree.splits)) if styles.tree else None,
         groups=GroupRecord(styles.groups.column, styles.groups.names) if styles.groups else None,
         names=styles.names,
     )
+    return Run(manifest, styles, learned.policies, learned.actor, selector)
 
 
-def _storable(split: Split) -> Split:
-    """JSON has no infinity, which is the separation of styles whose members do not vary."""
+def _json_safe(split: Split) -> Split:
+    # The separation is infinite if a style's episodes do not vary, and JSON has no infinity.
     return structs.replace(
         split,
         p_value=float(split.p_value),
@@ -244,18 +252,23 @@ def _storable(split: Split) -> Split:
     )
 
 
-def _tensors(run: Run) -> bytes:
-    return weights.encode_weights(
-        run.styles, run.improved, run.actor, run.selector, run.novelty_models
-    )
+def _final_metrics(manifest: Manifest) -> dict[str, float]:
+    metrics = {"styles": len(manifest.styles), "held_out_gain": manifest.held_out_gain}
+    estimates = manifest.assessment and manifest.assessment.estimates
+    for style, estimate in enumerate(estimates.policies if estimates else ()):
+        metrics[f"estimated_return_{style}"] = estimate.mean_return
+    for style, score in enumerate(manifest.evaluations[0].styles if manifest.evaluations else ()):
+        metrics[f"played_return_{style}"] = score.mean_return
+    return metrics
 
 
-def _files(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
-    tensors = _tensors(run)
-    run.manifest = structs.replace(run.manifest, weights_sha256=weights.checksum(tensors))
+def _encode_run(run: Run, data: Trajectories, monitor: Monitor) -> dict[str, bytes]:
+    """Returns the run's files. The manifest is last, because it marks the run as complete."""
+    weights = encode_weights(run)
+    run.manifest = structs.replace(run.manifest, weights_sha256=checksum(weights))
     return {
-        **tables_of(run.styles, data),
-        records.NAME: records.encode_records(monitor.records),
-        weights.NAME: tensors,
-        manifests.NAME: manifests.encode_manifest(run.manifest),
+        **encode_tables(run.styles, data),
+        METRICS_FILE: encode_records(monitor.records),
+        WEIGHTS_FILE: weights,
+        manifests.MANIFEST_FILE: manifests.encode_manifest(run.manifest),
     }

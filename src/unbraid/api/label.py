@@ -1,4 +1,4 @@
-"""`unbraid label`: the styles of episodes that a run has not seen."""
+"""`unbraid label`: assigning a run's styles to new episodes."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from unbraid.api.assess import assess_run
-from unbraid.api.sources import listed, own_data
+from unbraid.api.evaluate import assess_run
+from unbraid.api.sources import as_list, load_run_data
 from unbraid.clustering.labelling import timeline_of
 from unbraid.data.conforming import conformed
 from unbraid.data.grouping import groups_by
@@ -22,26 +22,27 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, naming
 from unbraid.evaluation.anomaly import anomaly_score
 from unbraid.io.readers import read_with_log
-from unbraid.storage.episodes import as_plain_text, episodes_csv
+from unbraid.storage import tables
 from unbraid.storage.folder import new_file, require_new, write_new_file
-from unbraid.storage.groups import groups_csv, groups_table
 from unbraid.storage.manifest import DataRecord
 from unbraid.storage.results import Results
-from unbraid.storage.segments import segments_csv
 from unbraid.training.monitor import Monitor
 
-# Of an episode's steps, with a category or an action that the run's logs never had.
-MAX_STRANGE = 0.1
+# An episode is novel if a larger fraction of its steps have an unknown category or action.
+MAX_UNKNOWN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """For each episode: the `posterior` of each style, the likeliest, and whether none fits.
+    """The styles of new episodes.
 
-    A run of the method switching also gives `segments`, and for each whether it is novel. An
-    episode's posterior is then the mean of its steps', and it is novel if most of them are.
-
-    Where the episodes were pooled by the run's `group`, `groups` has the columns of `groups.csv`.
+    Attributes:
+        posterior: The probability of each style for each episode. `labels` has the most likely.
+        novel: Whether each episode fits none of the styles.
+        segments: The segments, with the method `switching`. An episode's posterior is then the
+            mean over its steps, and an episode is novel if most of its steps are.
+        novel_segments: Whether each of those segments is novel.
+        groups: The columns of `groups.csv`, if the episodes were pooled by the run's `group`.
     """
 
     posterior: np.ndarray
@@ -55,7 +56,7 @@ class Labels:
         return self.posterior.argmax(1)
 
 
-def label(
+def label_episodes(
     run: Results,
     new: Any,
     out: Path | None,
@@ -70,80 +71,75 @@ def label(
         raise InputError(f"--out and --groups-out both name {out}. Give each a file of its own.")
     manifest, styles = run.manifest, run.styles
     if not isinstance(new, Trajectories):
-        new, _ = read_with_log(listed(new), _options(manifest.data, scores), inherited=True)
+        new, _ = read_with_log(as_list(new), _read_options(manifest.data, scores), inherited=True)
     with naming(f"{new.sources[0].path if new.sources else 'The new data'} does not fit the run"):
         spaces = manifest.observation_space, manifest.action_space
-        new, strange = conformed(
-            new, *spaces, styles.clones[0].normaliser, manifest.data.action_names
-        )
-    new = new.replace(groups=_groups(styles.groups, new, groups_out is not None, monitor))
+        normaliser = styles.clones[0].normaliser
+        new, unknown = conformed(new, *spaces, normaliser, manifest.data.action_names)
+    new = new.replace(groups=_find_groups(run, new, groups_out is not None, monitor))
     for note in new.notes:
         monitor.note(note)
-    assess_run(run, lambda: own_data(run, data), monitor, estimates=False)
-    if unjudged := [style for style, norm in enumerate(run.novelty_models) if norm is None]:
-        monitor.note(f"Styles {unjudged} have too few episodes to tell what is novel for them.")
+    assess_run(run, lambda: load_run_data(run, data), monitor, estimates=False)
+    if too_small := [style for style, model in enumerate(run.novelty_models) if model is None]:
+        monitor.note(f"Styles {too_small} have too few episodes to detect novel ones.")
 
     timeline = timeline_of(styles, new)
     segments, posterior = timeline.segments, timeline.episode_posterior
     pieces = cut_at(new, timeline.segment_firsts) if len(segments) > new.episodes else new
-    odd = _novel(run, pieces, segments.posterior, strange)
-    novel = np.bincount(segments.episode, odd * pieces.episode_fractions) > 0.5
-    if not manifest.switching:
-        table = groups_table(new.groups, posterior) if new.groups else None
-        with ExitStack() as files:
-            if out:
-                content = episodes_csv(new, posterior, styles.names, novel)
-                files.enter_context(new_file(out)).write_bytes(content)
-            if groups_out and table:
-                files.enter_context(new_file(groups_out)).write_bytes(
-                    groups_csv(table, styles.names)
-                )
-        return Labels(posterior, novel, groups=table)
-    if out:
-        ids = [as_plain_text(new.episode_ids[at]) for at in segments.episode]
-        content = segments_csv(segments, styles.names, novel=odd.astype(int), episode_id=ids)
-        write_new_file(out, lambda: content)
-    return Labels(posterior, novel, segments, odd)
+    novel_segments = _find_novel(run, pieces, segments.posterior, unknown)
+    novel = np.bincount(segments.episode, novel_segments * pieces.episode_fractions) > 0.5
+    if manifest.switching:
+        if out:
+            ids = [tables.escape_formula(new.episode_ids[episode]) for episode in segments.episode]
+            flags = novel_segments.astype(int)
+            content = tables.segments_csv(segments, styles.names, novel=flags, episode_id=ids)
+            write_new_file(out, content)
+        return Labels(posterior, novel, segments, novel_segments)
+    groups = tables.group_columns(new.groups, posterior) if new.groups else None
+    with ExitStack() as files:  # Neither file appears until both are written.
+        if out:
+            content = tables.episodes_csv(new, posterior, styles.names, novel)
+            files.enter_context(new_file(out)).write_bytes(content)
+        if groups_out and groups:
+            content = tables.groups_csv(groups, styles.names)
+            files.enter_context(new_file(groups_out)).write_bytes(content)
+    return Labels(posterior, novel, groups=groups)
 
 
-def _groups(own: Groups | None, new: Trajectories, needed: bool, monitor: Monitor) -> Groups | None:
-    """The new episodes', by the column of the run's `own`."""
-    if own is None:
+def _find_groups(run: Results, new: Trajectories, needed: bool, monitor: Monitor) -> Groups | None:
+    """Groups the new episodes by the column that the run was grouped by."""
+    if (groups := run.styles.groups) is None:
         if needed:
             raise InputError("--groups-out needs a run that was made with --group. Leave it out.")
         return None
-    if column_named(new.metadata, own.column) is not None:
-        return groups_by(new, own.column)
-    lack = f"The new data has no column {own.column}, by which the run groups episodes"
+    if column_named(new.metadata, groups.column) is not None:
+        return groups_by(new, groups.column)
+    problem = f"The new data has no column {groups.column}, by which the run groups episodes"
     if needed:
-        raise InputError(f"{lack}. Add it, or leave --groups-out out.")
-    monitor.note(f"{lack}, so each episode is judged alone.")
+        raise InputError(f"{problem}. Add it, or leave --groups-out out.")
+    monitor.note(f"{problem}, so each episode is labelled separately.")
     return None
 
 
-def _novel(
-    run: Results, new: Trajectories, posterior: np.ndarray, strange: np.ndarray
+def _find_novel(
+    run: Results, new: Trajectories, posterior: np.ndarray, unknown: np.ndarray
 ) -> np.ndarray:
-    styles = run.styles
-    # The likeliest style usually fits, so the others are tried only where it does not.
-    likeliest = posterior.argmax(1)[:, None] == np.arange(styles.count)
-    novel = anomaly_score(new, run.novelty_models, styles.frequencies, likeliest)[likeliest] > 1
+    models, frequencies = run.novelty_models, run.styles.frequencies
+    # The most likely style usually fits, so the others are tried only where it does not.
+    most_likely = posterior.argmax(1)[:, None] == np.arange(run.styles.count)
+    novel = anomaly_score(new, models, frequencies, most_likely)[most_likely] > 1
     if novel.any():
-        others = anomaly_score(
-            new, run.novelty_models, styles.frequencies, novel[:, None] & ~likeliest
-        )
+        others = anomaly_score(new, models, frequencies, novel[:, None] & ~most_likely)
         novel &= ~(others <= 1).any(1)
-    return novel | (np.add.reduceat(strange, new.starts) > MAX_STRANGE * new.lengths)
+    return novel | (np.add.reduceat(unknown, new.starts) > MAX_UNKNOWN * new.lengths)
 
 
-def _options(record: DataRecord, scores: PathLike | None) -> ReadOptions:
-    """The run's. A few episodes may leave a category blank, or never press a button."""
-    own = record.options
-    categories = {name: role for name, role in record.roles.items() if role == "category"}
-    return structs.replace(
-        own,
-        scores=scores and str(scores),
-        columns={name: role for name, role in categories.items() if not own.role_of(name)}
-        | own.columns,
-        action_kind=None if own.action_kind == "hybrid" else own.action_kind,
-    )
+def _read_options(record: DataRecord, scores: PathLike | None) -> ReadOptions:
+    """Returns the run's options, adapted to a few episodes that may lack a category or a button."""
+    options = record.options
+    categories = [name for name, role in record.roles.items() if role == "category"]
+    columns = {name: "category" for name in categories if not options.role_of(name)}
+    columns |= options.columns
+    kind = None if options.action_kind == "hybrid" else options.action_kind
+    scores = scores and str(scores)
+    return structs.replace(options, scores=scores, columns=columns, action_kind=kind)

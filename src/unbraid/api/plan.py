@@ -1,4 +1,4 @@
-"""What a job will do, checked in full before any of it starts."""
+"""Validating everything that a job will do, before any training starts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,14 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
+from unbraid.api import reuse
 from unbraid.api.algorithms import LEARNERS, METHODS
-from unbraid.api.given_styles import (
-    is_read_alike,
-    require_actions,
-    require_same_episodes,
-    rereading_note,
-)
-from unbraid.api.settings import build, flattened, former_names, keys_of, require_known
+from unbraid.api.settings import build, flatten, former_names, require_known, setting_names
 from unbraid.clustering.base import MAX_STYLES, Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
@@ -36,14 +31,12 @@ class Plan:
     styles: int | Styles | GivenLabels | None
     method: Clusterer
     learner: Learner | None
-    encoder: (
-        EncoderPretraining | None
-    )  # Where there are images, and no styles whose encoder is used.
+    encoder: EncoderPretraining | None  # This is None unless an image encoder must be trained.
     seed: int
     env: str | None
     notes: tuple[str, ...]
     groups: Groups | None
-    renamed: dict[str, str]  # The settings' stored names, mapped to the names that users see.
+    renamed: dict[str, str]  # This maps the settings' stored names to their current names.
 
     @classmethod
     def of(
@@ -55,80 +48,58 @@ class Plan:
         styles_by: Any = None,
         **given: Any,
     ) -> "Plan":
-        """`given` are the arguments that may also stand in `settings`; None is not given."""
-        values = flattened(settings or {})
+        """Returns a valid plan. Each of `given` overrides `settings`, unless it is None."""
+        values = flatten(settings or {})
         if isinstance(given.get("styles"), Styles) and "styles" in values:
             raise InputError("The styles are given, so the setting styles cannot be. Remove one.")
         values |= {key: value for key, value in given.items() if value is not None}
-        method_kind, of_method = METHODS.chosen(values.get("method", EM.name))
+        method_kind, method_values = METHODS.resolve(values.get("method", EM.name))
         default = Advantage if data.has_rewards or not learns else BC
-        learner_kind, of_learner = LEARNERS.chosen(values.get("learner", default.name))
+        learner_kind, learner_values = LEARNERS.resolve(values.get("learner", default.name))
         prefix = f"{method_kind.name}."
         renamed = former_names(learner_kind) | former_names(method_kind, prefix)
         values = {renamed.get(key, key): value for key, value in values.items()}
         known = ["styles", "method", "learner", "seed", "env"]
-        known += [*keys_of(learner_kind), *keys_of(method_kind, prefix)]
-        if sees := bool(data.observation_space.images):
-            known += keys_of(EncoderPretraining, "encoder.")
-        require_known(
-            values, known, f"the method {method_kind.name} or the learner {learner_kind.name}"
-        )
-        of_method = {prefix + key: value for key, value in of_method.items()}
-        method = build(method_kind, of_method | values, prefix)
+        known += [*setting_names(learner_kind), *setting_names(method_kind, prefix)]
+        if has_images := bool(data.observation_space.images):
+            known += setting_names(EncoderPretraining, "encoder.")
+        owners = f"the method {method_kind.name} or the learner {learner_kind.name}"
+        require_known(values, known, owners)
+        method_values = {prefix + key: value for key, value in method_values.items()}
+        method = build(method_kind, method_values | values, prefix)
         encoder = build(EncoderPretraining, values, "encoder.")
-        learner = build(
-            learner_kind, {**(learner_kind.on_images if sees else {}), **of_learner, **values}
-        )
+        image_defaults = learner_kind.on_images if has_images else {}
+        learner = build(learner_kind, {**image_defaults, **learner_values, **values})
 
         notes: list[str] = []
         styles = values.get("styles")
         if isinstance(styles, Styles):
-            require_same_episodes(styles, data)
+            reuse.require_same_episodes(styles, data)
         groups = _groups(data, group, styles, method)
         data = data.replace(groups=groups)
-        keeps_clones = isinstance(styles, Styles) and is_read_alike(styles, data)
+        keeps_clones = isinstance(styles, Styles) and reuse.clones_fit(styles, data)
         if styles_by is not None:
             styles = _labels(data, styles_by, styles, method)
             notes += styles.notes
         elif isinstance(styles, Styles):
             if not keeps_clones:
-                require_actions(styles, data)
-                notes.append(rereading_note(styles, data))
-            idle = (prefix, "encoder.") if keeps_clones else (prefix,)
-            if unused := [key for key in values if key.startswith(idle)]:
+                reuse.require_actions(styles, data)
+                notes.append(reuse.rereading_note(styles, data))
+            ignored = (prefix, "encoder.") if keeps_clones else (prefix,)
+            if unused := [key for key in values if key.startswith(ignored)]:
                 notes.append(f"The styles are given, so these do nothing: {', '.join(unused)}.")
         else:
             styles = checked("The number of styles", styles, Annotated[int, Meta(ge=1)] | None)
             method.check(data, styles)
-        if not learns:
-            if unused := [key for key in values if key in ("env", *keys_of(learner_kind))]:
-                notes.append(f"Only fit uses these settings: {', '.join(unused)}.")
-        elif learner.needs_continuous and data.action_kind != "continuous":
-            raise InputError(
-                f"The learner {learner.name} needs continuous actions, and these are "
-                f"{data.action_kind}. Use --learner {default.name} or, if they are amounts, "
-                "--action-kind continuous."
-            )
-        elif sees and not learner.takes_images:
-            raise InputError(
-                f"The learner {learner.name} takes no images. Use --learner {default.name}, or "
-                "leave them out with --column NAME=ignore."
-            )
-        elif not data.has_rewards:
-            if learner.needs_rewards:
-                raise InputError(
-                    f"The learner {learner.name} needs rewards, and the data has none. "
-                    "Give a score for each episode with --scores FILE.csv, or use --learner bc."
-                )
-            notes.append(
-                "The data has no rewards, so each style is cloned and none is the best. "
-                "--scores FILE.csv gives each episode a score."
-            )
+        if learns:
+            notes += _check_learner(learner, data, default.name)
+        elif unused := [key for key in values if key in ("env", *setting_names(learner_kind))]:
+            notes.append(f"Only fit uses these settings: {', '.join(unused)}.")
         return cls(
             styles=styles,
             method=method,
             learner=learner.with_defaults(data) if learns else None,
-            encoder=encoder.with_defaults(data) if sees and not keeps_clones else None,
+            encoder=encoder.with_defaults(data) if has_images and not keeps_clones else None,
             seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
             env=checked("The environment", values.get("env"), str | None) if learns else None,
             notes=tuple(notes),
@@ -137,11 +108,37 @@ class Plan:
         )
 
 
-def kept_as_metadata(styles: Any, *columns: Any) -> tuple[str, ...]:
-    """The columns that a job names, and those that the job which found its `styles` named."""
+def metadata_columns(styles: Any, *columns: Any) -> tuple[str, ...]:
+    """Returns the columns to read as metadata, including those that reused `styles` named."""
     earlier = styles.options.metadata if isinstance(styles, Styles) and styles.options else ()
-    named = (each for each in columns if isinstance(each, str) and not is_table(each))
+    named = (name for name in columns if isinstance(name, str) and not is_table(name))
     return tuple(dict.fromkeys([*earlier, *named]))
+
+
+def _check_learner(learner: Learner, data: Trajectories, default: str) -> list[str]:
+    """Refuses data that the learner cannot train on, and returns any notes."""
+    if learner.needs_continuous and data.action_kind != "continuous":
+        raise InputError(
+            f"The learner {learner.name} needs continuous actions, and these are "
+            f"{data.action_kind}. Use --learner {default} or, if they are continuous values, "
+            "--action-kind continuous."
+        )
+    if data.observation_space.images and not learner.takes_images:
+        raise InputError(
+            f"The learner {learner.name} takes no images. Use --learner {default}, or "
+            "leave them out with --column NAME=ignore."
+        )
+    if data.has_rewards:
+        return []
+    if learner.needs_rewards:
+        raise InputError(
+            f"The learner {learner.name} needs rewards, and the data has none. "
+            "Give a score for each episode with --scores FILE.csv, or use --learner bc."
+        )
+    return [
+        "The data has no rewards, so each style is cloned and none is the best. "
+        "--scores FILE.csv gives each episode a score."
+    ]
 
 
 def _labels(data: Trajectories, styles_by: Any, styles: Any, method: Clusterer) -> GivenLabels:
@@ -157,7 +154,7 @@ def _labels(data: Trajectories, styles_by: Any, styles: Any, method: Clusterer) 
 
 
 def _groups(data: Trajectories, group: str | None, styles: Any, method: Clusterer) -> Groups | None:
-    """Styles that are reused keep the groups that they were found with."""
+    """Returns the groups. Reused styles keep the groups that they were found with."""
     asked = None if group is None else groups_by(data, group)
     if isinstance(styles, Styles):
         kept = styles.groups

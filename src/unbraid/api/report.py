@@ -1,24 +1,23 @@
-"""`unbraid report`: gathering what the page shows."""
+"""`unbraid report`: collecting what the page shows, and writing it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.api.assess import assess_run
-from unbraid.api.evaluate import RolloutOptions, label_agreement
-from unbraid.api.sources import own_data
+from unbraid.api.evaluate import RolloutOptions, assess_run, label_agreement
+from unbraid.api.sources import load_run_data
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.evaluation.scores import Evaluation
 from unbraid.report.cards import MAX_CARDS
 from unbraid.report.page import report_html
 from unbraid.storage.folder import require_new, write_files, write_new_file
-from unbraid.storage.records import loss_curves, read_loss_curves
+from unbraid.storage.metrics import loss_curves, read_loss_curves
 from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
-REPORT = "report.html"
-EPISODES = 20
+REPORT_FILE = "report.html"
+ROLLOUTS = 20
 
 
 def write_report(
@@ -29,23 +28,23 @@ def write_report(
     elif not run.path:
         raise InputError("This run has no folder. Name a file for the report with out=.")
     agreement = {} if labels is None else label_agreement(run, labels)
-    data, evaluations = own_data(run, given), run.manifest.evaluations
+    data, evaluations = load_run_data(run, given), run.manifest.evaluations
     if env is None:
-        # A run folder never decides what is imported.
-        env = next((each.env for each in evaluations if ":" not in each.env), None)
-    elif env not in (each.env for each in evaluations):
-        evaluations += (RolloutOptions(episodes=EPISODES).played(run, env, monitor),)
+        # An id with a colon imports a module, which a run folder is not trusted to choose.
+        env = next((scores.env for scores in evaluations if ":" not in scores.env), None)
+    elif env not in (scores.env for scores in evaluations):
+        evaluations += (RolloutOptions(env, ROLLOUTS).roll_out(run, monitor),)
     assess_run(run, lambda: data, monitor, estimates=True)
-    page = page_of(run, data, evaluations, env, monitor, agreement)
+    page = render_report(run, data, evaluations, env, monitor, agreement)
     if out:
-        write_new_file(out, lambda: page)
+        write_new_file(out, page)
         return out
     assert run.path
-    write_files(run.path, {REPORT: page})
-    return run.path / REPORT
+    write_files(run.path, {REPORT_FILE: page})
+    return run.path / REPORT_FILE
 
 
-def page_of(
+def render_report(
     run: Results,
     data: Trajectories,
     evaluations: Sequence[Evaluation],
@@ -53,7 +52,7 @@ def page_of(
     monitor: Monitor,
     agreement: dict[str, float] | None = None,
 ) -> bytes:
-    """The policies are filmed in `env`."""
+    """Returns the page. If `env` is given, it includes animations of the policies there."""
     if run.records is None:
         assert run.path
         curves = read_loss_curves(run.path)

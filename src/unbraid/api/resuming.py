@@ -1,14 +1,13 @@
-"""A job's hold on its folder: starting, going on from a checkpoint, or finding it finished."""
+"""Locking a job's folder, and deciding whether to start, to resume, or to load a finished run."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, json, structs
 
 from unbraid.api.plan import Plan
 from unbraid.clustering.styles import Styles
@@ -17,16 +16,16 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged, naming
 from unbraid.io.given_labels import GivenLabels
 from unbraid.storage.checkpoint import Checkpoint, Header
-from unbraid.storage.dashboards import checked_dashboards, dashboards, remove_events
-from unbraid.storage.folder import claim, require_free
+from unbraid.storage.folder import ANOTHER_OUT, lock_folder, require_free
 from unbraid.storage.manifest import SEED_FOLDER, Job, Manifest, holds_run, read_manifest
+from unbraid.storage.metrics import open_dashboards, parse_dashboards, remove_events
 from unbraid.training import checkpoints, signals
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
 
-# Keys of a job's settings, which no learner's own can have.
+# These keys of a job's settings cannot clash with a learner's.
 GROUP, STYLES_BY = "--group", "--styles-by"
-GO_ON = "The last checkpoint is kept: run the same command with --resume."
+HOW_TO_RESUME = "The last checkpoint is kept: run the same command with --resume."
 
 
 @dataclass(frozen=True)
@@ -46,89 +45,87 @@ class Output:
             raise InputError(f"{'resume' if resume else 'log'} needs out, the folder of the run.")
         if out is None:
             return None
-        return cls(Path(out).expanduser(), overwrite, resume, checked_dashboards(log))
+        return cls(Path(out).expanduser(), overwrite, resume, parse_dashboards(log))
 
-    def of_seeds(self, seeds: Sequence[int]) -> list["Output"]:
-        """A folder within for each. All are checked before any is begun."""
+    def per_seed(self, seeds: Sequence[int]) -> list["Output"]:
+        """Returns a subfolder for each seed. All are checked before any job starts."""
         if holds_run(self.folder) or Checkpoint(self.folder).folder.is_dir():
             raise InputError(
-                f"{self.folder} is one run, and --seeds needs a folder for several. Choose another "
-                "--out."
+                f"{self.folder} is one run, and --seeds needs a folder for several. {ANOTHER_OUT}"
             )
         outputs = [replace(self, folder=self.folder / f"{SEED_FOLDER}{seed}") for seed in seeds]
-        for each in outputs if Processes().index == 0 else ():
-            require_free(each.folder, self.overwrite or self.resume)
+        for output in outputs if Processes().index == 0 else ():
+            require_free(output.folder, self.overwrite or self.resume)
         return outputs
 
 
-class RunLock(NamedTuple):
-    memory: int
-    finished: bool = False
-    checkpoint: Checkpoint | None = None  # In the one process that writes.
+class Start(Struct):
+    """How a job starts. Process 0 decides this, and broadcasts it to the others."""
 
-
-class _Decision(Struct):
     job: Job
     memory: int
     finished: bool = False
-    fault: str = ""
+    error: str = ""
 
 
-def job_of(plan: Plan, data: Trajectories) -> Job:
+def describe_job(plan: Plan, data: Trajectories) -> Job:
     settings: dict[str, Any] = {"seed": plan.seed, "env": plan.env, "styles": plan.styles}
     if isinstance(plan.styles, Styles):
         posterior = (plan.styles.timeline or plan.styles).posterior
         settings["styles"] = f"given ({_digest(posterior.tobytes())})"
     else:
-        settings |= {"method": plan.method.name} | _fields(plan.method, f"{plan.method.name}.")
-    settings |= _fields(plan.encoder, "encoder.")
+        settings["method"] = plan.method.name
+        settings |= _by_stored_name(plan.method, f"{plan.method.name}.")
+    settings |= _by_stored_name(plan.encoder, "encoder.")
     if isinstance(plan.styles, GivenLabels):
-        labels = msgspec.json.encode([plan.styles.names, plan.styles.labels.tolist()])
+        labels = json.encode([plan.styles.names, plan.styles.labels.tolist()])
         settings |= {"styles": None, STYLES_BY: f"labels ({_digest(labels)})"}
     if groups := plan.groups:
-        members = msgspec.json.encode([groups.names, groups.of_episodes.tolist()])
+        members = json.encode([groups.names, groups.of_episodes.tolist()])
         settings[GROUP] = f"{groups.column} ({_digest(members)})"
-    settings |= {"learner": plan.learner and plan.learner.name} | _fields(plan.learner)
-    return Job(data.fingerprint, _spaces(data), msgspec.json.decode(msgspec.json.encode(settings)))
+    settings |= {"learner": plan.learner and plan.learner.name} | _by_stored_name(plan.learner)
+    return Job(data.fingerprint, _spaces_digest(data), json.decode(json.encode(settings)))
 
 
 @contextmanager
 def lock_run(
     output: Output | None, plan: Plan, job: Job, store: ArrayStore, monitor: Monitor
-) -> Iterator[RunLock]:
-    """The checkpoint outlasts whatever cuts the job short, unless the job itself is at fault."""
+) -> Iterator[tuple[Start, Checkpoint | None]]:
+    """Locks the folder. Only the process that writes the run receives a checkpoint.
+
+    A job that stops early keeps its checkpoint, unless it was new and its input or loss was bad.
+    """
     processes, checkpoint = Processes(), None
     with ExitStack() as stack:
-        decision = _Decision(job, store.budget)
+        start = Start(job, store.budget)
         if output and processes.index == 0:
             try:
-                decision = _decided(output, plan, decision, store.given, stack, monitor)
-                checkpoint = None if decision.finished else Checkpoint(output.folder)
+                start = _start_or_resume(output, plan, start, store.given, stack, monitor)
+                checkpoint = None if start.finished else Checkpoint(output.folder)
             except InputError as error:
-                decision.fault = str(error)
-        told = processes.broadcast(msgspec.json.encode(decision))
-        decision = msgspec.json.decode(told, type=_Decision)
-        if decision.fault:
-            raise InputError(decision.fault)
+                start.error = str(error)
+        start = json.decode(processes.broadcast(json.encode(start)), type=Start)
+        if start.error:
+            raise InputError(start.error)
         stack.enter_context(checkpoints.saving_to(checkpoint))
         if output:
             stack.enter_context(signals.stoppable())
         try:
-            if any(processes.each(decision.job != job)):
+            if any(processes.each(start.job != job)):
                 raise TrainingError("The processes were given different logs or settings.")
             if output and checkpoint and output.dashboards:
-                shown = dashboards(output.dashboards, output.folder, job.settings)
-                monitor.listeners.append(stack.enter_context(shown))
-            yield RunLock(decision.memory, decision.finished, checkpoint)
+                listener = open_dashboards(output.dashboards, output.folder, job.settings)
+                monitor.listeners.append(stack.enter_context(listener))
+            yield start, checkpoint
         except StorageError as error:
-            raise StorageError(f"{error} {GO_ON}") from None
+            raise StorageError(f"{error} {HOW_TO_RESUME}") from None
         except (InputError, TrainingError):
             if checkpoint and not (output and output.resume):
                 checkpoint.remove()
             raise
         except (KeyboardInterrupt, SystemExit):
             if checkpoint:
-                monitor.note(f"Stopped. {GO_ON}")
+                monitor.note(f"Stopped. {HOW_TO_RESUME}")
             raise
         if checkpoint:
             checkpoint.remove()
@@ -136,9 +133,9 @@ def lock_run(
                 remove_events(output.folder)
 
 
-def _decided(
-    output: Output, plan: Plan, wish: _Decision, budgeted: bool, stack: ExitStack, monitor: Monitor
-) -> _Decision:
+def _start_or_resume(
+    output: Output, plan: Plan, new: Start, has_budget: bool, stack: ExitStack, monitor: Monitor
+) -> Start:
     folder, checkpoint = output.folder, Checkpoint(output.folder)
 
     def is_finished() -> bool:
@@ -146,54 +143,54 @@ def _decided(
             return False
         with naming(folder):
             manifest = read_manifest(folder)
-        _require_same(folder, manifest.job or _older_job(manifest, wish.job), wish.job, plan)
+        _require_same(folder, manifest.job or _legacy_job(manifest, new.job), new.job, plan)
         monitor.note(f"{folder} is finished already.")
         return True
 
-    # First without the lock, which would touch the folder.
+    # Check before locking too, because locking writes to the folder.
     if is_finished():
-        return _Decision(wish.job, wish.memory, finished=True)
-    stack.enter_context(claim(folder, output.overwrite or output.resume))
+        return Start(new.job, new.memory, finished=True)
+    stack.enter_context(lock_folder(folder, output.overwrite or output.resume))
     if output.resume and (header := checkpoint.header()):
-        _require_same(folder, header.job, wish.job, plan)
+        _require_same(folder, header.job, new.job, plan)
         monitor.note(f"Resuming {folder}.")
-        if budgeted and wish.memory < header.memory:
-            monitor.note("With less memory than before, a large log is drawn from differently.")
-            return wish
-        return _Decision(wish.job, header.memory)
+        if has_budget and new.memory < header.memory:
+            monitor.note("With less memory than before, a large log is sampled differently.")
+            return new
+        return Start(new.job, header.memory)
     if not (finished := is_finished()):
         try:
-            checkpoint.begin(Header(wish.job, wish.memory))
+            checkpoint.begin(Header(new.job, new.memory))
         except StorageError:
             checkpoint.remove()
             raise
-    return _Decision(wish.job, wish.memory, finished)
+    return Start(new.job, new.memory, finished)
 
 
-def _older_job(manifest: Manifest, wanted: Job) -> Job:
-    """Before format version 4, a run kept what its settings came to, and not what was asked."""
+def _legacy_job(manifest: Manifest, wanted: Job) -> Job:
+    """Reconstructs the job of a run before format version 4, which stored only final settings."""
     method, learner = manifest.method, manifest.learner
-    kept = {f"{method.name}.{key}": value for key, value in method.settings.items()}
-    kept |= {"method": method.name, "seed": manifest.seed, "learner": learner and learner.name}
-    kept |= (learner.settings if learner else {}) | {GROUP: None, STYLES_BY: None}
+    stored = {f"{method.name}.{key}": value for key, value in method.settings.items()}
+    stored |= {"method": method.name, "seed": manifest.seed, "learner": learner and learner.name}
+    stored |= (learner.settings if learner else {}) | {GROUP: None, STYLES_BY: None}
     if isinstance(wanted.settings["styles"], int):
-        kept["styles"] = len(manifest.styles)
-    asked = {k: kept[k] for k, v in wanted.settings.items() if k in kept and v is not None}
-    return Job(manifest.data.fingerprint, _spaces(manifest), wanted.settings | asked)
+        stored["styles"] = len(manifest.styles)
+    asked = {key: stored[key] for key in stored if wanted.settings.get(key) is not None}
+    return Job(manifest.data.fingerprint, _spaces_digest(manifest), wanted.settings | asked)
 
 
-def _require_same(folder: Path, kept: Job, wanted: Job, plan: Plan) -> None:
+def _require_same(folder: Path, stored: Job, wanted: Job, plan: Plan) -> None:
     remedy = "Give what it was started with, or start again with --overwrite."
-    if (kept.fingerprint, kept.spaces) != (wanted.fingerprint, wanted.spaces):
+    if (stored.fingerprint, stored.spaces) != (wanted.fingerprint, wanted.spaces):
         raise InputError(
             f"{folder} cannot be resumed: the data has changed, or is read with other options. "
             f"{remedy}"
         )
     changes = [
-        f"{plan.renamed.get(key, key)} was {kept.settings.get(key)}, "
+        f"{plan.renamed.get(key, key)} was {stored.settings.get(key)}, "
         f"and is now {wanted.settings.get(key)}"
-        for key in kept.settings | wanted.settings
-        if kept.settings.get(key) != wanted.settings.get(key)
+        for key in stored.settings | wanted.settings
+        if stored.settings.get(key) != wanted.settings.get(key)
     ]
     if changes:
         raise InputError(
@@ -201,13 +198,13 @@ def _require_same(folder: Path, kept: Job, wanted: Job, plan: Plan) -> None:
         )
 
 
-def _spaces(owner: Trajectories | Manifest) -> str:
-    return _digest(msgspec.json.encode([owner.observation_space, owner.action_space]))
+def _spaces_digest(owner: Trajectories | Manifest) -> str:
+    return _digest(json.encode([owner.observation_space, owner.action_space]))
 
 
-def _fields(settings: Struct | None, prefix: str = "") -> dict[str, Any]:
-    fields = () if settings is None else msgspec.structs.fields(settings)
-    return {prefix + each.encode_name: getattr(settings, each.name) for each in fields}
+def _by_stored_name(settings: Struct | None, prefix: str = "") -> dict[str, Any]:
+    fields = () if settings is None else structs.fields(settings)
+    return {prefix + field.encode_name: getattr(settings, field.name) for field in fields}
 
 
 def _digest(content: bytes) -> str:

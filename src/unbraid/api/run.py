@@ -1,7 +1,4 @@
-"""A finished run, and opening one from its folder. Opening and acting need no JAX, and no data.
-
-The methods that do more import it when they are called.
-"""
+"""A finished run. Loading and acting need no JAX and no data, so other methods import lazily."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -27,17 +24,19 @@ if TYPE_CHECKING:
 class Run(Results):
     """The styles of a log and their policies.
 
-    Public: `policy`, `blend`, `tracker`, `in_support`, `evaluate`, `report`, `label`, `select`,
-    `export`, `name`, `styles`, `best` and `path`. A style is given by its number or its name. Where
-    a method takes `data`, it is the run's own logs: give it if they have moved, or were never in
-    files.
+    The public members are `policy`, `blend`, `tracker`, `in_support`, `evaluate`, `report`,
+    `label`, `select`, `export`, `name`, `styles`, `best` and `path`. `best` is the style with the
+    highest return. `policy("best")` is that style's policy, unless the learner trained an actor.
+
+    You can refer to a style by its number or its name. An argument `data` is the run's own logs.
+    Pass it if they have moved, or were never in files.
     """
 
     def policy(self, style: int | str) -> Policy:
-        """A style's improved policy (its clone, if no learner ran), `"best"` or `"switch"`.
+        """Returns a style's policy (its clone, if no learner ran), `"best"` or `"switch"`.
 
-        The last follows the credible style with the highest value. Its `player` holds a choice for
-        a while, and its `act` chooses afresh each time.
+        `"switch"` follows the credible style with the highest value. Its `player` keeps each choice
+        for several steps, whereas its `act` chooses again at every call.
         """
         if style == "switch":
             return self._switch()
@@ -54,50 +53,50 @@ class Run(Results):
         return number_of(style, self.styles.count, self.styles.names, ", 'best' or 'switch'")
 
     def name(self, names: Mapping[Any, str]) -> None:
-        """Names styles, as in `{0: "hunter"}`, here and in the run's folder. "" removes a name.
+        """Names styles, as in `{0: "hunter"}`, in `styles.names` and in the run's folder.
 
-        `styles.names` then has them. `report` puts them in `report.html`.
+        An empty string removes a name. Call `report` to put the names in `report.html`.
         """
-        from unbraid.storage.names import write_names
+        from unbraid.storage.tables import write_names
 
-        left: list[str] = []
+        skipped: list[str] = []
         if self.path:
-            new, left = write_names(self.path, self.manifest.weights_sha256, names)
+            new, skipped = write_names(self.path, self.manifest.weights_sha256, names)
         else:
             new = renamed(self.styles.names, self.styles.count, names)
         self.styles = replace(self.styles, names=new)
         self.manifest = structs.replace(self.manifest, names=new)
-        for table in left:
+        for table in skipped:
             note = f"{table} is no longer laid out as the run wrote it, so it is left as it is."
             print(note, file=sys.stderr)
 
     def _switch(self) -> Policy:
         if self.best is None:
             raise InputError(
-                "switch follows the style that earns the most, and the data had no rewards. "
+                "switch follows the style with the highest value, and the data had no rewards. "
                 "Fit again with a score for each episode: --scores FILE.csv."
             )
         if self.selector is None:
             raise InputError(
-                "This run has not valued its styles, as fit does. To keep them and add that: "
+                "This run has no value functions, which fit trains. To add them to these styles: "
                 f"unbraid fit DATA --styles-from {self.path or 'RUN'} --out NEW."
             )
-        seen, best = self.styles.clones[0], self.policies[self.best]
-        spaces = seen.observation_space, seen.normaliser, best.network, seen.action_space
+        clone, best = self.styles.clones[0], self.policies[self.best]
+        spaces = clone.observation_space, clone.normaliser, best.network, clone.action_space
         return Switch(*spaces, self.policies, self.selector)
 
     def blend(self, weights: Mapping[Any, float]) -> Policy:
-        """A mixture of the styles' policies, such as `{0: 0.7, 1: 0.3}`. Only the ratios count.
+        """Returns a mixture of the styles' policies, such as `{0: 0.7, 1: 0.3}`.
 
-        It takes the mixture's likeliest choice and its mean amount. With `sample=True`, each step
-        is drawn from a style that is drawn by its weight.
+        Only the ratios of the weights matter. It takes the mixture's most likely discrete action
+        and mean continuous action. With `sample=True`, it samples a style and then an action.
         """
         if isinstance(weights, Mapping):
             weights = by_number(weights, self.styles.count, self.styles.names)
         return Blend.of(self.policies, weights)
 
     def tracker(self) -> "Tracker":
-        """An object that is fed a player's steps as they come, and names the style."""
+        """Returns a tracker, which estimates a live player's style from their steps."""
         from unbraid.clustering.switching.transition_matrix import open_to_change
         from unbraid.policy.tracker import Tracker
 
@@ -106,11 +105,11 @@ class Run(Results):
         return Tracker(styles.clones, transitions, styles.e_step.tempering)
 
     def in_support(self, observations: Any, actions: Any) -> Any:
-        """Whether some style that visits such states has acted so there: a flag, or an array.
+        """Returns whether each action is usual for some style that is credible in its state.
 
-        The arguments are as `act` takes and gives them, one step or a batch. Of the recorded
-        steps about `1 − alpha` pass. It judges the action, and not whether the state is familiar.
-        An action beyond the recorded range never passes.
+        Pass one step or a batch, in the form that `act` uses. About `1 − alpha` of the recorded
+        steps pass, and an action outside the recorded range never does. This does not test
+        whether the state is familiar.
         """
         if self.actor is None or not isinstance(self.actor.network, ResidualActor):
             raise InputError(
@@ -121,9 +120,8 @@ class Run(Results):
         low, high = space.bounds
         within = ((encoded >= low) & (encoded <= high)).all(1)
         rows = self.actor.normaliser(states.reshape(-1, states.shape[-1]))
-        return (within & self.actor.network.support.covers(rows, encoded)).reshape(
-            states.shape[:-1]
-        )[()]
+        covered = within & self.actor.network.support.covers(rows, encoded)
+        return covered.reshape(states.shape[:-1])[()]
 
     def evaluate(
         self,
@@ -137,22 +135,22 @@ class Run(Results):
         data: Any = None,
         progress: bool = True,
     ) -> dict[str, Any]:
-        """Every metric, as `unbraid evaluate --json` prints it. See docs/evaluation.md.
+        """Returns every metric, as `unbraid evaluate --json` prints it. See docs/evaluation.md.
 
         Args:
-            env: a Gymnasium id. By default the one that `fit` was given, if any.
-            episodes: how many each policy plays.
-            sample: draw the actions, where the default is the likeliest.
-            parallel: how many copies of the environment play at once; 16 by default.
-            labels: a column of the metadata, or a label for each episode, to compare with.
+            env: A Gymnasium id. The default is the one that `fit` was given, if any.
+            episodes: The number of rollouts of each policy.
+            sample: Whether to sample the actions, instead of acting greedily.
+            parallel: The number of environments that run at once, 16 by default.
+            labels: A metadata column, or one label per episode, to compare the styles with.
         """
         from unbraid.api.evaluate import RolloutOptions, measure
         from unbraid.training.monitor import Monitor
 
-        playing = RolloutOptions.of(
+        options = RolloutOptions.of(
             env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
         )
-        return measure(self, playing, labels, data, Monitor.of(progress)).as_json()
+        return measure(self, options, labels, data, Monitor.of(progress)).as_json()
 
     def report(
         self,
@@ -163,7 +161,7 @@ class Run(Results):
         data: Any = None,
         progress: bool = True,
     ) -> Path:
-        """Writes the run's `report.html` again, or a new file `out`, and says where."""
+        """Writes the run's `report.html` again, or a new file `out`, and returns its path."""
         from unbraid.api.report import write_report
         from unbraid.training.monitor import Monitor
 
@@ -179,18 +177,19 @@ class Run(Results):
         data: Any = None,
         progress: bool = True,
     ) -> "Labels":
-        """The styles of `new` episodes, which are written to the CSV file `out` if one is named.
+        """Returns the styles of `new` episodes, and writes them to the CSV file `out` if given.
 
-        `new` is `Trajectories`, or what `read` takes; that is read as the run's logs were, but with
-        its own `scores`. Only a run from before format version 3 needs `data`.
+        `new` is `Trajectories`, or anything that `read` takes. It is read with the run's options,
+        but with its own `scores`. Only a run from before format version 3 needs `data`.
 
         If the run has a `group` and `new` has that column, a group's episodes share a style, and
         `groups_out` names a CSV file with a row for each group.
         """
-        from unbraid.api.label import label
+        from unbraid.api.label import label_episodes
         from unbraid.training.monitor import Monitor
 
-        return label(self, new, _path(out), _path(groups_out), scores, data, Monitor.of(progress))
+        paths = _path(out), _path(groups_out)
+        return label_episodes(self, new, *paths, scores, data, Monitor.of(progress))
 
     def select(
         self,
@@ -201,22 +200,22 @@ class Run(Results):
         data: Any = None,
         progress: bool = True,
     ) -> Any:
-        """A style's episodes, for another tool to train on. See docs/export.md.
+        """Exports a style's episodes for another tool to train on. See docs/export.md.
 
         Args:
-            out: a new folder or file.
-            format: "minari" writes a dataset, in which each segment is an episode, and "robomimic"
-                a copy of the logs with masks; both say how many episodes. "lerobot" gives the list
-                of their indices, and needs no `out`.
+            out: A new folder or file.
+            format: "minari" writes a dataset in which each segment is an episode. "robomimic"
+                writes a copy of the logs with masks. Both return the number of episodes.
+                "lerobot" returns the episodes' indices, and needs no `out`.
         """
-        from unbraid.api.select import select
+        from unbraid.api.select import select_episodes
         from unbraid.training.monitor import Monitor
 
         if style == "switch":
-            raise InputError("switch is a bot, and has no episodes. Name a style, or 'best'.")
-        self.policy(style)
+            raise InputError("switch is a policy, and has no episodes. Name a style, or 'best'.")
+        self.policy(style)  # This refuses a style that the run does not have.
         number = self.best or 0 if style == "best" else self._number(style)
-        return select(self, number, _path(out), format, data, Monitor.of(progress))
+        return select_episodes(self, number, _path(out), format, data, Monitor.of(progress))
 
     def export(
         self,
@@ -226,13 +225,13 @@ class Run(Results):
         target: str = "onnx",
         actions: str | None = None,
     ) -> dict[str, str]:
-        """Writes a policy to the new file `out` as ONNX. See docs/export.md and docs/engines.md.
+        """Writes a policy to the new file `out` as ONNX. See docs/export.md.
 
         Args:
-            style: what `policy` or `blend` takes, or what either gave.
+            style: An argument of `policy` or `blend`, or a policy that either returned.
             target: "unity" or "godot" lays the model out for that engine. The result then
                 describes the `actions`, and for Unity the `sensors`, that its agent must have.
-            actions: the agent's, such as "continuous:2,discrete:3", where the logs leave it open.
+            actions: The agent's actions, such as "continuous:2,discrete:3", if they are ambiguous.
         """
         from unbraid.api.export import export
 
@@ -251,5 +250,5 @@ def _path(given: PathLike | None) -> Path | None:
 
 
 def load(path: PathLike) -> Run:
-    """The run that `fit` or `cluster` wrote to a folder."""
+    """Returns the run that `fit` or `cluster` wrote to a folder."""
     return Run.read(Path(path).expanduser())

@@ -1,4 +1,4 @@
-"""`unbraid select`: one style's episodes or segments, in the form that another tool trains on."""
+"""`unbraid select`: exporting one style's episodes or segments for another tool to train on."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.api.sources import own_log
+from unbraid.api.settings import require_choice
+from unbraid.api.sources import read_run_logs
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.export.minari import write_minari
@@ -19,46 +20,39 @@ from unbraid.training.monitor import Monitor
 FORMATS = ("minari", "lerobot", "robomimic")
 
 
-def select(
+def select_episodes(
     run: Results, style: int, out: Path | None, format: str, given: Any, monitor: Monitor
 ) -> int | list[int]:
-    if (format := str(format).strip().lower()) not in FORMATS:
-        raise InputError(f"There is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
+    format = require_choice("format", str(format).strip().lower(), FORMATS)
     if isinstance(given, Trajectories):
         if not given.sources:
             raise InputError("select copies from files or tables. For arrays, use styles.labels.")
         given = [source.path for source in given.sources]
     if format == "lerobot":
-        return _for_lerobot(run, style, out, given, monitor)
+        if out:
+            require_new(out)
+        indices = sorted(map(int, _whole_episodes(run, style, lerobot.NAME, given, monitor)[1]))
+        if out:
+            write_new_file(out, f"{format_indices(indices)}\n".encode())
+        return indices
     if out is None:
         raise InputError(f"The format {format} is written to disk. Say where, with --out.")
-    return (_as_minari if format == "minari" else _for_robomimic)(run, style, out, given, monitor)
+    return (_for_minari if format == "minari" else _for_robomimic)(run, style, out, given, monitor)
 
 
-def _as_minari(run: Results, style: int, out: Path, given: Any, monitor: Monitor) -> int:
+def _for_minari(run: Results, style: int, out: Path, given: Any, monitor: Monitor) -> int:
     with new_folder(out) as folder:
-        data, log = own_log(run, given)
+        data, log = read_run_logs(run, given)
         segments = run.styles.timeline_in(data).segments
-        stretches = np.column_stack([segments.episode, segments.start, segments.stop])
-        own = stretches[segments.style == style]
-        for note in write_minari(folder, out.resolve().name, log, data.action_space, own):
+        spans = np.column_stack([segments.episode, segments.start, segments.stop])
+        spans = spans[segments.style == style]
+        for note in write_minari(folder, out.resolve().name, log, data.action_space, spans):
             monitor.note(note)
-    return len(own)
+    return len(spans)
 
 
-def _for_lerobot(
-    run: Results, style: int, out: Path | None, given: Any, monitor: Monitor
-) -> list[int]:
-    if out:
-        require_new(out)
-    indices = sorted(map(int, _whole_episodes(run, style, lerobot.NAME, given, monitor)[1]))
-    if out:
-        write_new_file(out, lambda: f"{as_list(indices)}\n".encode())
-    return indices
-
-
-def as_list(indices: list[int]) -> str:
-    """Without spaces, so that a shell keeps it one word."""
+def format_indices(indices: list[int]) -> str:
+    """Returns a JSON list without spaces, which a shell treats as one word."""
     return json.dumps(indices, separators=(",", ":"))
 
 
@@ -68,7 +62,7 @@ def _for_robomimic(run: Results, style: int, out: Path, given: Any, monitor: Mon
         masks = masks_of(f"style_{style}", demos, run.manifest.seed)
         if replaced := write_masked_copy(source, partial, masks):
             monitor.note(f"In the copy, these masks are replaced: {', '.join(replaced)}.")
-    monitor.note(f"Masks: {', '.join(f'{name} ({len(own)})' for name, own in masks.items())}.")
+    monitor.note(f"Masks: {', '.join(f'{name} ({len(ids)})' for name, ids in masks.items())}.")
     if len(demos) == 1:
         monitor.note("One demo leaves none to validate on, so train with validate set to false.")
     return len(demos)
@@ -77,34 +71,28 @@ def _for_robomimic(run: Results, style: int, out: Path, given: Any, monitor: Mon
 def _whole_episodes(
     run: Results, style: int, format: str, given: Any, monitor: Monitor
 ) -> tuple[Path, list[str]]:
-    """The source, and its own ids of the episodes that are mostly the style's."""
-    sources = run.manifest.data.sources
-    if [each.format for each in sources] != [format]:
-        found = ", ".join(each.format for each in sources) or "no file"
+    """Returns the source file, and its ids of the episodes whose main style is `style`."""
+    if (formats := [source.format for source in run.manifest.data.sources]) != [format]:
         raise InputError(
-            f"A selection for {format} names episodes of one {format} dataset, and this run is "
-            f"of: {found}. Cluster one such dataset, or use --format minari."
+            f"A selection for {format} names episodes of one {format} dataset, and this run is of: "
+            f"{', '.join(formats) or 'no file'}. Cluster one such dataset, or use --format minari."
         )
-    data, _ = own_log(run, given)
-    if [each.format for each in data.sources] != [format]:
+    data, _ = read_run_logs(run, given)
+    if [source.format for source in data.sources] != [format]:
         raise InputError(f"--data must name the {format} dataset that the run was fitted to.")
     # --episode-length names the pieces of episode 7 as 7/0, 7/1, and so on.
-    owners = [each.partition("/")[0] for each in data.episode_ids]
-    places = {name: at for at, name in enumerate(dict.fromkeys(owners))}
-    segments, steps = (
-        run.styles.timeline_in(data).segments,
-        np.zeros((len(places), run.styles.count)),
-    )
-    rows = np.array([places[each] for each in owners])[segments.episode]
+    source_ids = [name.partition("/")[0] for name in data.episode_ids]
+    row_of = {name: row for row, name in enumerate(dict.fromkeys(source_ids))}
+    segments = run.styles.timeline_in(data).segments
+    steps = np.zeros((len(row_of), run.styles.count))
+    rows = np.array([row_of[name] for name in source_ids])[segments.episode]
     np.add.at(steps, (rows, segments.style), segments.stop - segments.start)
-    own = (run.styles.labels if data.episodes == len(places) else steps.argmax(1)) == style
-    if not own.any():
+    selected = (run.styles.labels if data.episodes == len(row_of) else steps.argmax(1)) == style
+    if not selected.any():
         raise InputError(
             f"{format} selects whole episodes, and none is mostly style {style}'s. "
             "--format minari writes its segments."
         )
-    if mixed := int(((steps[own] > 0).sum(1) > 1).sum()):
-        monitor.note(
-            f"{format} selects whole episodes, and {mixed} of these hold other styles too."
-        )
-    return Path(data.sources[0].path), [name for name, at in places.items() if own[at]]
+    if mixed := int(((steps[selected] > 0).sum(1) > 1).sum()):
+        monitor.note(f"{format} selects whole episodes, and {mixed} of these mix several styles.")
+    return Path(data.sources[0].path), [name for name, row in row_of.items() if selected[row]]

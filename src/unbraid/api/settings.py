@@ -1,8 +1,8 @@
-"""From the user's names and values to a checked clusterer and learner."""
+"""Parsing and validating the settings of clusterers and learners."""
 
 import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,17 +13,16 @@ from unbraid.data.options import checked
 from unbraid.errors import InputError
 
 Settings = TypeVar("Settings", bound=Struct)
-Choice = TypeVar("Choice")
 
 
-def named(kind: str, name: object, choices: Mapping[str, Choice]) -> Choice:
+def require_choice(kind: str, name: object, choices: Collection[str]) -> str:
     if not isinstance(name, str) or name not in choices:
         raise InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(choices)}.")
-    return choices[name]
+    return name
 
 
 def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
-    """From those of `values` that are fields of `kind`, once `prefix` is taken off."""
+    """Returns a `kind` whose fields are read from the keys `prefix + field` of `values`."""
     fields = {}
     for field in msgspec.structs.fields(kind):
         if (key := prefix + field.name) in values:
@@ -39,17 +38,17 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
         raise InputError(f"{kind.__name__} refuses its settings: {error}") from None
     except TypeError as error:
         raise InputError(
-            f"A run keeps the settings of {kind.__name__} as JSON, and cannot ({error})."
+            f"The settings of {kind.__name__} cannot be stored as JSON ({error})."
         ) from None
     return built
 
 
-def keys_of(kind: type[Struct], prefix: str = "") -> list[str]:
+def setting_names(kind: type[Struct], prefix: str = "") -> list[str]:
     return [prefix + name for name in kind.__struct_fields__]
 
 
 def former_names(kind: type[Struct], prefix: str = "") -> dict[str, str]:
-    """Maps the name that a renamed setting was released under, and is stored under, to its own."""
+    """Maps each renamed setting's former name, which runs still store, to its current name."""
     fields = msgspec.structs.fields(kind)
     return {prefix + f.encode_name: prefix + f.name for f in fields if f.encode_name != f.name}
 
@@ -62,28 +61,19 @@ def require_known(keys: Iterable[str], known: list[str], owners: str) -> None:
             raise InputError(f"{key!r} is not a setting of {owners}. {hint}")
 
 
-def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"em": {"rank": 4}}` becomes `{"em.rank": 4}`."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
-            flat |= flattened(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
     return flat
 
 
-def from_command_line(config: Path | None, assignments: Iterable[str]) -> dict[str, Any]:
-    """The file's values, overridden by each `KEY=VALUE`."""
-    values = {}
-    if config is not None:
-        try:
-            values = flattened(tomllib.loads(config.read_text("utf-8-sig")))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{config}: cannot be read as TOML in UTF-8 ({error}).") from None
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set needs KEY=VALUE, such as hidden=128,128, not {assignment!r}.")
-        values[key.strip()] = value.strip()
-    return values
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return flatten(tomllib.loads(path.read_text("utf-8-sig")))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as TOML in UTF-8 ({error}).") from None

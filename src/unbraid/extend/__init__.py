@@ -1,4 +1,4 @@
-"""For learners and clusterers of your own. See docs/extending.md."""
+"""The public API for writing your own learners and clusterers. See docs/extending.md."""
 
 from unbraid.clustering.base import Clusterer
 from unbraid.extend.contract import check_clusterer, check_learner

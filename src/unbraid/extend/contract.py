@@ -1,4 +1,4 @@
-"""What every learner and clusterer promises: fit, act, save, load, resume and export."""
+"""Checks that a learner or a clusterer can fit, act, save, load, resume and export."""
 
 import tempfile
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
 
 EPISODES, LENGTH = 24, 20
-PUSHERS = np.arange(EPISODES) % 2
+TRUE_STYLES = np.arange(EPISODES) % 2
 SMALL = {"hidden": (16, 16), "batch_size": 32}
 
 
@@ -25,20 +25,20 @@ class _Stop(KeyboardInterrupt):
 
 
 def check_learner(learner: Any, *, settings: Mapping[str, Any] | None = None) -> None:
-    """Raises `AssertionError` unless `learner`, an object or an installed name, keeps the contract.
+    """Raises `AssertionError` unless `learner`, an object or an installed name, passes the checks.
 
-    On small logs of two styles, with each kind of action that it takes, its policies must keep
-    their styles, be the same after an interruption, and act alike once saved or exported.
+    It is trained on small logs of two styles, with each kind of action that it takes. Its policies
+    must keep their styles, and act the same after resuming, saving or exporting.
     """
-    given = {"learner": learner, "settings": {**SMALL, "steps": 300, **(settings or {})}}
-    chosen = Plan.of(two_pushes(), None, learns=True, learner=learner).learner
-    for discrete in (False,) if chosen and chosen.needs_continuous else (False, True):
+    arguments = {"learner": learner, "settings": {**SMALL, "steps": 300, **(settings or {})}}
+    instance = Plan.of(two_pushes(), None, learns=True, learner=learner).learner
+    for discrete in (False,) if instance and instance.needs_continuous else (False, True):
         data = two_pushes(discrete)
-        run = _fitted_twice(data, given | {"method": "kmeans"})
+        run = _fit_twice(data, arguments | {"method": "kmeans"})
         for style in range(2):
-            own = data.per_step(run.styles.labels == style)
-            actions = np.ravel(run.policy(style).act(data.observations()[own]))
-            recorded = np.ravel(data.action_space.decode(data.encoded_actions()[own]))
+            steps = data.per_step(run.styles.labels == style)
+            actions = np.ravel(run.policy(style).act(data.observations()[steps]))
+            recorded = np.ravel(data.action_space.decode(data.encoded_actions()[steps]))
             _require(
                 np.mean((actions > 0) == (recorded.mean() > 0.5 * discrete)) > 0.7,
                 f"the policy of style {style} does not push the way that its episodes do",
@@ -46,22 +46,22 @@ def check_learner(learner: Any, *, settings: Mapping[str, Any] | None = None) ->
 
 
 def check_clusterer(method: Any, *, settings: Mapping[str, Any] | None = None) -> None:
-    """Likewise, for a clusterer. It must part two styles that differ in every way."""
-    given = {"method": method, "settings": {**SMALL, "steps": 20, **(settings or {})}}
-    run = _fitted_twice(two_pushes(), given | {"learner": "bc"})
-    agreement = adjusted_rand_index(PUSHERS, run.styles.labels, np.ones(EPISODES))
-    _require(agreement > 0.8, f"it does not part two plain styles (ARI {agreement:.2f})")
+    """Raises `AssertionError` unless `method` separates two obvious styles, also after resuming."""
+    arguments = {"method": method, "settings": {**SMALL, "steps": 20, **(settings or {})}}
+    run = _fit_twice(two_pushes(), arguments | {"learner": "bc"})
+    agreement = adjusted_rand_index(TRUE_STYLES, run.styles.labels, np.ones(EPISODES))
+    _require(agreement > 0.8, f"it does not separate two obvious styles (ARI {agreement:.2f})")
 
 
 def two_pushes(discrete: bool = False) -> Trajectories:
-    """One style pushes left and the other right. Each is paid for pushing steadily."""
-    rng, sides = np.random.default_rng(0), 2 * PUSHERS[:, None] - 1
+    """Returns a log in which one style pushes left and the other right. Steadiness is rewarded."""
+    rng = np.random.default_rng(0)
+    sides = 2 * TRUE_STYLES[:, None] - 1
     pushes = sides[:, None] + rng.normal(0, 0.3 + 0.5 * discrete, (EPISODES, LENGTH, 2))
     states = rng.normal(size=pushes.shape)
     for step in range(1, LENGTH):
-        states[:, step] = (
-            0.7 * states[:, step - 1] + 0.15 * pushes[:, step - 1] + 0.6 * states[:, step]
-        )
+        drift = 0.7 * states[:, step - 1] + 0.15 * pushes[:, step - 1]
+        states[:, step] = drift + 0.6 * states[:, step]
     actions = (pushes[..., 0] > 0).astype(int) if discrete else pushes
     return Trajectories.from_arrays(
         states.reshape(-1, 2).astype(np.float32),
@@ -85,11 +85,12 @@ def require_portable(run: Run, data: Trajectories, folder: Path) -> None:
         _require(np.allclose(exported[0], actions, atol=1e-4), "exporting changes the actions")
 
 
-def _fitted_twice(data: Trajectories, given: dict[str, Any]) -> Run:
-    """Once unbroken, and once interrupted at the last of its records of a loss."""
-    given, records = given | {"styles": 2, "progress": False}, list[dict[str, Any]]()
-    whole = fit(data, callback=records.append, **given)
-    last = [each for each in records if "loss" in each][-1]
+def _fit_twice(data: Trajectories, arguments: dict[str, Any]) -> Run:
+    """Fits once without a break, and once with an interruption at the last recorded loss."""
+    arguments = arguments | {"styles": 2, "progress": False}
+    records: list[dict[str, Any]] = []
+    unbroken = fit(data, callback=records.append, **arguments)
+    last = [record for record in records if "loss" in record][-1]
 
     def interrupt(record: dict[str, Any]) -> None:
         if record == last:
@@ -98,20 +99,19 @@ def _fitted_twice(data: Trajectories, given: dict[str, Any]) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with suppress(_Stop):
-            fit(data, out=folder / "run", callback=interrupt, **given)
-        run = fit(data, out=folder / "run", resume=True, **given)
+            fit(data, out=folder / "run", callback=interrupt, **arguments)
+        run = fit(data, out=folder / "run", resume=True, **arguments)
         observations = data.observations()
-        _require(
-            all(
-                np.array_equal(run.policy(k).act(observations), whole.policy(k).act(observations))
-                for k in range(2)
-            ),
-            "a resumed run differs from an unbroken one; take all randomness from work.rng",
-        )
+        for style in range(2):
+            expected = unbroken.policy(style).act(observations)
+            _require(
+                np.array_equal(run.policy(style).act(observations), expected),
+                "a resumed run differs from an unbroken one; take all randomness from work.rng",
+            )
         require_portable(run, data, folder)
     return run
 
 
-def _require(holds: Any, fault: str) -> None:
-    if not holds:
-        raise AssertionError(f"The contract is broken: {fault}.")
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise AssertionError(f"The contract is broken: {problem}.")

@@ -1,0 +1,87 @@
+"""Reusing the styles of an earlier run."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from unbraid.clustering.em import EM
+from unbraid.clustering.given import styles_from_labels
+from unbraid.clustering.styles import Styles
+from unbraid.data.stores.array_store import MIN_BUDGET
+from unbraid.data.trajectories import Trajectories
+from unbraid.errors import InputError
+from unbraid.io.readers import read_with_log
+from unbraid.training.monitor import Monitor
+
+# These fields of `Styles` do not depend on the reading options.
+KEPT_FIELDS = ("posterior", "method", "settings", "timeline", "transitions", "tree", "names")
+FLAGS = {"columns": "--column", "angles": "--no-angles"}
+
+
+def clones_fit(styles: Styles, data: Trajectories) -> bool:
+    clone = styles.clones[0]
+    expected = styles.fingerprint, clone.observation_space, clone.action_space
+    return expected == (data.fingerprint, data.observation_space, data.action_space)
+
+
+def require_same_episodes(styles: Styles, data: Trajectories) -> None:
+    """Checks that the data has the styles' fingerprint when it is read with their options."""
+    cause = ""
+    try:
+        same = styles.fingerprint in data.fingerprints or _is_same_when_reread(styles, data)
+    except InputError as error:
+        same, cause = False, f" With the options of those styles, it cannot be read: {error}"
+    if not same:
+        raise InputError(
+            "Those styles were found in other data. Give the same files in the same order, with "
+            "the same --episode-length, or find this data's own styles. To carry labels over by "
+            f"episode id, use --styles-by RUN/episodes.csv.{cause}"
+        )
+
+
+def _is_same_when_reread(styles: Styles, data: Trajectories) -> bool:
+    paths = [source.path for source in data.sources]
+    if not (styles.options and paths and data.episodes == len(styles.posterior)):
+        return False
+    # Stream from disk, because `data` may already fill the memory budget.
+    reread, _ = read_with_log(paths, styles.options, inherited=True, memory=MIN_BUDGET)
+    same = np.array_equal(reread.lengths, data.lengths) and reread.episode_ids == data.episode_ids
+    return same and reread.fingerprint == styles.fingerprint
+
+
+def require_actions(styles: Styles, data: Trajectories) -> None:
+    """Checks that the new reading options leave every style some actions to clone."""
+    pieces, piece_styles = styles.segmented(data)
+    for style in np.setdiff1d(np.arange(styles.count), piece_styles.labels[pieces.has_actions]):
+        raise InputError(
+            f"As the logs are read now, style {style} has no action to clone. Change "
+            "--missing-action, or find the styles again."
+        )
+
+
+def rereading_note(styles: Styles, data: Trajectories) -> str:
+    """Returns a note that lists the changed options, in case the user forgot one."""
+    old, new = map(structs.asdict, (styles.options or data.options, data.options))
+    keys = [key for key in new if old[key] != new[key] and key not in ("images", "metadata")]
+    changed = [FLAGS.get(key, f"--{key.replace('_', '-')}") for key in keys]
+    details = f" The options differ in {', '.join(changed)}." if changed else ""
+    return (
+        f"The episodes are not read as they were for those styles.{details} Each episode keeps its "
+        "style, and the styles are cloned again."
+    )
+
+
+def refit_clones(
+    styles: Styles, data: Trajectories, rng: np.random.Generator, monitor: Monitor
+) -> Styles:
+    """Returns the same styles, with new clones that are trained on `data`."""
+    pieces, piece_styles = styles.segmented(data)
+    fitted = styles_from_labels(pieces, piece_styles.labels, EM(), rng, monitor)
+    return replace(
+        fitted,
+        fingerprint=data.fingerprint,
+        # If styles switch, the kept transitions need the tempering that they were fitted with.
+        e_step=styles.e_step if styles.timeline else fitted.e_step,
+        **{name: getattr(styles, name) for name in KEPT_FIELDS},
+    )
