@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need, so that `--help` is quick."""
+"""The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
 import io
 import os
@@ -8,6 +8,7 @@ import sys
 import typer
 
 from unbraid.cli.log_commands import cluster, demo, fit, generate, inspect
+from unbraid.cli.options import expand_flags
 from unbraid.cli.run_commands import compare, evaluate, export, label, name, report, select
 from unbraid.errors import InputError, TrainingError
 
@@ -21,14 +22,14 @@ app = typer.Typer(
 FROM_LOGS = (demo, generate, inspect, cluster, fit)
 FROM_RUNS = (evaluate, compare, report, name, label, select, export)
 for command in (*FROM_LOGS, *FROM_RUNS):
-    app.command()(command)
+    app.command()(expand_flags(command))
 
 
 @app.callback()
-def keep_compiled_code() -> None:
+def enable_compilation_cache() -> None:
     from platformdirs import user_cache_path
 
-    # JAX reads these when it is imported. Machines that share a home may differ in their CPUs.
+    # JAX reads these when it is imported. Machines that share a home may have different CPUs.
     folder = user_cache_path("unbraid") / "compiled" / platform.node()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
@@ -37,7 +38,7 @@ def keep_compiled_code() -> None:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A log's own names may be in any script, and a terminal's encoding may not.
+        # The terminal's encoding may not cover the characters in a log's names.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="unbraid")

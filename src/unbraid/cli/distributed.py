@@ -1,4 +1,4 @@
-"""Joining the other processes of a job, as the flags or SLURM say."""
+"""Connecting the processes of a distributed job, using the flags or SLURM."""
 
 import os
 import sys
@@ -14,11 +14,10 @@ LOOPBACK = ("localhost", "127.", "[::1]")
 
 
 def process_count(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
-    given = (coordinator, processes, process_id)
     if processes == 1 and not process_id:
         return 1
-    if given == (None, None, None):
-        # Only a step that srun started has a list of nodes, and not a batch script itself.
+    if (coordinator, processes, process_id) == (None, None, None):
+        # Only a step that srun started has this variable. A batch script itself does not.
         return int(os.environ.get("SLURM_NTASKS", 1)) if "SLURM_STEP_NODELIST" in os.environ else 1
     if coordinator is None or processes is None or process_id is None:
         raise InputError("Give --coordinator, --processes and --process-id together.")
@@ -31,8 +30,10 @@ def process_count(coordinator: str | None, processes: int | None, process_id: in
 
 
 @contextmanager
-def joined(coordinator: str | None, processes: int, process_id: int | None) -> Iterator[bool]:
-    """Yields whether this is the process that writes."""
+def join_processes(
+    coordinator: str | None, processes: int, process_id: int | None
+) -> Iterator[bool]:
+    """Yields whether this is the process that writes the run."""
     if processes == 1:
         yield True
         return
@@ -40,7 +41,7 @@ def joined(coordinator: str | None, processes: int, process_id: int | None) -> I
 
     from unbraid.training.devices import is_lost_peer
 
-    # It would take SIGTERM for itself, and go on.
+    # That service would catch SIGTERM and keep running.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator,
@@ -48,26 +49,26 @@ def joined(coordinator: str | None, processes: int, process_id: int | None) -> I
         process_id,
         cluster_detection_method="deactivate" if coordinator else "slurm",
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
-        # JAX would listen on every interface.
+        # By default, JAX listens on every interface.
         coordinator_bind_address=coordinator if str(coordinator).startswith(LOOPBACK) else None,
     )
     try:
         yield jax.process_index() == 0
     except (InputError, TrainingError) as error:
-        _leave(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
+        _exit_now(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
     except (KeyboardInterrupt, SystemExit) as stop:
-        _leave("", getattr(stop, "code", 130))
+        _exit_now("", getattr(stop, "code", 130))
     except Exception as error:
         if not is_lost_peer(error):
-            _leave(traceback.format_exc(), 1)
-        _leave(
+            _exit_now(traceback.format_exc(), 1)
+        _exit_now(
             f"Error: another process has stopped, or cannot be reached ({str(error)[:200]}). The "
             "last checkpoint is kept: start them all again with --resume.",
             1,
         )
 
 
-def _leave(message: str, code: int) -> NoReturn:
-    """At a usual exit, JAX would wait for the others, which may never come."""
+def _exit_now(message: str, code: int) -> NoReturn:
+    """Skips the normal exit, in which JAX might wait forever for the other processes."""
     print(message, file=sys.stderr, flush=True)
     os._exit(code)

@@ -6,39 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from unbraid.cli.distributed import joined, process_count
-from unbraid.cli.options import (
-    ActionKind,
-    Columns,
-    Config,
-    Coordinator,
-    Data,
-    Decimal,
-    Env,
-    EpisodeLength,
-    Group,
-    History,
-    Json,
-    Log,
-    Memory,
-    Method,
-    MissingAction,
-    Names,
-    NoAngles,
-    Out,
-    Overwrite,
-    Pairing,
-    ProcessCount,
-    ProcessId,
-    Resume,
-    Scores,
-    Seed,
-    Seeds,
-    Set,
-    StyleCount,
-    StylesBy,
-)
-from unbraid.cli.output import monitor, show_run, show_seeds
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.distributed import join_processes, process_count
+from unbraid.cli.options import Data, JobFlags, Out, PlanFlags, ReadFlags, split_assignment
+from unbraid.cli.output import console_monitor, show_run, show_seeds
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,295 +19,163 @@ if TYPE_CHECKING:
 
 def demo(
     out: Out = Path("runs/demo"),
-    seed: Annotated[int, Option(min=0)] = 0,
-    overwrite: Overwrite = False,
-    resume: Resume = False,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    resume: options.Resume = False,
 ) -> None:
-    """Do the whole job on a built-in game."""
+    """Fit a built-in game, and roll out the policies."""
     from unbraid.api.demo import run_demo
     from unbraid.api.resuming import Output
 
-    run, agreement = run_demo(Output(out, overwrite, resume), seed, monitor())
+    run, agreement = run_demo(Output(out, overwrite, resume), seed, console_monitor())
     show_run(run)
-    print(f"Agreement with the true players, which it was not told: ARI {agreement:.2f}.")
+    print(f"Agreement with the true players, whose labels were not used: ARI {agreement:.2f}.")
 
 
 def generate(
     name: Annotated[
-        str, Argument(help="people, grid, grid-switching, navigation, one-state or atari.")
+        str, Argument(help="One of people, grid, grid-switching, navigation, one-state and atari.")
     ],
     out: Annotated[
-        Path, Option(metavar="DATA", help="The .npz file to write; for people, or a .csv.")
+        Path, Option(metavar="DATA", help="The .npz file to write. For people, it can be a .csv.")
     ],
-    episodes: Annotated[int | None, Option(min=1, max=100_000)] = None,
-    seed: Annotated[int, Option(min=0)] = 0,
+    episodes: int | None = Option(None, min=1, max=100_000, help="The number of episodes."),
+    seed: options.Seed = 0,
 ) -> None:
     """Write a built-in dataset, with its true labels."""
-    from unbraid.api.settings import named
+    from unbraid.api.settings import require_choice
     from unbraid.envs.datasets import DATASETS, encode_dataset, encode_table
-    from unbraid.storage.folder import write_new_file
+    from unbraid.storage.folder import new_file
 
-    dataset = named("dataset", name, DATASETS)
+    dataset = DATASETS[require_choice("dataset", name, DATASETS)]
     count = episodes or dataset.episodes
-    if dataset.columns and out.suffix.lower() == ".csv":
-        write_new_file(out, lambda: encode_table(dataset.record(count, seed), dataset.columns))
-    else:
-        write_new_file(out, lambda: encode_dataset(dataset.record(count, seed)))
+    with new_file(out) as file:
+        if dataset.columns and out.suffix.lower() == ".csv":
+            file.write_bytes(encode_table(dataset.record(count, seed), dataset.columns))
+        else:
+            file.write_bytes(encode_dataset(dataset.record(count, seed)))
     print(f"Wrote {count:,} episodes to {out}")
 
 
-def inspect(
-    data: Data,
-    as_json: Json = False,
-    columns: Columns = None,
-    names: Names = None,
-    action_kind: ActionKind = None,
-    episode_length: EpisodeLength = None,
-    history: History = None,
-    scores: Scores = None,
-    missing_action: MissingAction = None,
-    decimal: Decimal = None,
-    pairing: Pairing = None,
-    no_angles: NoAngles = False,
-    memory: Memory = None,
-) -> None:
-    """Show what is read from the logs, and every guess that is made."""
+def inspect(data: Data, reading: ReadFlags, as_json: options.Json = False) -> None:
+    """Show how the logs are read, including every guess."""
     from unbraid.io.summary import summary, summary_lines
 
-    reading = (
-        columns,
-        names,
-        action_kind,
-        episode_length,
-        history,
-        scores,
-        missing_action,
-        decimal,
-        pairing,
-        not no_angles,
-    )
-    trajectories = _read(data, *reading, memory=memory)
+    trajectories = _read(data, reading, reading.memory)
     if as_json:
         print(json.dumps(summary(trajectories), indent=2))
     else:
         print("\n".join(f"{name:<15} {value}" for name, value in summary_lines(trajectories)))
 
 
-def cluster(
-    data: Data,
-    out: Out,
-    styles: StyleCount = None,
-    styles_by: StylesBy = None,
-    group: Group = None,
-    method: Method = None,
-    seed: Seed = None,
-    seeds: Seeds = None,
-    log: Log = None,
-    overwrite: Overwrite = False,
-    resume: Resume = False,
-    config: Config = None,
-    assignments: Set = None,
-    columns: Columns = None,
-    names: Names = None,
-    action_kind: ActionKind = None,
-    episode_length: EpisodeLength = None,
-    history: History = None,
-    scores: Scores = None,
-    missing_action: MissingAction = None,
-    decimal: Decimal = None,
-    pairing: Pairing = None,
-    no_angles: NoAngles = False,
-    memory: Memory = None,
-    coordinator: Coordinator = None,
-    processes: ProcessCount = None,
-    process_id: ProcessId = None,
-) -> None:
-    """Find the styles, and clone each."""
-    given: dict[str, Any] = {"styles": styles, "method": method, "seed": seed, "learns": False}
-    given |= {"group": group, "styles_by": styles_by}
-    reading = (
-        columns,
-        names,
-        action_kind,
-        episode_length,
-        history,
-        scores,
-        missing_action,
-        decimal,
-        pairing,
-        not no_angles,
-    )
-    launch = coordinator, processes, process_id
-    folder = out, overwrite, resume, log
-    _job((data, *reading), memory, folder, launch, config, assignments, seeds, **given)
+def cluster(data: Data, out: Out, plan: PlanFlags, job: JobFlags, reading: ReadFlags) -> None:
+    """Find the styles, and clone each one."""
+    _run_jobs(data, out, job, reading, plan._asdict() | {"learns": False})
 
 
 def fit(
     data: Data,
     out: Out,
-    styles: StyleCount = None,
-    styles_by: StylesBy = None,
-    group: Group = None,
-    method: Method = None,
+    plan: PlanFlags,
+    *,
     learner: Annotated[
         str | None,
         Option(
-            help="advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc, svr, or an "
-            "installed one."
+            help="The learner: advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc, "
+            "svr or a plugin."
         ),
     ] = None,
     styles_from: Annotated[
         Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same episodes.")
     ] = None,
-    env: Env = None,
-    steps: Annotated[int | None, Option(help="Gradient steps for the policies.")] = None,
-    seed: Seed = None,
-    seeds: Seeds = None,
-    log: Log = None,
-    overwrite: Overwrite = False,
-    resume: Resume = False,
-    config: Config = None,
-    assignments: Set = None,
-    columns: Columns = None,
-    names: Names = None,
-    action_kind: ActionKind = None,
-    episode_length: EpisodeLength = None,
-    history: History = None,
-    scores: Scores = None,
-    missing_action: MissingAction = None,
-    decimal: Decimal = None,
-    pairing: Pairing = None,
-    no_angles: NoAngles = False,
-    memory: Memory = None,
-    coordinator: Coordinator = None,
-    processes: ProcessCount = None,
-    process_id: ProcessId = None,
+    env: options.Env = None,
+    steps: Annotated[int | None, Option(help="The policies' number of gradient steps.")] = None,
+    job: JobFlags,
+    reading: ReadFlags,
 ) -> None:
     """Find the styles, and train an improved policy for each."""
-    from unbraid.api.run import load
-
-    if styles_from and styles is not None:
-        raise InputError("Give --styles or --styles-from, not both.")
-    if styles_from and styles_by is not None:
-        raise InputError("Give --styles-from or --styles-by, not both.")
-    earlier = load(styles_from) if styles_from else None
-    given: dict[str, Any] = {
-        "method": method,
-        "learner": learner,
-        "env": env,
-        "steps": steps,
-        "seed": seed,
-    }
-    reading = (
-        columns,
-        names,
-        action_kind,
-        episode_length,
-        history,
-        scores,
-        missing_action,
-        decimal,
-        pairing,
-        not no_angles and (earlier is None or earlier.manifest.data.options.angles),
-    )
-    given |= {"styles": earlier.styles if earlier else styles, "learns": True}
-    given |= {"group": group, "styles_by": styles_by}
-    if earlier:
-        given["images"] = earlier.manifest.data.options.images
-    launch = coordinator, processes, process_id
-    folder = out, overwrite, resume, log
-    _job((data, *reading), memory, folder, launch, config, assignments, seeds, **given)
+    arguments = plan._asdict() | {"learns": True, "learner": learner, "env": env, "steps": steps}
+    inherited = {}
+    if styles_from:
+        if plan.styles is not None:
+            raise InputError("Give --styles or --styles-from, not both.")
+        if plan.styles_by is not None:
+            raise InputError("Give --styles-from or --styles-by, not both.")
+        earlier = unbraid.load(styles_from)
+        arguments["styles"] = earlier.styles
+        before = earlier.manifest.data.options
+        inherited = {"images": before.images, "angles": before.angles and not reading.no_angles}
+    _run_jobs(data, out, job, reading, arguments, **inherited)
 
 
 def _read(
-    sources: list[Path],
-    columns: list[str] | None,
-    names: list[str] | None,
-    *others: Any,
-    memory: str | int | None,
-    images: bool = True,
-    metadata: tuple[str, ...] = (),
+    sources: list[Path], flags: ReadFlags, memory: str | int | None, **overrides: Any
 ) -> "Trajectories":
-    from msgspec import structs
-
     from unbraid.data.options import ReadOptions
     from unbraid.io.readers import read_with_log
 
-    roles = {}
-    for assignment in columns or ():
-        name, equals, role = assignment.rpartition("=")
-        if not equals:
-            raise InputError(f"--column needs NAME=ROLE, such as key=action, not {assignment!r}.")
+    roles, names = {}, {}
+    for text in flags.columns or ():
+        usage = "--column needs NAME=ROLE, such as key=action"
+        name, role = split_assignment(text, usage, last=True)
         roles[name] = role.strip().lower()
-    labels = {}
-    for assignment in names or ():
-        array, equals, listed = assignment.partition("=")
-        if not equals:
-            raise InputError(
-                f"--names needs ARRAY=A,B, as in observations=x,y, not {assignment!r}."
-            )
-        labels[array.strip()] = [each.strip() for each in listed.split(",")]
-    keys = (
-        "action_kind",
-        "episode_length",
-        "history",
-        "scores",
-        "missing_action",
-        "decimal",
-        "pairing",
-        "angles",
-    )
-    options = ReadOptions.of(columns=roles, names=labels, **dict(zip(keys, others, strict=True)))
-    options = structs.replace(options, images=images, metadata=metadata)
-    return read_with_log(sources, options, memory=memory)[0]
+    for text in flags.names or ():
+        array, columns = split_assignment(text, "--names needs ARRAY=A,B, as in observations=x,y")
+        names[array.strip()] = [column.strip() for column in columns.split(",")]
+    parsed = {"columns": roles, "names": names, "angles": not flags.no_angles}
+    read_options = ReadOptions.of(**flags._asdict() | parsed | overrides)
+    return read_with_log(sources, read_options, memory=memory)[0]
 
 
-def _job(
-    logs: tuple[Any, ...],
-    memory: str | None,
-    folder: tuple[Path, bool, bool, list[str] | None],
-    launch: tuple[str | None, int | None, int | None],
-    config: Path | None,
-    assignments: list[str] | None,
-    seeds: str | None,
-    images: bool = True,
-    **given: Any,
+def _run_jobs(
+    sources: list[Path],
+    out: Path,
+    job: JobFlags,
+    reading: ReadFlags,
+    arguments: dict[str, Any],
+    **read_overrides: Any,
 ) -> None:
+    """Reads the logs once, and runs a job for each seed. `arguments` go to `Plan.of`."""
     from unbraid.api.job import execute
-    from unbraid.api.plan import Plan, kept_as_metadata
+    from unbraid.api.plan import Plan, metadata_columns
     from unbraid.api.resuming import Output
-    from unbraid.api.settings import from_command_line
+    from unbraid.api.settings import read_config
     from unbraid.data.sharding import sharded
     from unbraid.data.stores.array_store import MIN_BUDGET, ArrayStore
     from unbraid.training.devices import Processes
-    from unbraid.training.monitor import Monitor
 
-    output, settings = Output.of(*folder), from_command_line(config, assignments or ())
+    output = Output.of(out, job.overwrite, job.resume, job.log)
     assert output
-    if seeds is not None and (given["seed"] is not None or "seed" in settings):
+    settings = read_config(job.config) if job.config else {}
+    for text in job.assignments or ():
+        key, value = split_assignment(text, "--set needs KEY=VALUE, such as hidden=128,128")
+        settings[key.strip()] = value.strip()
+    if job.seeds is not None and (arguments["seed"] is not None or "seed" in settings):
         raise InputError("Give --seed or --seeds, not both.")
-    numbers, count = [given["seed"]] if seeds is None else _seeds(seeds), process_count(*launch)
-    metadata = kept_as_metadata(given["styles"], given["group"], given["styles_by"])
-    with joined(launch[0], count, launch[2]) as writes:
-        outputs, runs = [output] if seeds is None else output.of_seeds(numbers), []
-        # Of several processes, each passes the logs through its disk, and keeps only its share.
-        budget = memory if count == 1 else MIN_BUDGET
-        data = _read(*logs, memory=budget, images=images, metadata=metadata)
+    seeds = [arguments["seed"]] if job.seeds is None else _parse_seeds(job.seeds)
+    count = process_count(job.coordinator, job.processes, job.process_id)
+    metadata = metadata_columns(arguments["styles"], arguments["group"], arguments["styles_by"])
+    with join_processes(job.coordinator, count, job.process_id) as is_writer:
+        outputs = [output] if job.seeds is None else output.per_seed(seeds)
+        # In a distributed job, each process streams the logs from disk and keeps only its shard.
+        budget = reading.memory if count == 1 else MIN_BUDGET
+        data = _read(sources, reading, budget, metadata=metadata, **read_overrides)
         if count > 1:
-            data = sharded(data, Processes(), ArrayStore(memory))
-        for seed, own in zip(numbers, outputs, strict=True):
-            given["seed"] = seed
-            plan = Plan.of(data, settings, **given)
-            runs.append(execute(plan, data, own, Monitor.of(writes)))
-            if writes:
+            data = sharded(data, Processes(), ArrayStore(reading.memory))
+        runs = []
+        for seed, seed_output in zip(seeds, outputs, strict=True):
+            arguments["seed"] = seed
+            plan = Plan.of(data, settings, **arguments)
+            runs.append(execute(plan, data, seed_output, console_monitor(is_writer)))
+            if is_writer:
                 show_run(runs[-1])
-        if writes and len(runs) > 1:
+        if is_writer and len(runs) > 1:
             show_seeds(runs)
 
 
-def _seeds(text: str) -> list[int]:
+def _parse_seeds(text: str) -> list[int]:
     parts = [part.strip() for part in text.split(",")]
     seeds = [int(part) for part in parts if part.isdecimal() and len(part) < 19]
     if len(set(seeds)) != len(parts):
-        raise InputError(f"--seeds lists different whole numbers, as in 0,1,2. This is {text!r}.")
+        raise InputError(f"--seeds needs different whole numbers, as in 0,1,2, not {text!r}.")
     return seeds

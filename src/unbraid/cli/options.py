@@ -1,99 +1,150 @@
-"""The arguments and options that commands share."""
+"""The arguments and options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, joined in order.")]
+from unbraid.errors import InputError
+
+Data = Annotated[list[Path], Argument(metavar="DATA...", help="The logs, joined in this order.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a run.")]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
-StyleCount = Annotated[int | None, Option(help="How many styles. By default it is found.")]
-StylesBy = Annotated[
-    str | None,
-    Option(metavar="COLUMN|F.csv", help="Your own labels as the styles; the rest are placed."),
-]
-Group = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Names the player or operator, whose episodes share a style."),
-]
-Method = Annotated[
-    str | None,
-    Option(help="em (the default), switching, vq, hard-em, infogail, kmeans, or an installed one."),
-]
-Seed = Annotated[int | None, Option(help="0 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is in the folder.")]
-Config = Annotated[Path | None, Option(metavar="F.toml", help="A file of settings.")]
-Set = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
-]
-Columns = Annotated[
-    list[str] | None,
-    Option(
-        "--column",
-        metavar="NAME=ROLE",
-        help="A column's role; * matches any text; may be repeated. Roles: episode, step, "
-        "observation, category, image, action, discrete-action, continuous-action, mask, reward, "
-        "terminal, timeout, done, metadata, ignore.",
-    ),
-]
-Names = Annotated[
-    list[str] | None,
-    Option(
-        metavar="ARRAY=A,B,...",
-        help="Names an array's columns, as in observations=x,y or actions=steer; may be repeated.",
-    ),
-]
-ActionKind = Annotated[
+Resume = Annotated[bool, Option("--resume", help="Continue from the folder's checkpoint, if any.")]
+Seed = Annotated[int, Option(min=0, help="The random seed.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Env = Annotated[
     str | None,
-    Option(help="continuous, discrete, multi-discrete or hybrid."),
+    Option(metavar="ID", help="Roll out the policies in this Gymnasium id or module:Id."),
 ]
-EpisodeLength = Annotated[int | None, Option(help="Cut recordings into pieces this long.")]
-History = Annotated[int | None, Option(help="Policies see this many last observations.")]
 Scores = Annotated[
-    Path | None,
-    Option(metavar="F.csv", help="A table of episode_id and score."),
+    Path | None, Option(metavar="F.csv", help="Take rewards from a table of episode_id and score.")
 ]
-MissingAction = Annotated[
-    str | None,
-    Option(metavar="ID", help="What marks an unrecorded action."),
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="Stream logs from disk above this budget, such as 1GB.")
 ]
-Decimal = Annotated[str | None, Option(metavar="MARK", help="A table's decimal mark.")]
-Pairing = Annotated[
-    str | None,
-    Option(help="In a .demo, which record has an observation's action: next, same or mlagents."),
-]
-NoAngles = Annotated[
-    bool, Option("--no-angles", help="Take columns that wrap as plain numbers, not as angles.")
-]
-Seeds = Annotated[
-    str | None, Option(metavar="0,1,2", help="A run for each, in RUN/seed-0 and so on.")
-]
-Log = Annotated[
-    list[str] | None,
-    Option(metavar="WHERE", help="tensorboard or wandb: follow the metrics there too."),
-]
-Env = Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, or module:Id, to play in.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-OwnData = Annotated[
+RunData = Annotated[
     list[Path] | None,
-    Option("--data", metavar="DATA", help="The run's own logs, if they moved; may be repeated."),
+    Option("--data", metavar="DATA", help="The run's logs, if they have moved. Can be repeated."),
 ]
 Labels = Annotated[
-    str | None, Option(metavar="COLUMN", help="Metadata to compare the styles with: ARI and NMI.")
+    str | None, Option(metavar="COLUMN", help="Compare the styles with this metadata (ARI, NMI).")
 ]
-Style = Annotated[str, Option(metavar="K|best", help="A style's number or name, or best.")]
-Episodes = Annotated[int, Option(min=1, max=1_000_000, help="For each policy.")]
-Sample = Annotated[bool, Option("--sample", help="Draw actions; greedy by default.")]
-Parallel = Annotated[
-    int | None, Option(min=1, max=1024, help="Copies of the environment; 16 by default.")
-]
-Resume = Annotated[bool, Option("--resume", help="Go on from the folder's checkpoint, if any.")]
-Memory = Annotated[
-    str | None, Option(metavar="SIZE", help="Such as 1GB. Past it, the logs stream from disk.")
-]
-Coordinator = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Of process 0, where several share the job.")
-]
-ProcessCount = Annotated[int | None, Option(min=1, max=2**16, help="How many share the job.")]
-ProcessId = Annotated[int | None, Option(min=0, help="This one's number, from 0.")]
+
+
+class ReadFlags(NamedTuple):
+    """How logs are read. `ReadOptions.of` receives these by name."""
+
+    columns: list[str] | None = Option(
+        None,
+        "--column",
+        metavar="NAME=ROLE",
+        help="Set a column's role. In NAME, * matches any text. Can be repeated. The roles are "
+        "episode, step, observation, category, image, action, discrete-action, continuous-action, "
+        "mask, reward, terminal, timeout, done, metadata and ignore.",
+    )
+    names: list[str] | None = Option(
+        None,
+        metavar="ARRAY=A,B,...",
+        help="Name an array's columns, as in observations=x,y. Can be repeated.",
+    )
+    action_kind: str | None = Option(
+        None, help="Read the actions as continuous, discrete, multi-discrete or hybrid."
+    )
+    episode_length: int | None = Option(None, help="Cut recordings into episodes of this length.")
+    history: int | None = Option(None, help="Give policies this many recent observations.")
+    scores: Scores = None
+    missing_action: str | None = Option(
+        None, metavar="ID", help="The value that marks an unrecorded action."
+    )
+    decimal: str | None = Option(None, metavar="MARK", help="A table's decimal mark, '.' or ','.")
+    pairing: str | None = Option(
+        None, help="Which record of a .demo has an observation's action: next, same or mlagents."
+    )
+    no_angles: bool = Option(False, "--no-angles", help="Do not read any column as an angle.")
+    memory: Memory = None
+
+
+class PlanFlags(NamedTuple):
+    """How the styles are found. `Plan.of` receives these by name."""
+
+    styles: int | None = Option(None, help="The number of styles. By default, it is found.")
+    styles_by: str | None = Option(
+        None, metavar="COLUMN|F.csv", help="Use your labels as the styles. Some may be missing."
+    )
+    group: str | None = Option(
+        None,
+        metavar="COLUMN",
+        help="The column that names the player, whose episodes share a style.",
+    )
+    method: str | None = Option(
+        None,
+        help="The method: em (the default), switching, vq, hard-em, infogail, kmeans or a plugin.",
+    )
+    seed: int | None = Option(None, help="The random seed. The default is 0.")
+
+
+class JobFlags(NamedTuple):
+    seeds: str | None = Option(
+        None, metavar="0,1,2", help="Make one run per seed, in RUN/seed-0 and so on."
+    )
+    log: list[str] | None = Option(
+        None, metavar="WHERE", help="Also send the metrics to tensorboard or wandb."
+    )
+    overwrite: Overwrite = False
+    resume: Resume = False
+    config: Path | None = Option(None, metavar="F.toml", help="Read settings from this file.")
+    assignments: list[str] | None = Option(
+        None, "--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated."
+    )
+    coordinator: str | None = Option(
+        None, metavar="HOST:PORT", help="The address of process 0, in a distributed job."
+    )
+    processes: int | None = Option(None, min=1, max=2**16, help="The job's number of processes.")
+    process_id: int | None = Option(None, min=0, help="This process's number, counted from 0.")
+
+
+class RolloutFlags(NamedTuple):
+    """How policies are rolled out. `RolloutOptions.of` receives these by name."""
+
+    env: Env = None
+    episodes: int = Option(100, min=1, max=1_000_000, help="The number of rollouts per policy.")
+    sample: bool = Option(False, "--sample", help="Sample the actions instead of acting greedily.")
+    seed: Seed = 0
+    parallel: int | None = Option(
+        None, min=1, max=1024, help="Run this many environments at once. The default is 16."
+    )
+
+
+def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets `command` take named tuples as parameters. Typer sees each field as an option."""
+    groups: dict[str, Any] = {}
+    parameters: list[Parameter] = []
+    for name, parameter in signature(command).parameters.items():
+        if isinstance(parameter.annotation, type) and issubclass(parameter.annotation, tuple):
+            groups[name] = parameter.annotation
+            parameters += signature(groups[name]).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def expanded(**values: Any) -> None:
+        flags = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
+        command(**values, **flags)
+
+    keywords = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in parameters]
+    expanded.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
+
+
+def split_assignment(text: str, usage: str, last: bool = False) -> tuple[str, str]:
+    """Splits `text` at its first or `last` equals sign. `usage` begins the error message."""
+    key, equals, value = text.rpartition("=") if last else text.partition("=")
+    if not equals:
+        raise InputError(f"{usage}, not {text!r}.")
+    return key, value

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from unbraid.training.monitor import Monitor
 
 
-def monitor() -> "Monitor":
+def console_monitor(progress: bool = True) -> "Monitor":
     from unbraid.training.monitor import Monitor
 
-    return Monitor.of(progress=True)
+    return Monitor.of(progress)
 
 
 def style_title(run: "Run", style: int) -> str:
@@ -46,9 +46,9 @@ def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
     print(f"\n{styles_table(run).as_text()}")
     if run.styles.timeline and run.styles.count > 1:
         print(f"\n{transitions_table(run.styles).as_text()}")
-    if (found := run.manifest.assessment) and run.styles.count > 1:
-        verdict = " ".join(verdict_lines(run.manifest, found.verdict))
-        for paragraph in (verdict, *warning_lines(found.verdict)):
+    if (assessment := run.manifest.assessment) and run.styles.count > 1:
+        verdict = " ".join(verdict_lines(run.manifest, assessment.verdict))
+        for paragraph in (verdict, *warning_lines(assessment.verdict)):
             print(f"\n{textwrap.fill(paragraph, 100)}")
     for table in tables:
         print(f"\n{table.as_text()}")

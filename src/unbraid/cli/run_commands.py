@@ -10,96 +10,73 @@ from typing import Annotated
 from typer import Argument, Option
 
 import unbraid
-from unbraid.cli.options import (
-    Data,
-    Env,
-    Episodes,
-    Json,
-    Labels,
-    Memory,
-    OwnData,
-    Parallel,
-    RunFolder,
-    Sample,
-    Scores,
-    Style,
-)
-from unbraid.cli.output import monitor, show_findings, style_title
+from unbraid.cli import options
+from unbraid.cli.options import Json, Labels, Memory, RolloutFlags, RunData, RunFolder
+from unbraid.cli.output import console_monitor, show_findings, style_title
 from unbraid.data.style_names import RESERVED, name_key
 from unbraid.errors import InputError
+
+COMPARISON_PAGE = Path("compare.html")
 
 
 def evaluate(
     run: RunFolder,
-    env: Env = None,
-    episodes: Episodes = 100,
-    sample: Sample = False,
-    seed: Annotated[int, Option(min=0)] = 0,
-    parallel: Parallel = None,
+    rollouts: RolloutFlags,
     labels: Labels = None,
-    data: OwnData = None,
+    data: RunData = None,
     as_json: Json = False,
     memory: Memory = None,
 ) -> None:
-    """Measure a run, by its logs and in an environment.
+    """Print a run's verdict and metrics.
 
-    That is the one that --env names, or else the one that fit was given, if any.
+    The policies are rolled out in --env, or else in the environment that fit was given, if any.
     """
     from unbraid.api.evaluate import RolloutOptions, measure
     from unbraid.report.tables import metric_tables, return_tables
 
     loaded = unbraid.load(run)
-    playing = RolloutOptions.of(
-        env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
-    )
-    with _within(memory):
-        measured = measure(loaded, playing, labels, data or None, monitor())
+    rollout_options = RolloutOptions.of(**rollouts._asdict())
+    with _memory_limit(memory):
+        metrics = measure(loaded, rollout_options, labels, data or None, console_monitor())
     if as_json:
-        print(json.dumps(measured.as_json(), indent=2))
+        print(json.dumps(metrics.as_json(), indent=2))
         return
-    played = [measured.played] if measured.played else []
-    tables = metric_tables(loaded, played, measured.agreement) + return_tables(loaded, played)
+    scores = [metrics.rollouts] if metrics.rollouts else []
+    tables = metric_tables(loaded, scores, metrics.agreement) + return_tables(loaded, scores)
     show_findings(loaded, tables)
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders of --seeds.")],
-    out: Annotated[Path, Option(metavar="F.html", help="The page to write.")] = Path(
-        "compare.html"
-    ),
-    env: Env = None,
-    episodes: Episodes = 100,
-    sample: Sample = False,
-    seed: Annotated[int, Option(min=0)] = 0,
-    parallel: Parallel = None,
+    *,
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders from --seeds.")],
+    out: Annotated[Path, Option(metavar="F.html", help="The page to write.")] = COMPARISON_PAGE,
+    rollouts: RolloutFlags,
     labels: Labels = None,
     as_json: Json = False,
 ) -> None:
-    """Put several runs in one table and one radar plot."""
-    from unbraid.api import compare
+    """Compare several runs in one table and one radar plot."""
+    from unbraid.api.compare import compare_runs
     from unbraid.api.evaluate import RolloutOptions
 
-    playing = RolloutOptions.of(
-        env=env, episodes=episodes, sample=sample, seed=seed, parallel=parallel
-    )
-    comparison = compare.compare(runs, playing, labels, out, monitor())
+    rollout_options = RolloutOptions.of(**rollouts._asdict())
+    comparison = compare_runs(runs, rollout_options, labels, out, console_monitor())
     if as_json:
         print(json.dumps(comparison.as_json(), indent=2))
     else:
         tables = (comparison.table(), *comparison.seed_tables())
-        print(*(each.as_text() for each in tables), f"The radar plot is in {out}", sep="\n\n")
+        print(*(table.as_text() for table in tables), f"The radar plot is in {out}", sep="\n\n")
 
 
 def report(
     run: RunFolder,
-    out: Annotated[Path | None, Option(metavar="F.html", help="A new file, not the run's.")] = None,
-    env: Env = None,
+    out: Annotated[Path | None, Option(metavar="F.html", help="Write a new file instead.")] = None,
+    env: options.Env = None,
     labels: Labels = None,
-    data: OwnData = None,
+    data: RunData = None,
     memory: Memory = None,
 ) -> None:
     """Write a run's report.html again."""
-    with _within(memory):
+    with _memory_limit(memory):
         path = unbraid.load(run).report(out=out, env=env, labels=labels, data=data or None)
     print(f"Wrote {path}")
 
@@ -107,18 +84,17 @@ def report(
 def name(
     run: RunFolder,
     names: Annotated[
-        list[str], Argument(metavar="K=NAME...", help="Such as 0=hunter. 0= removes the name.")
+        list[str],
+        Argument(metavar="K=NAME...", help="Use 0=hunter to set a name, 0= to clear."),
     ],
 ) -> None:
     """Name styles. A name then works wherever the style's number does."""
     changes: dict[int | str, str] = {}
     for assignment in names:
-        style, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"name needs K=NAME, such as 0=hunter, not {assignment!r}.")
-        if _style(style) in changes:
+        style, text = options.split_assignment(assignment, "name needs K=NAME, such as 0=hunter")
+        if _parse_style(style) in changes:
             raise InputError(f"Style {style} is given twice. Give it once.")
-        changes[_style(style)] = text
+        changes[_parse_style(style)] = text
     loaded = unbraid.load(run)
     loaded.name(changes)
     for number in range(loaded.styles.count):
@@ -128,54 +104,56 @@ def name(
 
 def label(
     run: RunFolder,
-    new: Data,
+    new: options.Data,
     out: Annotated[Path, Option(metavar="F.csv", help="The file to write.")],
     groups_out: Annotated[
         Path | None,
         Option(metavar="F.csv", help="Also write each player's style, if the run had --group."),
     ] = None,
-    scores: Scores = None,
-    data: OwnData = None,
+    scores: options.Scores = None,
+    data: RunData = None,
     memory: Memory = None,
 ) -> None:
-    """Give new episodes, or their segments, their styles, and mark those that fit none."""
-    with _within(memory):
+    """Assign styles to new episodes, and mark the novel ones."""
+    with _memory_limit(memory):
         loaded = unbraid.load(run)
-        found = loaded.label(new, out=out, groups_out=groups_out, scores=scores, data=data or None)
-    labels, novel, units = found.labels, found.novel, "episodes"
-    if found.segments is not None and found.novel_segments is not None:
-        labels, novel, units = found.segments.style, found.novel_segments, "segments"
-    for style in range(found.posterior.shape[1]):
+        result = loaded.label(new, out=out, groups_out=groups_out, scores=scores, data=data or None)
+    labels, novel, units = result.labels, result.novel, "episodes"
+    if result.segments is not None and result.novel_segments is not None:
+        labels, novel, units = result.segments.style, result.novel_segments, "segments"
+    for style in range(result.posterior.shape[1]):
         print(f"{style_title(loaded, style)}: {((labels == style) & ~novel).sum():,}")
     print(f"novel: {novel.sum():,}\nWrote {len(novel):,} {units} to {out}")
-    if found.groups:
-        count = len(found.groups["group"])
-        print(
-            f"Wrote {count:,} groups to {groups_out}"
-            if groups_out
-            else f"They are of {count:,} groups. --groups-out F.csv writes a row for each."
-        )
+    if result.groups:
+        count = len(result.groups["group"])
+        if groups_out:
+            print(f"Wrote {count:,} groups to {groups_out}")
+        else:
+            print(f"They belong to {count:,} groups. --groups-out F.csv writes a row for each.")
 
 
 def select(
     run: RunFolder,
-    style: Style,
-    out: Annotated[
-        Path | None, Option(metavar="PATH", help="The folder or file to write, such as hunters-v0.")
-    ] = None,
+    style: Annotated[str, Option(metavar="K|best", help="A style's number or name, or best.")],
+    out: Annotated[Path | None, Option(metavar="PATH", help="The folder or file to write.")] = None,
     format: Annotated[
         str,
-        Option(help="minari: a dataset; lerobot: the list of episodes; robomimic: a masked copy."),
+        Option(help="minari (a dataset), lerobot (episode indices) or robomimic (a masked copy)."),
     ] = "minari",
-    data: OwnData = None,
+    data: RunData = None,
     memory: Memory = None,
 ) -> None:
-    """Hand one style's episodes to another tool."""
-    from unbraid.api.select import as_list
+    """Export one style's episodes for another tool."""
+    from unbraid.api.select import format_indices
 
-    with _within(memory):
-        found = unbraid.load(run).select(_style(style), out, format=format, data=data or None)
-    print(as_list(found) if isinstance(found, list) else f"Wrote {found:,} episodes to {out}")
+    with _memory_limit(memory):
+        result = unbraid.load(run).select(
+            _parse_style(style), out, format=format, data=data or None
+        )
+    if isinstance(result, list):
+        print(format_indices(result))
+    else:
+        print(f"Wrote {result:,} episodes to {out}")
 
 
 def export(
@@ -183,38 +161,35 @@ def export(
     out: Annotated[Path, Option(metavar="F.onnx", help="The file to write.")],
     style: Annotated[
         str,
-        Option(
-            metavar="K",
-            help="A style's number or name, best, switch, or a blend such as 0=0.7,1=0.3.",
-        ),
+        Option(metavar="K", help="A style's number or name, best, switch, or a blend: 0=0.7,1=0.3"),
     ] = "best",
-    target: Annotated[str, Option(help="onnx, unity or godot.")] = "onnx",
+    target: Annotated[str, Option(help="The model's layout: onnx, unity or godot.")] = "onnx",
     actions: Annotated[
         str | None,
-        Option(metavar="PARTS", help="An engine's agent's, such as continuous:2,discrete:3."),
+        Option(metavar="PARTS", help="The engine agent's actions, as in continuous:2,discrete:3."),
     ] = None,
 ) -> None:
-    """Write a policy as ONNX, plain or for a game engine."""
+    """Export a policy as plain ONNX, or for a game engine."""
     loaded = unbraid.load(run)
-    blends = "=" in style and name_key(style) not in map(name_key, loaded.styles.names)
-    chosen = _blend(style) if blends else _style(style)
-    needs = loaded.export(chosen, out, target=target, actions=actions)
+    is_blend = "=" in style and name_key(style) not in map(name_key, loaded.styles.names)
+    policy = _parse_blend(style) if is_blend else _parse_style(style)
+    requirements = loaded.export(policy, out, target=target, actions=actions)
     print(f"Wrote {out}")
-    for name, value in needs.items():
+    for name, value in requirements.items():
         print(f"The agent's {name} must be: {value}")
 
 
-def _within(memory: str | None) -> AbstractContextManager[None]:
+def _memory_limit(memory: str | None) -> AbstractContextManager[None]:
     from unbraid.data.stores.array_store import memory_budget
 
     return memory_budget(memory)
 
 
-def _blend(text: str) -> dict[int | str, float]:
-    # A name may hold a comma or an equals sign, and a weight neither.
+def _parse_blend(text: str) -> dict[int | str, float]:
+    # A name may contain a comma or an equals sign, but a weight cannot.
     pairs = re.findall(r"(.+?)=([^,=]*)(?:,|$)", text)
     try:
-        weights = {_style(style): float(weight) for style, weight in pairs}
+        weights = {_parse_style(style): float(weight) for style, weight in pairs}
     except ValueError:
         weights = {}
     if len(weights) != len(pairs) or ",".join(map("=".join, pairs)) != text:
@@ -222,7 +197,7 @@ def _blend(text: str) -> dict[int | str, float]:
     return weights
 
 
-def _style(text: str) -> int | str:
+def _parse_style(text: str) -> int | str:
     text = text.strip()
     if text.isdecimal() and len(text) < 10:
         return int(text)
