@@ -1,4 +1,4 @@
-"""Two networks, each fitted to half of the sampled episodes and asked only about the others."""
+"""Cross-fitting: clones are trained on half of the sampled episodes and score the other half."""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from unbraid.clustering.geometry import means_of
+from unbraid.clustering.geometry import group_means
+from unbraid.clustering.m_step import BATCH_SIZE, FEW_ADAPTERS, HIDDEN, LEARNING_RATE, RANK
 from unbraid.clustering.sample import Sample
 from unbraid.data.chunks import gather
 from unbraid.data.indexing import deal_folds, rows_within, spread_rows, sums
@@ -25,134 +26,110 @@ from unbraid.training.train_state import TrainState
 
 MAX_ROWS = 100_000
 OPENING_STEPS = 20
-HIDDEN = (64, 64)
-RANK = 9
-BATCH_SIZE = 256
-LEARNING_RATE = 5e-3
 EPOCHS = 2
 MIN_STEPS = 300
 MIN_TEMPERING = 1e-3
-FEW_ADAPTERS = 4
 MANY_ADAPTERS = 12
 
 
-def room_for(styles: int) -> int:
-    """Few sizes of network, so few compilations."""
-    return FEW_ADAPTERS if styles <= FEW_ADAPTERS else max(styles, MANY_ADAPTERS)
-
-
 class CrossFit:
-    """Each of `slots` has an adapter."""
+    """Two networks of `count` clones. `_networks[fold]` is never trained on that fold."""
 
     def __init__(
-        self, sample: Sample, labels: np.ndarray, slots: int, rng: np.random.Generator
+        self, sample: Sample, labels: np.ndarray, count: int, rng: np.random.Generator
     ) -> None:
-        self.sample, self.slots, self._rngs = sample, slots, rng.spawn(2)
-        data = sample.data
-        most = rows_within(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
-        self.rows, self.counts = spread_rows(data, sample.episodes, most, OPENING_STEPS)
+        self._data, self._count, self._rngs = sample.data, count, rng.spawn(2)
+        cap = rows_within(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
+        self._rows, self._counts = spread_rows(sample.data, sample.episodes, cap, OPENING_STEPS)
         self.folds = deal_folds(labels, 2, rng)
+        # Rounding up the number of adapters saves compilations.
+        self._adapters = FEW_ADAPTERS if count <= FEW_ADAPTERS else max(count, MANY_ADAPTERS)
         self._networks = [
-            TrainState.of(MLPPolicy.create(data, HIDDEN, room_for(slots), RANK, rng))
+            TrainState.of(MLPPolicy.create(sample.data, HIDDEN, self._adapters, RANK, rng))
             for _ in range(2)
         ]
 
     def fit(self, fold: int, members: np.ndarray, effort: int) -> None:
-        """Goes on training the network that judges `fold`. `members` is [episode, slot]."""
-        data = self.sample.data
-        members = np.pad(members, ((0, 0), (0, room_for(self.slots) - self.slots)))
-        # Halfway to equal shares, so that a small cluster is not judged by an untrained adapter.
-        shares = members / np.sqrt(self.counts @ members + 1)
-        weights = np.repeat(shares.astype(np.float32), self.counts, axis=0)
-
-        def rows_at(places: np.ndarray) -> tuple[StepBatch, np.ndarray]:
-            return StepBatch.of(data, self.rows[places]), weights[places]
-
-        rows = gather(data, rows_at, np.arange(len(self.rows)))
-        steps = effort * default_steps(EPOCHS * len(self.rows) // 2 // BATCH_SIZE, MIN_STEPS)
-        update, decay = (
-            CloningStep(data.action_space, LEARNING_RATE),
-            weight_decay(data.state_size, len(self.rows)),
-        )
-        sampler = resampling_table(weights.sum(1) * np.repeat(self.folds != fold, self.counts))
-        stage = Stage(
-            "finding styles", steps, BATCH_SIZE, stage_seed(self._rngs[fold]), split=False
-        )
+        """Continues to train the network that scores `fold`. `members` is [episode, clone]."""
+        data, rows, counts = self._data, self._rows, self._counts
+        members = np.pad(members, ((0, 0), (0, self._adapters - self._count)))
+        # The square root gives a small cluster enough training.
+        balanced = members / np.sqrt(counts @ members + 1)
+        weights = np.repeat(balanced.astype(np.float32), counts, axis=0)
+        indices = np.arange(len(rows))
+        batch = gather(data, lambda i: (StepBatch.of(data, rows[i]), weights[i]), indices)
+        steps = effort * default_steps(EPOCHS * len(rows) // 2 // BATCH_SIZE, MIN_STEPS)
+        update = CloningStep(data.action_space, LEARNING_RATE)
+        decay = CloningConstants(2 * weight_decay(data.state_size, len(rows)))
+        sampler = resampling_table(weights.sum(1) * np.repeat(self.folds != fold, counts))
+        seed = stage_seed(self._rngs[fold])
+        stage = Stage("finding styles", steps, BATCH_SIZE, seed, split=False)
         self._networks[fold] = train(
-            stage,
-            update,
-            self._networks[fold],
-            rows,
-            sampler,
-            Monitor(),
-            constants=CloningConstants(2 * decay),
+            stage, update, self._networks[fold], batch, sampler, Monitor(), constants=decay
         )
 
     def fit_both(self, members: np.ndarray, effort: int) -> None:
         folds = [fold for fold in (0, 1) if (self.folds != fold).any()]
         together(*(partial(self.fit, fold, members, effort) for fold in folds))
 
-    def layers(self, fold: int, slot: int) -> Layers:
-        """The slot's policy that has not seen `fold`."""
-        return self._networks[fold].model.network.folded(slot)
+    def clone(self, fold: int, index: int) -> Layers:
+        return self._networks[fold].model.network.folded(index)
 
-    def per_step(self, fold: int) -> np.ndarray:
-        """[episode of the fold, slot]: the mean log-likelihood of its steps."""
-        held = self.folds == fold
-        rows = self.rows[np.repeat(held, self.counts)]
-        networks = [self.layers(fold, slot) for slot in range(self.slots)]
-        likelihoods = clip_log_likelihoods(log_likelihood_table(self.sample.data, networks, rows))
-        return sums(likelihoods.astype(float), self.counts[held]) / self.counts[held, None]
+    def score(self, fold: int) -> np.ndarray:
+        """Returns the mean log-likelihood per step, as [episode of the fold, clone]."""
+        in_fold = self.folds == fold
+        rows, counts = self._rows[np.repeat(in_fold, self._counts)], self._counts[in_fold]
+        clones = [self.clone(fold, index) for index in range(self._count)]
+        table = clip_log_likelihoods(log_likelihood_table(self._data, clones, rows))
+        return sums(table.astype(float), counts) / counts[:, None]
 
-    def per_step_of_all(self) -> np.ndarray:
-        per_step = np.empty((len(self.folds), self.slots))
+    def score_both(self) -> np.ndarray:
+        scores = np.empty((len(self.folds), self._count))
         for fold in np.unique(self.folds):
-            per_step[self.folds == fold] = self.per_step(fold)
-        return per_step
+            scores[self.folds == fold] = self.score(fold)
+        return scores
 
 
-class HeldOutFits(NamedTuple):
-    """[episode, style]: nats per step by which a style's clone beats one policy for everything."""
-
+class HeldOutGains(NamedTuple):
     sample: Sample
     labels: np.ndarray
-    per_step: np.ndarray
+    per_step: np.ndarray  # [episode, style]: the nats by which a clone beats a single policy.
 
     @classmethod
-    def of(cls, sample: Sample, labels: np.ndarray, rng: np.random.Generator) -> "HeldOutFits":
+    def of(cls, sample: Sample, labels: np.ndarray, rng: np.random.Generator) -> "HeldOutGains":
         members = labels[:, None] == np.arange(labels.max() + 2)
-        members[:, -1] = True  # All of them pooled.
+        members[:, -1] = True  # The last clone is the single policy.
         networks = CrossFit(sample, labels, members.shape[1], rng)
         networks.fit_both(members, effort=2)
-        per_step = networks.per_step_of_all()
-        return cls(sample, labels, per_step[:, :-1] - per_step[:, -1:])
+        scores = networks.score_both()
+        return cls(sample, labels, scores[:, :-1] - scores[:, -1:])
 
     @property
-    def gain(self) -> float:
-        """That of the mixture of the styles."""
+    def mixture_gain(self) -> float:
         sample, priors = self.sample, np.bincount(self.labels, self.sample.weights)
         gains = logsumexp(self.per_step * sample.lengths[:, None], 1, priors / priors.sum())
         return float(sample.weights @ gains / sample.steps.sum())
 
-    def accuracy(self, players: np.ndarray) -> float:
-        """The share of the steps whose player's likeliest style is their label."""
-        likeliest = means_of(self.per_step, players, self.sample.lengths).argmax(1)[players]
-        return float(np.average(likeliest == self.labels, weights=self.sample.steps))
+    def accuracy(self) -> float:
+        """Returns the fraction of steps whose label is their player's most likely style."""
+        players = self.sample.players
+        predicted = group_means(self.per_step, players, self.sample.lengths).argmax(1)[players]
+        return float(np.average(predicted == self.labels, weights=self.sample.steps))
 
-    def tempering(self, players: np.ndarray) -> float:
-        """That which makes the lead of the hardest style over its rival an honest log-odds.
+    def tempering(self) -> float:
+        """Returns the tempering that calibrates the log-odds of the two most similar styles.
 
-        Gaussian log-odds have a variance of twice their mean.
+        Calibrated Gaussian log-odds have a variance of twice their mean.
         """
-        lengths = self.sample.lengths
-        fits, steps = means_of(self.per_step, players, lengths), np.bincount(players, lengths)
+        players, lengths = self.sample.players, self.sample.lengths
+        gains, steps = group_means(self.per_step, players, lengths), np.bincount(players, lengths)
         labels = self.labels[np.unique(players, return_index=True)[1]]
-        found: list[tuple[float, float]] = []
+        pairs: list[tuple[float, float]] = []
         for style in np.unique(labels):
-            own = labels == style
-            leads = np.delete(fits[own, style, None] - fits[own], style, 1)
-            # Medians, since the labels that clones would mend must not count against them.
-            mean = np.median(leads, 0)
-            variance = np.median(steps[own, None] * (leads - mean) ** 2, 0) / 0.455 + 1e-9
-            found += zip(mean / np.sqrt(variance), 2 * mean / variance, strict=True)
-        return max(float(min(found)[1]), MIN_TEMPERING)
+            members = labels == style
+            margins = np.delete(gains[members, style, None] - gains[members], style, 1)
+            # Medians ignore the wrong labels that the clones would correct.
+            mean = np.median(margins, 0)
+            variance = np.median(steps[members, None] * (margins - mean) ** 2, 0) / 0.455 + 1e-9
+            pairs += zip(mean / np.sqrt(variance), 2 * mean / variance, strict=True)
+        return max(float(min(pairs)[1]), MIN_TEMPERING)

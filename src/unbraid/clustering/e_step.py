@@ -8,28 +8,23 @@ from unbraid.policy.likelihood import clip_log_likelihoods
 
 
 class EStep(Struct, frozen=True):
-    """How an episode's actions and the states that it visits count towards its style."""
-
-    posterior: str
+    posterior: str  # "paper" is SORL, equation 2. "exact" is Unbraid's form, `combine`.
     tempering: float
     occupancy_weight: float = field(name="visits")
 
     def evidence(
-        self, log_likelihoods: np.ndarray, counts: np.ndarray, occupancy_score: np.ndarray
+        self, log_likelihoods: np.ndarray, counts: np.ndarray, occupancy: np.ndarray
     ) -> np.ndarray:
-        """The log posterior up to a constant. `log_likelihoods` is [row, style]."""
+        """Returns the unnormalised log posterior. `log_likelihoods` is [row, style]."""
         if self.posterior == "paper":
             return np.logaddexp.reduceat(log_likelihoods, counts.cumsum() - counts, dtype=float)
-        return self.combined(
-            sums(clip_log_likelihoods(log_likelihoods).astype(float), counts), occupancy_score
-        )
+        totals = sums(clip_log_likelihoods(log_likelihoods).astype(float), counts)
+        return self.combine(totals, occupancy)
 
-    def combined(
-        self, episode_log_likelihoods: np.ndarray, occupancy_score: np.ndarray
-    ) -> np.ndarray:
-        return self.tempering * episode_log_likelihoods + self.occupancy_weight * occupancy_score
+    def combine(self, episode_log_likelihoods: np.ndarray, occupancy: np.ndarray) -> np.ndarray:
+        return self.tempering * episode_log_likelihoods + self.occupancy_weight * occupancy
 
 
 def posterior_from(evidence: np.ndarray) -> np.ndarray:
-    """Under equal priors, as in SORL: a rare style is not charged for being rare."""
+    """Normalises under a uniform prior, as in SORL, so that a rare style is not penalised."""
     return np.exp(evidence - np.logaddexp.reduce(evidence, axis=1, keepdims=True))

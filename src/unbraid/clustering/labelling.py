@@ -1,4 +1,4 @@
-"""The E-step on any episodes, from what a `Styles` keeps."""
+"""Applies the E-step to any episodes, with the clones and embeddings that a `Styles` stores."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.embedding.discriminant import Discriminant
-from unbraid.clustering.geometry import means_of
-from unbraid.clustering.occupancy import embed_all, occupancy_score
+from unbraid.clustering.geometry import group_means
+from unbraid.clustering.occupancy import embed, occupancy_score
 from unbraid.clustering.sample import players_of
 from unbraid.clustering.styles import Styles
-from unbraid.clustering.switching.forward_backward import smoothed
+from unbraid.clustering.switching.forward_backward import smooth
 from unbraid.data.chunks import map_episodes
 from unbraid.data.indexing import rows_within, spread_rows
 from unbraid.data.timeline import Timeline
@@ -22,63 +22,66 @@ from unbraid.training.likelihoods import log_likelihood_table
 MIN_ROWS = 40
 
 
-def evidence_of(
+def pooled_evidence(
     data: Trajectories,
     clones: Sequence[Policy],
     e_step: EStep,
-    near: np.ndarray,
-    most_rows: int | None = None,
+    occupancy: np.ndarray,
+    max_rows: int | None = None,
 ) -> np.ndarray:
-    """[episode, style]: the log posterior, up to a constant. Every step must have an action.
+    """Returns the unnormalised log posterior of each episode's player, as [episode, style].
 
-    A player's episodes get the evidence of them all, and `near` is the player's already.
-    With `most_rows`, long episodes are judged by some of their steps.
+    Every step must have an action. `max_rows` subsamples the steps of long episodes.
     """
-    networks, most = list(map(layers_of, clones)), 0
-    if most_rows and data.steps > most_rows:
-        most = rows_within(data.lengths, most_rows, MIN_ROWS)
+    networks, cap = list(map(layers_of, clones)), 0
+    if max_rows and data.steps > max_rows:
+        cap = rows_within(data.lengths, max_rows, MIN_ROWS)
 
-    def evidence(part: Trajectories, _: slice) -> np.ndarray:
-        rows, counts = np.arange(part.steps), part.lengths
-        if most:
-            rows, counts = spread_rows(part, np.arange(part.episodes), most, MIN_ROWS // 2)
-        return e_step.evidence(log_likelihood_table(part, networks, rows), counts, np.zeros(1))
+    def of_chunk(chunk: Trajectories, _: slice) -> np.ndarray:
+        rows, counts = np.arange(chunk.steps), chunk.lengths
+        if cap:
+            rows, counts = spread_rows(chunk, np.arange(chunk.episodes), cap, MIN_ROWS // 2)
+        return e_step.evidence(log_likelihood_table(chunk, networks, rows), counts, np.zeros(1))
 
-    found, players = map_episodes(data, evidence), players_of(data)
+    evidence, players = map_episodes(data, of_chunk), players_of(data)
     if data.groups:
-        found = (np.bincount(players)[:, None] * means_of(found, players, np.ones(len(found))))[
-            players
-        ]
-    return found if e_step.posterior == "paper" else found + e_step.occupancy_weight * near
+        evidence = (np.bincount(players)[:, None] * group_means(evidence, players))[players]
+    # `occupancy` is already pooled, so it is added after the sum over a player's episodes.
+    if e_step.posterior == "paper":
+        return evidence
+    return evidence + e_step.occupancy_weight * occupancy
 
 
-def pooled_occupancy_score(
-    discriminant: Discriminant, features: np.ndarray, data: Trajectories
+def pooled_occupancy(
+    discriminant: Discriminant, embeddings: np.ndarray, data: Trajectories
 ) -> np.ndarray:
-    """[episode, style], from all the episodes of its player."""
+    """Returns the occupancy score of each episode's player, as [episode, style]."""
     players = players_of(data)
-    return discriminant.occupancy_score(
-        means_of(discriminant.points(features), players, data.lengths)
-    )[players]
+    points = group_means(discriminant.project(embeddings), players, data.lengths)
+    return discriminant.occupancy_score(points)[players]
 
 
-def timeline_of(styles: Styles, data: Trajectories) -> Timeline:
-    """Styles that never switched in their own logs are not taken to switch in others."""
+def predict_timeline(styles: Styles, data: Trajectories) -> Timeline:
+    """Labels new episodes. The styles can switch only if they switched in their own log."""
     if styles.transitions is None or np.diag(styles.transitions).min() == 1:
-        return Timeline.of_episodes(data.lengths, posterior_of(styles, data))
-    return smoothed(data, styles.clones, styles.transitions, styles.e_step.tempering)
+        return Timeline.of_episodes(data.lengths, predict_posterior(styles, data))
+    return smooth(data, styles.clones, styles.transitions, styles.e_step.tempering)
 
 
-def posterior_of(styles: Styles, data: Trajectories) -> np.ndarray:
-    """`data` is in the styles' spaces. An episode without actions is its player's, or anyone's."""
+def predict_posterior(styles: Styles, data: Trajectories) -> np.ndarray:
+    """Returns [episode, style]. `data` must use the styles' observation and action spaces."""
+    # An episode without actions gets its player's posterior, or else a uniform one.
     posterior = np.full((data.episodes, styles.count), 1 / styles.count)
     players = players_of(data)
     if data.action_known.any():
-        acted, judged = data.with_known_actions()
-        if found := styles.discriminant:
-            near = pooled_occupancy_score(found, found.views.of(acted), acted)
-        else:  # Before format version 5.
-            near = occupancy_score(embed_all(acted, styles.frequencies), styles.centres)
-        evidence = evidence_of(acted, styles.clones, styles.e_step, near)
-        posterior[players[judged]] = posterior_from(evidence)
+        known, with_actions = data.with_known_actions()
+        if discriminant := styles.discriminant:
+            occupancy = pooled_occupancy(discriminant, discriminant.embedder.embed(known), known)
+        else:  # The run is older than format version 5.
+            embeddings = map_episodes(
+                known, lambda chunk, _: embed(chunk, np.arange(chunk.episodes), styles.frequencies)
+            )
+            occupancy = occupancy_score(embeddings, styles.centres)
+        evidence = pooled_evidence(known, styles.clones, styles.e_step, occupancy)
+        posterior[players[with_actions]] = posterior_from(evidence)
     return posterior[players]

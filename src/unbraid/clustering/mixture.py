@@ -1,28 +1,26 @@
-"""The first and last stage of every clusterer: from a log to a policy for each of its clusters."""
+"""What all methods share: the search for styles, calibration, EM and the resulting `Styles`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from msgspec import structs, to_builtins
 
-from unbraid.clustering.crossfit import HeldOutFits
+from unbraid.clustering.crossfit import HeldOutGains
 from unbraid.clustering.e_step import EStep, posterior_from
-from unbraid.clustering.embedding.activity import current_size
 from unbraid.clustering.embedding.discriminant import Discriminant
-from unbraid.clustering.embedding.embedder import Embedder
+from unbraid.clustering.embedding.embedder import Embedder, current_size
 from unbraid.clustering.embedding.fitting import fit_embedder
-from unbraid.clustering.geometry import means_of
-from unbraid.clustering.labelling import evidence_of, pooled_occupancy_score
+from unbraid.clustering.geometry import group_means
+from unbraid.clustering.labelling import pooled_evidence, pooled_occupancy
 from unbraid.clustering.linear_policies import LinearPolicies
-from unbraid.clustering.m_step import STAGE, MStep
+from unbraid.clustering.m_step import HIDDEN, RANK, STAGE, MStep
 from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample, players_of
 from unbraid.clustering.search.tree_search import search
 from unbraid.clustering.search.units import Units
-from unbraid.clustering.styles import Styles
-from unbraid.clustering.tree import Tree
+from unbraid.clustering.styles import Styles, Tree
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
@@ -30,127 +28,126 @@ from unbraid.training.monitor import Monitor
 
 OCCUPANCY_WEIGHT = 5.0
 DEFAULT_E_STEP = EStep("exact", 1.0, OCCUPANCY_WEIGHT)
-HIDDEN = (64, 64)
-RANK = 9
-ROUNDS = 4
-EARLY_ROWS = 250_000  # For the E-steps before the last.
+N_ITER = 4
+EARLY_ROWS = 250_000  # Every E-step but the last uses about this many steps.
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
+class Method(Protocol):
+    """The part of a `Clusterer` that `Styles` records, beside its settings."""
+
+    name: ClassVar[str]
+
+
+class Fit(NamedTuple):
     posterior: np.ndarray
     clones: tuple[Policy, ...]
     discriminant: Discriminant | None
-    score: float
+    log_likelihood: float  # SORL, equation 1, with the E-step's terms.
 
 
 class Mixture:
-    """`data` is the steps that have actions, in the episodes `judged`."""
+    """`data` holds the steps that have actions. Its episodes are `with_actions` of `full_data`."""
 
     def __init__(
         self,
-        whole: Trajectories,
+        full_data: Trajectories,
         rng: np.random.Generator,
         monitor: Monitor,
         e_step: EStep = DEFAULT_E_STEP,
     ) -> None:
-        self.whole, self._rng, self._monitor = whole, rng, monitor
-        self.data, self.judged = whole.with_known_actions()
+        self.full_data, self.rng, self.monitor, self.e_step = full_data, rng, monitor, e_step
+        self.data, self.with_actions = full_data.with_known_actions()
         self.sample, self.players = Sample.of(self.data, rng), players_of(self.data)
-        self.e_step = e_step
         self.tree: Tree | None = None
+        self._owners = np.zeros(0, int)  # The search's unit of each sampled episode.
         self._gain: float | None = None
 
     @cached_property
-    def views(self) -> Embedder:
-        return fit_embedder(self.sample, self._rng, self._monitor)
+    def embedder(self) -> Embedder:
+        return fit_embedder(self.sample, self.rng, self.monitor)
 
     @cached_property
-    def features(self) -> np.ndarray:
-        return self.views.of(self.data)
+    def embeddings(self) -> np.ndarray:
+        return self.embedder.embed(self.data)
 
-    @cached_property
-    def units(self) -> Units:
-        return Units.of(self.sample, self.views, self.features[self.sample.episodes])
+    def cut_tree(self, count: int | None) -> np.ndarray:
+        """Searches for styles, and returns the labels of the level with `count` styles.
 
-    def cut(self, count: int | None) -> np.ndarray:
-        """The episodes' labels at that level of the tree, or else at the finest that is supported.
-
-        An episode outside the sample has -1.
+        The default is the last supported level. An episode outside the sample gets -1.
         """
         if count == 1:
             return np.zeros(self.data.episodes, int)
-        self.tree = search(self.units, count, self._rng, self._monitor)
+        sample = self.sample
+        units = Units.of(sample, self.embedder, self.embeddings[sample.episodes])
+        self.tree, self._owners = search(units, count, self.rng, self.monitor), units.owners
         if self.tree.supported == 1 and current_size(self.data) < self.data.state_size:
-            # A history hides most styles, but some show in nothing else.
-            views = fit_embedder(self.sample, self._rng, self._monitor, history=True)
-            features = views.of(self.data)
-            units = Units.of(self.sample, views, features[self.sample.episodes])
-            if (tree := search(units, count, self._rng, self._monitor)).supported > 1:
-                self.views, self.features, self.units, self.tree = views, features, units, tree
-        level = count - 1 if count else self.tree.supported - 1
+            # A history hides most styles, but some styles show only in the history.
+            embedder = fit_embedder(sample, self.rng, self.monitor, history=True)
+            embeddings = embedder.embed(self.data)
+            units = Units.of(sample, embedder, embeddings[sample.episodes])
+            if (tree := search(units, count, self.rng, self.monitor)).supported > 1:
+                self.embedder, self.embeddings, self.tree = embedder, embeddings, tree
         labels = np.full(self.data.episodes, -1)
-        labels[self.sample.episodes] = self.tree.levels[self.units.owners, level]
+        labels[sample.episodes] = self.tree.levels[self._owners, (count or self.tree.supported) - 1]
         return labels
 
     def calibrate(self, labels: np.ndarray) -> None:
-        """Sets the tempering from how well clones tell the labels of episodes they did not see."""
+        """Sets the tempering from how well clones predict the labels of held-out episodes."""
         known = np.flatnonzero(labels[self.sample.episodes] >= 0)
-        known = known if len(known) else np.arange(len(self.sample))
-        sample, own = self.sample.only(known), labels[self.sample.episodes[known]]
-        tempering = LinearPolicies(sample).tempering(own.clip(0))
-        if own.min() < own.max():
-            fits = HeldOutFits.of(sample, own, self._rng)
-            self._gain = fits.gain
-            near = self._occupancy_score(self._discriminant(labels))[sample.episodes]
-            owners = np.unique(self.players[sample.episodes], return_inverse=True)[1]
-            if fits.accuracy(owners) < sample.steps @ (near.argmax(1) == own) / sample.steps.sum():
-                tempering = min(tempering, fits.tempering(owners))
+        sample = self.sample.subset(known) if len(known) else self.sample
+        sampled = labels[sample.episodes]
+        tempering = LinearPolicies(sample).tempering(sampled.clip(0))
+        if sampled.min() < sampled.max():
+            gains = HeldOutGains.of(sample, sampled, self.rng)
+            self._gain = gains.mixture_gain
+            nearest = self._occupancy(self._discriminant(labels))[sample.episodes].argmax(1)
+            if gains.accuracy() < sample.steps @ (nearest == sampled) / sample.steps.sum():
+                tempering = min(tempering, gains.tempering())
         self.e_step = structs.replace(self.e_step, tempering=tempering)
 
-    def fitted(
+    def fit(
         self,
         posterior: np.ndarray,
         free: np.ndarray | bool,
-        rounds: int = ROUNDS,
+        n_iter: int = N_ITER,
         hidden: tuple[int, ...] = HIDDEN,
         rank: int = RANK,
         hard: bool = False,
     ) -> Fit:
-        """M-steps, and E-steps for the episodes that are `free`. These may start with zeros."""
-        data, count, score, discriminant = self.data, posterior.shape[1], 0.0, None
-        m_step = MStep(data, count, hidden, rank, self._rng, self._monitor)
-        free, near = np.broadcast_to(free, data.episodes), np.zeros(posterior.shape)
-        with self._monitor.progress(STAGE, rounds * m_step.steps) as advance:
-            for left in reversed(range(rounds)):
-                clones = m_step.fitted(data, Timeline.of_episodes(data.lengths, posterior), advance)
-                if count > 1 and self.e_step.occupancy_weight and (free.any() or not left):
-                    posterior = _none_empty(posterior, posterior, self.players)
-                    discriminant = self._discriminant(
-                        np.where(posterior.any(1), posterior.argmax(1), -1)
-                    )
-                    near = self._occupancy_score(discriminant)
+        """Runs EM (SORL, algorithm 1). Only `free` episodes change, and they may start as zeros."""
+        data, count = self.data, posterior.shape[1]
+        m_step = MStep(data, count, hidden, rank, self.rng, self.monitor)
+        free, occupancy = np.broadcast_to(free, data.episodes), np.zeros(posterior.shape)
+        log_likelihood, discriminant = 0.0, None
+        with self.monitor.progress(STAGE, n_iter * m_step.steps) as advance:
+            for remaining in reversed(range(n_iter)):
+                clones = m_step.fit(data, Timeline.of_episodes(data.lengths, posterior), advance)
+                if count > 1 and self.e_step.occupancy_weight and (free.any() or not remaining):
+                    posterior = _keep_all_styles(posterior, posterior, self.players)
+                    labels = np.where(posterior.any(1), posterior.argmax(1), -1)
+                    discriminant = self._discriminant(labels)
+                    occupancy = self._occupancy(discriminant)
                 if count > 1 and free.any():
-                    most = EARLY_ROWS if left else None
-                    evidence = evidence_of(data, clones, self.e_step, near, most)
-                    found = np.where(free[:, None], posterior_from(evidence), posterior)
-                    posterior = _none_empty(found, posterior, self.players)
+                    max_rows = EARLY_ROWS if remaining else None
+                    evidence = pooled_evidence(data, clones, self.e_step, occupancy, max_rows)
+                    updated = np.where(free[:, None], posterior_from(evidence), posterior)
+                    posterior = _keep_all_styles(updated, posterior, self.players)
                     posterior = np.eye(count)[posterior.argmax(1)] if hard else posterior
-                    score = float(np.logaddexp.reduce(evidence, 1).sum())
-        return Fit(
-            posterior if count > 1 else np.ones(posterior.shape), clones, discriminant, score
-        )
+                    log_likelihood = float(np.logaddexp.reduce(evidence, 1).sum())
+        posterior = posterior if count > 1 else np.ones(posterior.shape)
+        return Fit(posterior, clones, discriminant, log_likelihood)
 
-    def styles(self, fit: Fit, method: Any, by_size: bool = True) -> Styles:
-        whole, labels, count = self.whole, fit.posterior.argmax(1), len(fit.clones)
-        steps = np.bincount(labels, whole.lengths[self.judged], count)
+    def styles(self, fit: Fit, method: Method, by_size: bool = True) -> Styles:
+        data, labels, count = self.full_data, fit.posterior.argmax(1), len(fit.clones)
+        steps = np.bincount(labels, data.lengths[self.with_actions], count)
         order = np.argsort(-steps, kind="stable") if by_size else np.arange(count)
-        # An episode without a single action is its player's, or else could be anyone's.
-        players, posterior = players_of(whole), np.full((whole.episodes, count), 1 / count)
-        posterior[players[self.judged]] = fit.posterior[:, order]
+        # An episode without actions gets its player's posterior, or else a uniform one.
+        players, posterior = players_of(data), np.full((data.episodes, count), 1 / count)
+        posterior[players[self.with_actions]] = fit.posterior[:, order]
         if self._gain is None and count > 1:
-            self._gain = HeldOutFits.of(self.sample, labels[self.sample.episodes], self._rng).gain
-        found = fit.discriminant
+            sampled = labels[self.sample.episodes]
+            self._gain = HeldOutGains.of(self.sample, sampled, self.rng).mixture_gain
+        unordered = fit.discriminant
         return Styles(
             posterior=posterior[players],
             held_out_gain=self._gain or 0.0,
@@ -159,54 +156,50 @@ class Mixture:
             settings=to_builtins(method),
             clones=tuple(fit.clones[style] for style in order),
             e_step=self.e_step,
-            frequencies=random_frequencies(whole.state_size, self._rng),
+            frequencies=random_frequencies(data.state_size, self.rng),
             centres=np.zeros((count, 2 * FREQUENCIES), np.float32),
-            discriminant=found and replace(found, centres=found.centres[order]),
+            discriminant=unordered and replace(unordered, centres=unordered.centres[order]),
             tree=self.tree and self._tree_of_episodes(self.tree, labels, order),
         )
 
     def _discriminant(self, labels: np.ndarray) -> Discriminant:
-        """From the sampled players that have labels, and an episode of any style that they lack."""
+        """Fits one to the labelled players of the sample, and the first episode of each style."""
         used, firsts = np.unique(labels, return_index=True)
         episodes = np.union1d(self.sample.episodes, firsts)
         episodes = episodes[labels[episodes] >= 0]
         keys = self.players[episodes] * len(used) + labels[episodes]
-        _, typical, owners = np.unique(keys, return_index=True, return_inverse=True)
-        if len(typical) < 4 * len(used):  # Too few players to show a style's spread.
-            typical = owners = np.arange(len(episodes))
-        features = means_of(self.features[episodes], owners, self.data.lengths[episodes])
-        return Discriminant.fit(self.views, features, labels[episodes[typical]])
+        _, firsts, owners = np.unique(keys, return_index=True, return_inverse=True)
+        if len(firsts) < 4 * len(used):  # So few players cannot show a style's variance.
+            firsts = owners = np.arange(len(episodes))
+        embeddings = group_means(self.embeddings[episodes], owners, self.data.lengths[episodes])
+        return Discriminant.fit(self.embedder, embeddings, labels[episodes[firsts]])
 
-    def _occupancy_score(self, discriminant: Discriminant) -> np.ndarray:
-        return pooled_occupancy_score(discriminant, self.features, self.data)
+    def _occupancy(self, discriminant: Discriminant) -> np.ndarray:
+        return pooled_occupancy(discriminant, self.embeddings, self.data)
 
     def _tree_of_episodes(self, tree: Tree, labels: np.ndarray, order: np.ndarray) -> Tree:
-        """Each episode goes to the nearest leaf of its style, since EM has moved some."""
+        """Puts each episode in the nearest leaf of its style, because EM may have moved it."""
         level, sampled = len(order) - 1, self.sample.episodes
         leaves = np.full(self.data.episodes, -1)
-        leaves[sampled] = tree.leaves[self.units.owners]
-        near = self._occupancy_score(self._discriminant(leaves))
-        near[sampled, leaves[sampled]] = np.inf
-        near[labels[:, None] != tree.ancestors[:, level]] = -np.inf
+        leaves[sampled] = tree.leaves[self._owners]
+        scores = self._occupancy(self._discriminant(leaves))
+        scores[sampled, leaves[sampled]] = np.inf
+        scores[labels[:, None] != tree.ancestors[:, level]] = -np.inf
         ancestors = tree.ancestors.copy()
         ancestors[:, level] = np.argsort(order)[ancestors[:, level]]
-        players, leaves = (
-            players_of(self.whole),
-            np.full(self.whole.episodes, ancestors[:, level].argmin()),
-        )
-        leaves[players[self.judged]] = near.argmax(1)
+        players = players_of(self.full_data)
+        leaves = np.full(len(players), ancestors[:, level].argmin())
+        leaves[players[self.with_actions]] = scores.argmax(1)
         return Tree.of_levels(ancestors[leaves[players]], tree.splits)
 
 
-def _none_empty(posterior: np.ndarray, before: np.ndarray, players: np.ndarray) -> np.ndarray:
-    """A style that would lose its last player keeps the one that suits it best."""
+def _keep_all_styles(posterior: np.ndarray, before: np.ndarray, players: np.ndarray) -> np.ndarray:
+    """Lets a style that would lose its last player keep the player who fits it best."""
     firsts = np.unique(players, return_index=True)[1]
     for style in np.setdiff1d(np.arange(posterior.shape[1]), posterior.argmax(1)):
         labels = posterior.argmax(1)
         spare = np.bincount(labels[firsts], minlength=posterior.shape[1])[labels] > 1
-        kept = (
-            players == players[np.where(spare, posterior[:, style] + before[:, style], -1).argmax()]
-        )
-        posterior[kept] *= 0.49
-        posterior[kept, style] += 0.51
+        best = players[np.where(spare, posterior[:, style] + before[:, style], -1).argmax()]
+        posterior[players == best] *= 0.49
+        posterior[players == best, style] += 0.51
     return posterior

@@ -1,9 +1,11 @@
-"""Where episodes go, as evidence of their style."""
+"""A kernel embedding of the states that an episode visits.
+
+It serves novelty and the report. It also labels episodes in runs older than format version 5.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from unbraid.data.chunks import map_episodes
 from unbraid.data.indexing import spread_rows
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
@@ -14,15 +16,15 @@ BLOCK_ROWS = 2**11
 
 
 def random_frequencies(dimensions: int, rng: np.random.Generator) -> np.ndarray:
-    """For a Gaussian kernel of bandwidth √dimensions, the usual distance between standard rows."""
+    """Samples a Gaussian kernel of bandwidth √dimensions, the usual distance between states."""
     return rng.normal(0, dimensions**-0.5, (dimensions, FREQUENCIES)).astype(np.float32)
 
 
 def embed(
     data: Trajectories, episodes: np.ndarray, frequencies: np.ndarray, with_actions: bool = False
 ) -> np.ndarray:
-    """Each episode's mean of random Fourier features: near each other if they go alike."""
-    parts = []
+    """Returns each episode's mean of random Fourier features."""
+    embeddings = []
     blocks = np.minimum(data.lengths[episodes], MAX_STEPS).cumsum() // BLOCK_ROWS
     for block in np.split(episodes, np.flatnonzero(np.diff(blocks)) + 1):
         rows, counts = spread_rows(data, block, MAX_STEPS)
@@ -30,23 +32,19 @@ def embed(
         if with_actions:
             steps = np.hstack([steps, data.action_space.as_vectors(data.encoded_actions(rows))])
         phases = steps @ frequencies
-        shares = np.repeat(1 / counts, counts).astype(np.float32)
-        means = csr_array((shares, np.arange(len(rows)), np.append(0, counts.cumsum())))
-        parts.append(np.hstack([means @ wave(phases) for wave in (np.cos, np.sin)]))
-    return np.concatenate(parts)
-
-
-def embed_all(data: Trajectories, frequencies: np.ndarray) -> np.ndarray:
-    return map_episodes(data, lambda part, _: embed(part, np.arange(part.episodes), frequencies))
+        weights = np.repeat(1 / counts, counts).astype(np.float32)
+        means = csr_array((weights, np.arange(len(rows)), np.append(0, counts.cumsum())))
+        embeddings.append(np.hstack([means @ wave(phases) for wave in (np.cos, np.sin)]))
+    return np.concatenate(embeddings)
 
 
 def occupancy_score(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """`-log` of the squared distance to each centre.
+    """Returns `-log` of the squared distance to each centre.
 
     Times w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance is fitted to
     the episode. So it needs no scale, and an episode far from every centre favours none.
     """
-    blocks = (embeddings[at] for at in blocks_of(embeddings))
-    squares = np.vstack([(each**2).sum(1)[:, None] - 2 * each @ centres.T for each in blocks])
+    blocks = (embeddings[rows] for rows in blocks_of(embeddings))
+    squares = np.vstack([(x**2).sum(1)[:, None] - 2 * x @ centres.T for x in blocks])
     squares += (centres**2).sum(1)
     return -np.log(np.maximum(squares, 0) + 1e-3)

@@ -1,9 +1,10 @@
-"""The episodes that the search for styles looks at, so that its cost does not grow with the log."""
+"""The sample of episodes that the search uses, so that its cost does not grow with the log."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from unbraid.clustering.geometry import renumber
 from unbraid.data.indexing import positions
 from unbraid.data.trajectories import Trajectories
 
@@ -13,41 +14,35 @@ EPISODES_PER_PLAYER = 6
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Each of `episodes` stands for `weights` episodes of the log."""
-
     data: Trajectories
     episodes: np.ndarray
-    weights: np.ndarray
+    weights: np.ndarray  # How many episodes of the log each sampled episode represents.
 
     @classmethod
-    def of(cls, data: Trajectories, rng: np.random.Generator, at_least: int = 0) -> "Sample":
-        """Priority sampling by length, so that thousands of tiny episodes crowd nothing out."""
-        size = max(MAX_EPISODES, at_least)
-        if data.groups and data.episodes > size:
-            return cls._of_players(data, 2 * size, rng)
-        if data.episodes <= size:
+    def of(cls, data: Trajectories, rng: np.random.Generator) -> "Sample":
+        """Uses priority sampling by length, so that many tiny episodes do not fill the sample."""
+        if data.episodes <= MAX_EPISODES:
             return cls(data, np.arange(data.episodes), np.ones(data.episodes))
+        if data.groups:
+            return cls._of_players(data, 2 * MAX_EPISODES, rng)
         priority = data.lengths / (1 - rng.random(data.episodes))
         order = np.argsort(-priority)
-        episodes = np.sort(order[:size])
-        return cls(data, episodes, np.maximum(priority[order[size]] / data.lengths[episodes], 1))
+        episodes, threshold = np.sort(order[:MAX_EPISODES]), priority[order[MAX_EPISODES]]
+        return cls(data, episodes, np.maximum(threshold / data.lengths[episodes], 1))
 
     @classmethod
     def _of_players(cls, data: Trajectories, size: int, rng: np.random.Generator) -> "Sample":
-        """Several episodes of each of some players, since one of each would pool nothing."""
+        """Samples several episodes of each sampled player, so that they can be pooled."""
         players = players_of(data)
         counts = np.bincount(players)
-        turns = rng.permutation(len(counts))[players]
-        order = np.lexsort((rng.random(data.episodes), turns))
-        most = max(size // len(counts), EPISODES_PER_PLAYER)
-        episodes = np.sort(order[positions(np.bincount(turns)) < most][:size])
-        return cls(data, episodes, np.maximum(counts[players[episodes]] / most, 1))
+        shuffled = rng.permutation(len(counts))[players]
+        order = np.lexsort((rng.random(data.episodes), shuffled))
+        per_player = max(size // len(counts), EPISODES_PER_PLAYER)
+        episodes = np.sort(order[positions(np.bincount(shuffled)) < per_player][:size])
+        return cls(data, episodes, np.maximum(counts[players[episodes]] / per_player, 1))
 
-    def only(self, places: np.ndarray) -> "Sample":
-        return Sample(self.data, self.episodes[places], self.weights[places])
-
-    def __len__(self) -> int:
-        return len(self.episodes)
+    def subset(self, indices: np.ndarray) -> "Sample":
+        return Sample(self.data, self.episodes[indices], self.weights[indices])
 
     @property
     def lengths(self) -> np.ndarray:
@@ -55,12 +50,13 @@ class Sample:
 
     @property
     def steps(self) -> np.ndarray:
-        """How many steps of the log each episode stands for."""
         return self.lengths * self.weights
+
+    @property
+    def players(self) -> np.ndarray:
+        return renumber(players_of(self.data)[self.episodes])
 
 
 def players_of(data: Trajectories) -> np.ndarray:
-    """Each episode's group, from 0 and with none unused. Without groups, each is its own."""
-    if data.groups is None:
-        return np.arange(data.episodes)
-    return np.unique(data.groups.of_episodes, return_inverse=True)[1]
+    """Returns each episode's group, from 0. Without groups, each episode is its own player."""
+    return np.arange(data.episodes) if data.groups is None else renumber(data.groups.of_episodes)

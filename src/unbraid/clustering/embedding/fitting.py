@@ -1,6 +1,7 @@
-"""Fitting the views to a log, which is mostly training the network of the action scores."""
+"""Fits the episode embeddings to a log.
 
-from dataclasses import dataclass
+The action network is trained so that a player's earlier deviations predict their later ones.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,16 @@ import numpy as np
 from jaxtyping import Array
 from scipy.linalg import block_diag
 
-from unbraid.clustering.embedding.action_scores import SCORES, ActionScores, departures
-from unbraid.clustering.embedding.activity import Steps, current_size
-from unbraid.clustering.embedding.embedder import FREQUENCIES, Embedder
-from unbraid.clustering.sample import Sample, players_of
+from unbraid.clustering.embedding.embedder import (
+    DIRECTIONS,
+    FREQUENCIES,
+    ActionEmbedder,
+    Embedder,
+    StepSample,
+    current_size,
+    deviations,
+)
+from unbraid.clustering.sample import Sample
 from unbraid.data.indexing import rows_within
 from unbraid.data.stores.history import LazyRows
 from unbraid.models.mlp import init_layers
@@ -35,69 +42,63 @@ MAX_ACTION_COLUMNS = 32
 def fit_embedder(
     sample: Sample, rng: np.random.Generator, monitor: Monitor, history: bool = False
 ) -> Embedder:
-    data, episodes = sample.data, sample.episodes
-    most = rows_within(sample.lengths, min(TRAINING_ROWS, data.chunk_rows // 2), 2)
-    players = np.unique(players_of(data)[episodes], return_inverse=True)[1]
-    scores = _fit_scores(Steps.of(data, episodes, most), players, history, rng, monitor)
-    # Each frequency is on two columns, since a difference in a few is lost in a kernel on them all.
-    chosen = rng.random((current_size(data), FREQUENCIES)).argsort(0) < 2
+    cap = rows_within(sample.lengths, min(TRAINING_ROWS, sample.data.chunk_rows // 2), 2)
+    steps = StepSample.of(sample.data, sample.episodes, cap)
+    actions = _fit_actions(steps, sample.players, history, rng, monitor)
+    # Each frequency uses two columns. A kernel on all columns would hide a difference in a few.
+    chosen = rng.random((current_size(sample.data), FREQUENCIES)).argsort(0) < 2
     frequencies = chosen * rng.normal(0, np.resize(SCALES, FREQUENCIES), chosen.shape)
-    return Embedder(frequencies.astype(np.float32), scores)
+    return Embedder(frequencies.astype(np.float32), actions)
 
 
-def _fit_scores(
-    steps: Steps, units: np.ndarray, history: bool, rng: np.random.Generator, monitor: Monitor
-) -> ActionScores:
-    inputs, weights = steps.inputs(history), steps.decisions()
+def _fit_actions(
+    steps: StepSample, units: np.ndarray, history: bool, rng: np.random.Generator, monitor: Monitor
+) -> ActionEmbedder:
+    inputs, weights = steps.inputs(history), steps.action_weights()
     linear = _linear_residuals(inputs, steps.actions, weights)
     targets = apply_layers((linear,), np.hstack([inputs, steps.actions]))
     count, width = default_steps(len(inputs) // 12, *TRAINING_STEPS), targets.shape[1]
-    halves = _halves(np.repeat(units, steps.counts), weights, count * UNITS_PER_BATCH, rng)
-    rows = LazyRows(len(halves), lambda at: (inputs[halves[at]], targets[halves[at]]))
-    first = TrainState.of(init_layers((inputs.shape[1], *HIDDEN, width * (SCORES + 1)), rng, 0.5))
-    stage = Stage("comparing episodes", count, UNITS_PER_BATCH, stage_seed(rng), split=False)
+    halves = _sample_halves(np.repeat(units, steps.counts), weights, count * UNITS_PER_BATCH, rng)
+    rows = LazyRows(len(halves), lambda i: (inputs[halves[i]], targets[halves[i]]))
+    layers = init_layers((inputs.shape[1], *HIDDEN, width * (DIRECTIONS + 1)), rng, 0.5)
+    stage = Stage("fitting embeddings", count, UNITS_PER_BATCH, stage_seed(rng), split=False)
     decay, sampler = weight_decay(inputs.shape[1], len(inputs)), np.arange(len(halves))
-    network = train(stage, ScoreStep(), first, rows, sampler, monitor, constants=decay)
+    state = train(stage, _update, TrainState.of(layers), rows, sampler, monitor, constants=decay)
 
-    *hidden, last = jax.device_get(network.model)
-    some = halves[: 4096 // STEPS_PER_HALF].ravel()
-    directions = departures((*hidden, last), inputs[some], targets[some], np)[1]
-    gains, axes = np.linalg.eigh((directions.mT @ directions).mean(0) + 1e-9 * np.eye(SCORES))
+    *hidden, last = jax.device_get(state.model)
+    probe = halves[: 4096 // STEPS_PER_HALF].ravel()
+    directions = deviations((*hidden, last), inputs[probe], targets[probe], np)[1]
+    gains, axes = np.linalg.eigh((directions.mT @ directions).mean(0) + 1e-9 * np.eye(DIRECTIONS))
     whitening = block_diag(np.eye(width), *[axes / np.sqrt(gains.clip(1e-9))] * width)
-    last = tuple((each @ whitening).astype(np.float32) for each in last)
-    return ActionScores((linear, *hidden, last), gains.astype(np.float32), history)
+    last = tuple((array @ whitening).astype(np.float32) for array in last)
+    return ActionEmbedder((linear, *hidden, last), gains.astype(np.float32), history)
 
 
-@dataclass(frozen=True)
-class ScoreStep:
-    """A batch is [unit, earlier or later, step, column]. The lookup is the weight decay."""
+def _update(
+    state: TrainState[Layers], batch: tuple[Array, Array], context: StepContext
+) -> tuple[TrainState[Layers], Array]:
+    """A batch is [unit, earlier or later, step, column]. The constant is the weight decay."""
+    inputs, targets = (array.reshape(-1, array.shape[-1]) for array in batch)
 
-    def __call__(
-        self, state: TrainState[Layers], batch: tuple[Array, Array], context: StepContext
-    ) -> tuple[TrainState[Layers], Array]:
-        inputs, targets = (each.reshape(-1, each.shape[-1]) for each in batch)
+    def loss(layers: Layers) -> Array:
+        residuals, directions = deviations(layers, inputs, targets, jnp)
+        scores = (directions * residuals[..., None]).sum(1)
+        earlier = scores.reshape(-1, 2, STEPS_PER_HALF, DIRECTIONS)[:, :1].mean(2)
+        # Only the later half gets the other's scores, because later states reveal earlier noise.
+        habits = (earlier * jnp.arange(2)[:, None]).reshape(-1, DIRECTIONS)
+        habits = jnp.repeat(habits, STEPS_PER_HALF, 0)
+        return ((residuals - (directions * habits[:, None]).sum(2)) ** 2).sum(1).mean()
 
-        def loss(layers: Layers) -> Array:
-            residuals, directions = departures(layers, inputs, targets, jnp)
-            scores = (directions * residuals[..., None]).sum(1)
-            earlier = scores.reshape(-1, 2, STEPS_PER_HALF, SCORES)[:, :1].mean(2)
-            # Only the later steps are told: later states would give away earlier luck.
-            told = jnp.repeat(
-                (earlier * jnp.arange(2)[:, None]).reshape(-1, SCORES), STEPS_PER_HALF, 0
-            )
-            return ((residuals - (directions * told[:, None]).sum(2)) ** 2).sum(1).mean()
-
-        return state.gradient_step(
-            loss, warmup_cosine(LEARNING_RATE, context.progress), context.constants
-        )
+    learning_rate = warmup_cosine(LEARNING_RATE, context.progress)
+    return state.gradient_step(loss, learning_rate, context.constants)
 
 
 def _linear_residuals(
     inputs: np.ndarray, actions: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A layer from inputs and actions to what a linear policy leaves, with a total variance of 1.
+    """Returns a layer that outputs a linear policy's residuals, with a total variance of 1.
 
-    Where actions are absolute targets, nearly all of their variance is the state's own.
+    If actions are absolute targets, nearly all of their variance comes from the state.
     """
     table = np.hstack([inputs, actions])
     mean = np.average(table, 0, weights)
@@ -110,14 +111,14 @@ def _linear_residuals(
     return weight.astype(np.float32), (-mean @ weight).astype(np.float32)
 
 
-def _halves(
+def _sample_halves(
     units: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """[draw, earlier or later, step]: rows from before and after some moment in a unit's play."""
+    """Returns rows before and after a random step of a unit, as [unit, earlier or later, step]."""
     order = np.argsort(units, kind="stable")
-    marks, totals = weights[order].cumsum(dtype=float), np.bincount(units, weights)
-    drawn = rng.choice(len(totals), count, p=totals / totals.sum())[:, None, None]
+    cumulative, totals = weights[order].cumsum(dtype=float), np.bincount(units, weights)
+    chosen = rng.choice(len(totals), count, p=totals / totals.sum())[:, None, None]
     cuts, within = rng.uniform(0.2, 0.8, (count, 1)), rng.random((2, count, STEPS_PER_HALF))
-    shares = np.stack([cuts * within[0], cuts + (1 - cuts) * within[1]], 1)
-    places = totals.cumsum()[drawn] - totals[drawn] * (1 - shares)
-    return order[np.searchsorted(marks, places).clip(max=len(order) - 1)]
+    fractions = np.stack([cuts * within[0], cuts + (1 - cuts) * within[1]], 1)
+    targets = totals.cumsum()[chosen] - totals[chosen] * (1 - fractions)
+    return order[np.searchsorted(cumulative, targets).clip(max=len(order) - 1)]

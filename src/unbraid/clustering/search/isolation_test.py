@@ -1,6 +1,6 @@
-"""The test for many small groups: each is narrower than the space around it.
+"""The isolation test: many small clusters are each narrower than the space around them.
 
-Four episodes a route are too few to show any one valley, so a whole level is tested at once.
+Such clusters are too small to show any single valley, so they are all tested at once.
 """
 
 from functools import cache
@@ -13,27 +13,27 @@ from scipy.stats import t as student
 
 from unbraid.clustering.geometry import MIN_UNITS
 
-MAX_CLUMPS = 64
+MAX_CLUSTERS = 64
 MAX_DIMENSIONS = 4
 SIMULATIONS = 40
-LARGEST_SIMULATION = 48  # A larger cloud has less isolation by chance.
+LARGEST_SIMULATION = 48  # More points have less isolation by chance.
 
 
-class Clumps(NamedTuple):
+class Clusters(NamedTuple):
     labels: np.ndarray
     isolation: float
     dimension: float
 
 
-def tightest_clumps(points: np.ndarray) -> Clumps:
-    """The most isolated level of Ward's hierarchy.
+def isolated_clusters(points: np.ndarray) -> Clusters:
+    """Returns the most isolated level of Ward's hierarchy.
 
-    Isolation is the mean log ratio of a point's nearest stranger to its farthest fellow, times the
-    dimension, which makes it a ratio of volumes.
+    A point's isolation is the log ratio of two distances: to the nearest point outside its cluster,
+    and to the farthest point inside. Multiplying by the dimension makes it a ratio of volumes.
     """
     condensed = pdist(points)
     distances = squareform(condensed) + 1e-3 * condensed.mean() + 1e-12
-    # The two-neighbour estimate (Facco et al., 2017), since a curve has gaps that a ball has not.
+    # A curve has larger gaps than a ball, so the dimension is estimated (Facco et al., 2017).
     nearest = np.sort(distances, 1)
     dimension = 1 / max(np.log(nearest[:, 2] / nearest[:, 1]).mean(), 1 / MAX_DIMENSIONS)
 
@@ -43,23 +43,24 @@ def tightest_clumps(points: np.ndarray) -> Clumps:
         return np.bincount(labels, np.log(ratios)) / sizes * (sizes >= MIN_UNITS)
 
     hierarchy = linkage(condensed, "ward")
-    counts = range(2, min(len(points) // MIN_UNITS, MAX_CLUMPS) + 1)
+    counts = range(2, min(len(points) // MIN_UNITS, MAX_CLUSTERS) + 1)
     levels = (fcluster(hierarchy, count, "maxclust") - 1 for count in counts)
     labels = max(levels, key=lambda level: isolations(level)[level].mean())
-    each = isolations(labels)
-    # One tight cloud is far from any outliers, so no clump counts for more than the second best.
-    return Clumps(labels, dimension * np.minimum(each, np.sort(each)[-2:][0]).mean(), dimension)
+    scores = isolations(labels)
+    # A single cluster is far from its outliers, so no cluster counts for more than the second best.
+    capped = np.minimum(scores, np.sort(scores)[-2:][0])
+    return Clusters(labels, dimension * capped.mean(), dimension)
 
 
-def clumps_p_value(found: Clumps) -> float:
-    """The chance of as much isolation in a flat cloud of that dimension."""
-    size = min(len(found.labels), LARGEST_SIMULATION)
-    mean, std = _usual_isolation(size, max(int(found.dimension), 1))
-    return float(student.sf(found.isolation, SIMULATIONS // 4, mean, std))
+def isolation_p_value(clusters: Clusters) -> float:
+    """Returns the chance of as much isolation in uniform data of the same dimension."""
+    size = min(len(clusters.labels), LARGEST_SIMULATION)
+    mean, std = _null_isolation(size, max(int(clusters.dimension), 1))
+    return float(student.sf(clusters.isolation, SIMULATIONS // 4, mean, std))
 
 
 @cache
-def _usual_isolation(units: int, dimensions: int) -> tuple[float, float]:
-    clouds = np.random.default_rng(0).random((SIMULATIONS, units, dimensions))
-    found = [tightest_clumps(cloud).isolation for cloud in clouds]
-    return float(np.mean(found)), float(np.std(found))
+def _null_isolation(units: int, dimensions: int) -> tuple[float, float]:
+    simulations = np.random.default_rng(0).random((SIMULATIONS, units, dimensions))
+    values = [isolated_clusters(points).isolation for points in simulations]
+    return float(np.mean(values)), float(np.std(values))

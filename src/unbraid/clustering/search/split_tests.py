@@ -1,4 +1,4 @@
-"""Ways to divide some units, each with the chance that a single style would look so divided."""
+"""Runs the tests on one node of the tree. Each test gives a candidate split and its p-value."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unbraid.clustering.crossfit import CrossFit
-from unbraid.clustering.embedding.embedder import RESOLUTION
-from unbraid.clustering.geometry import MIN_UNITS, means_of, separation, whitened
+from unbraid.clustering.embedding.embedder import MIN_DISTANCE
+from unbraid.clustering.geometry import MIN_UNITS, group_means, renumber, separation, whiten
 from unbraid.clustering.linear_policies import LinearPolicies
 from unbraid.clustering.search.bimodality_tests import (
     Evidence,
@@ -19,95 +19,90 @@ from unbraid.clustering.search.bimodality_tests import (
     valley_evidence,
     valley_p_value,
 )
-from unbraid.clustering.search.isolation_test import clumps_p_value, tightest_clumps
+from unbraid.clustering.search.isolation_test import isolated_clusters, isolation_p_value
 from unbraid.clustering.search.units import Units
-from unbraid.clustering.tree import Kind
+from unbraid.clustering.styles import Kind
 
-TESTS = 7  # At most, of one node.
-MAX_UNITS_FOR_CLUMPS = 512
+TESTS_PER_NODE = 7
+MAX_UNITS_FOR_ISOLATION = 512
 MIN_UNITS_FOR_POLICIES = 40
-FEW_STEPS = 150
+MAX_STEPS_FOR_POLICIES = 150
 UNITS_PER_DIMENSION = 8
 MAX_DIMENSIONS = 12
-# Sorting episodes by an event of chance p wins at most log(1 / p) nats on each.
-LUCK = 3.0
+MIN_NATS = 3.0  # Sorting episodes by an event of chance p gains up to log(1 / p) nats on each.
 
 
-class Division(NamedTuple):
+class Candidate(NamedTuple):
     labels: np.ndarray
     kind: Kind
     p_value: float
 
 
-def divisions(units: Units, members: np.ndarray, rng: np.random.Generator) -> Iterator[Division]:
-    """In the order of trust, and the costly one late."""
+def candidates(units: Units, members: np.ndarray, rng: np.random.Generator) -> Iterator[Candidate]:
+    """Yields the results of the most reliable tests first, and of the slow test late."""
     points, steps = units.points(members), units.steps[members]
 
-    def sized(found: Division) -> Division:
-        """Too small a difference is no style, however certain it is."""
-        centres = means_of(points[found.kind], found.labels, np.ones(len(members)))
-        sizes = np.bincount(found.labels, steps) / np.bincount(found.labels)
+    def candidate(labels: np.ndarray, kind: Kind, p_value: float) -> Candidate:
+        """Rejects a difference that is too small to matter, however significant it is."""
+        centres = group_means(points[kind], labels)
+        lengths = np.bincount(labels, steps) / np.bincount(labels)
         for first, second in combinations(range(len(centres)), 2):
-            square = units.views.distance(found.kind, centres[first] - centres[second]) ** 2
+            square = units.embedder.distance(kind, centres[first] - centres[second]) ** 2
             # One step shows no habit, however unusual it is.
-            nats = min(square, 1) * (sizes[first] + sizes[second]) / 2
-            lucky = found.kind == "actions" and nats < LUCK
-            if lucky or square < RESOLUTION**2:
-                return found._replace(p_value=1.0)
-        return found
+            nats = min(square, 1) * (lengths[first] + lengths[second]) / 2
+            if (kind == "actions" and nats < MIN_NATS) or square < MIN_DISTANCE**2:
+                return Candidate(labels, kind, 1.0)
+        return Candidate(labels, kind, p_value)
 
-    def valley(kind: Kind, evidence: Evidence) -> Iterator[Division]:
-        most = int(np.clip(len(members) // UNITS_PER_DIMENSION, 1, MAX_DIMENSIONS))
-        if kind in points and (view := whitened(points[kind], most, 0.01)).size:
-            sides, found = deepest_valley(view, evidence, rng)
-            if found:
-                yield sized(Division(1 * sides, kind, valley_p_value(found, evidence, *view.shape)))
+    def bimodality(kind: Kind, evidence: Evidence) -> Iterator[Candidate]:
+        dimensions = int(np.clip(len(members) // UNITS_PER_DIMENSION, 1, MAX_DIMENSIONS))
+        if kind in points and (white := whiten(points[kind], dimensions, 0.01)).size:
+            sides, observed = deepest_valley(white, evidence, rng)
+            if observed:
+                yield candidate(1 * sides, kind, valley_p_value(observed, evidence, *white.shape))
 
     for kind in ("states", "actions"):
-        if kind in points and len(members) <= MAX_UNITS_FOR_CLUMPS:
-            clumps = tightest_clumps(points[kind])
-            if (labels := _without_strays(points[kind], clumps.labels)).any():
-                yield sized(Division(labels, kind, clumps_p_value(clumps)))
-    valleys = [*valley("actions", valley_evidence), *valley("actions", saddle_evidence)]
-    gaps = [*valley("states", gap_evidence)]
-    # The widest first: a cut through a shallow valley can slice a third style.
-    yield from sorted(valleys + gaps, key=lambda at: -separation(points[at.kind], at.labels == 1))
-    brief = len(members) >= MIN_UNITS_FOR_POLICIES and np.median(steps) < FEW_STEPS
-    varied = points["actions"].std(0).max() > RESOLUTION / 4
-    if brief and varied and units.sample.data.action_space.discrete:
-        yield from _by_policies(units, members, rng)
-    yield from valley("endings", deep_valley_evidence)
+        if kind in points and len(members) <= MAX_UNITS_FOR_ISOLATION:
+            clusters = isolated_clusters(points[kind])
+            if (labels := _absorb_outliers(points[kind], clusters.labels)).any():
+                yield candidate(labels, kind, isolation_p_value(clusters))
+    valleys = [*bimodality("actions", valley_evidence), *bimodality("actions", saddle_evidence)]
+    valleys += bimodality("states", gap_evidence)
+    # The widest comes first, because a split through a shallow valley can cut a third style in two.
+    yield from sorted(valleys, key=lambda split: -separation(points[split.kind], split.labels == 1))
+    short = len(members) >= MIN_UNITS_FOR_POLICIES and np.median(steps) < MAX_STEPS_FOR_POLICIES
+    varied = points["actions"].std(0).max() > MIN_DISTANCE / 4
+    if short and varied and units.sample.data.action_space.discrete:
+        yield from _two_policy(units, members, rng)
+    yield from bimodality("endings", deep_valley_evidence)
 
 
-def _by_policies(units: Units, members: np.ndarray, rng: np.random.Generator) -> Iterator[Division]:
-    """EM on two cloned policies, which get more from a few decisive choices than a mean does."""
+def _two_policy(units: Units, members: np.ndarray, rng: np.random.Generator) -> Iterator[Candidate]:
+    """Runs EM on two clones, which extract more from a few decisive actions than a mean does."""
     episodes = units.episodes_of(members)
-    sample, owners = (
-        units.sample.only(episodes),
-        np.unique(units.owners[episodes], return_inverse=True)[1],
-    )
-    sides = means_of(LinearPolicies(sample).clusters(2, rng), owners, sample.lengths) > 0.5
+    sample, owners = units.sample.subset(episodes), renumber(units.owners[episodes])
+    sides = group_means(LinearPolicies(sample).cluster(2, rng), owners, sample.lengths) > 0.5
     networks, ratios = CrossFit(sample, owners, 2, rng), np.zeros(len(episodes))
-    # One fold after the other: at once, they could swap the two meanings for ever.
+    # The folds take turns. Updated together, they could swap the two labels for ever.
     for fold, effort in ((0, 2), (1, 2), (0, 1), (1, 1)):
-        held = networks.folds == fold
+        in_fold = networks.folds == fold
         networks.fit(fold, sides[owners, None] == np.arange(2), effort)
-        ratios[held] = networks.per_step(fold) @ (-1, 1)
-        scores = means_of(ratios, owners, sample.lengths)
-        sides[owners[held]] = scores[owners[held]] > 0
+        ratios[in_fold] = networks.score(fold) @ (-1, 1)
+        scores = group_means(ratios, owners, sample.lengths)
+        sides[owners[in_fold]] = scores[owners[in_fold]] > 0
         if min(sides.sum(), (~sides).sum()) < 2 * MIN_UNITS:
             return
-    # A short episode's score is mostly noise. A clone errs in strange states, which digs a shallow
-    # valley between any two clusters.
+    # A short episode's score is mostly noise.
     steps = units.steps[members]
     long = steps >= np.where(sides, np.median(steps[sides]), np.median(steps[~sides]))
-    if np.median(np.abs(scores).clip(max=1) * steps) >= LUCK:
-        found = valley_evidence(scores[long], sides[long], depth=0.5)
-        yield Division(1 * sides, "actions", valley_p_value(found, valley_evidence, long.sum(), 1))
+    if np.median(np.abs(scores).clip(max=1) * steps) >= MIN_NATS:
+        # The clones' errors in unfamiliar states cause a shallow valley between any two clusters.
+        observed = deep_valley_evidence(scores[long], sides[long])
+        p_value = valley_p_value(observed, valley_evidence, long.sum(), 1)
+        yield Candidate(1 * sides, "actions", p_value)
 
 
-def _without_strays(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A clump that is too small for a style joins the nearest that is not."""
-    kept = np.flatnonzero(np.bincount(labels) >= MIN_UNITS)
-    centres = means_of(points, labels, np.ones(len(labels)))
+def _absorb_outliers(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Merges each cluster that is too small for a style into the nearest larger cluster."""
+    kept, centres = np.flatnonzero(np.bincount(labels) >= MIN_UNITS), group_means(points, labels)
     return ((centres[:, None] - centres[kept]) ** 2).sum(2).argmin(1)[labels]

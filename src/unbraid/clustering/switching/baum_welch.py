@@ -1,15 +1,16 @@
-"""Baum-Welch on a sample of the log, from clusters of short windows."""
+"""Baum-Welch, which is EM for hidden Markov models. It starts from clusters of short windows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from unbraid.clustering.geometry import renumber
 from unbraid.clustering.linear_policies import LinearPolicies
-from unbraid.clustering.m_step import LEARNING_RATE, STAGE, MStep
-from unbraid.clustering.mixture import HIDDEN, RANK
+from unbraid.clustering.m_step import HIDDEN, LEARNING_RATE, RANK, STAGE, MStep
 from unbraid.clustering.sample import Sample
-from unbraid.clustering.switching.forward_backward import MAX_NATS, emissions_of, forward_backward
-from unbraid.clustering.switching.transition_matrix import estimated, sticky
+from unbraid.clustering.switching.forward_backward import MAX_NATS, forward_backward, log_emissions
+from unbraid.clustering.switching.transition_matrix import estimate_transitions, sticky
 from unbraid.data.indexing import positions
 from unbraid.data.segmenting import cut_at
 from unbraid.data.timeline import Timeline
@@ -17,53 +18,50 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
 
-FIRST_STAY = 4  # Windows.
-MIN_ROUNDS = 3
-RATE_OF_CHOICES = 1.5e-2  # One choice says little, so the policies must be sharper than EM's.
-SETTLED_SHARE = 0.002  # Of the steps change their style in a round.
+INITIAL_STAY = 4  # At first, a hidden state lasts this many windows on average.
+MIN_ITER = 3
+DISCRETE_RATE = 1.5e-2  # One discrete action says little, so its policies need faster learning.
+TOLERANCE = 0.002  # Iteration stops when a smaller fraction of the steps change their label.
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+class HMM(NamedTuple):
     clones: tuple[Policy, ...]
     transitions: np.ndarray
-    emissions: np.ndarray  # [step, style], not tempered.
+    emissions: np.ndarray  # [step, hidden state], in logs and not tempered.
     posterior: np.ndarray
-    counts: np.ndarray  # Expected transitions.
+    counts: np.ndarray  # The expected numbers of transitions.
 
 
 def even_cuts(data: Trajectories, length: int) -> np.ndarray:
-    """The first rows of equal pieces of each episode: from `length` steps to twice that."""
+    """Cuts each episode into equal pieces of one to two `length`s, and returns their first rows."""
     counts = np.maximum(data.lengths // length, 1)
-    starts, lengths, shares = (
-        np.repeat(each, counts) for each in (data.starts, data.lengths, counts)
-    )
-    return starts + positions(counts) * lengths // shares
+    starts, lengths, pieces = (np.repeat(x, counts) for x in (data.starts, data.lengths, counts))
+    return starts + positions(counts) * lengths // pieces
 
 
-def first_timeline(
+def cluster_windows(
     data: Trajectories, window: int, count: int, rng: np.random.Generator
 ) -> tuple[Timeline, float]:
-    """Up to `count` clusters of some windows, with zeros for the others; and the tempering."""
+    """Returns up to `count` clusters, with zeros for unsampled windows, and the tempering."""
     windows = cut_at(data, even_cuts(data, window))
-    acted, judged = windows.with_known_actions()
-    sample = Sample.of(acted, rng)
+    known, with_actions = windows.with_known_actions()
+    sample = Sample.of(known, rng)
     linear = LinearPolicies(sample)
-    labels = np.unique(linear.clusters(min(count, len(sample)), rng), return_inverse=True)[1]
+    labels = renumber(linear.cluster(min(count, len(sample.episodes)), rng))
     posterior = np.zeros((windows.episodes, labels.max() + 1))
-    posterior[judged[sample.episodes], labels] = 1
+    posterior[with_actions[sample.episodes], labels] = 1
     return Timeline.of_episodes(windows.lengths, posterior), linear.tempering(labels)
 
 
 def _mean_stays(posterior: np.ndarray) -> np.ndarray:
-    """For how many steps on end each state is the likeliest. Infinite if it never is."""
+    """Returns the mean length of each hidden state's segments, or infinity if it has none."""
     labels, count = posterior.argmax(1), posterior.shape[1]
     visits = np.bincount(labels[np.diff(labels, prepend=-1) != 0], minlength=count)
     return np.where(visits, np.bincount(labels, minlength=count) / visits.clip(1), np.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class Rounds:
+class BaumWelch:
     data: Trajectories
     window: int
     tempering: float
@@ -71,37 +69,38 @@ class Rounds:
     monitor: Monitor
 
     @property
-    def least_stay(self) -> float:
+    def min_stay(self) -> float:
         return max(self.window / 2, 2)
 
-    def run(self, timeline: Timeline, rounds: int, unseen: np.ndarray | None = None) -> Model:
-        """At most so many rounds. The policies do not learn from the steps that `unseen` flags."""
+    def fit(self, timeline: Timeline, max_iter: int, held_out: np.ndarray | None = None) -> HMM:
+        """The policies are not trained on the episodes that `held_out` flags."""
         data, count = self.data, timeline.posterior.shape[1]
-        taught = data if unseen is None else data.replace(action_known=data.action_known & ~unseen)
-        rate = LEARNING_RATE if data.action_space.continuous else RATE_OF_CHOICES
+        training, max_nats = data, MAX_NATS
+        if held_out is not None:
+            training = data.replace(action_known=data.action_known & ~data.per_step(held_out))
+            max_nats = np.inf  # The test for abrupt switches needs each segment's exact first step.
+        rate = LEARNING_RATE if data.action_space.continuous else DISCRETE_RATE
         m_step = MStep(data, count, HIDDEN, RANK, self.rng, self.monitor, rate)
-        transitions = sticky(count, 1 / (FIRST_STAY * self.window))
-        # States that are yet to be judged by their first steps must begin exactly.
-        labels, most_nats = np.full(data.steps, -1), MAX_NATS if unseen is None else np.inf
-        dropped = np.zeros(count, bool)
-        with self.monitor.progress(STAGE, rounds * m_step.steps) as advance:
-            for done in range(1, rounds + 1):
-                clones = m_step.fitted(taught, timeline, advance)
-                emissions = emissions_of(data, clones)
+        transitions = sticky(count, 1 / (INITIAL_STAY * self.window))
+        labels, dropped = np.full(data.steps, -1), np.zeros(count, bool)
+        with self.monitor.progress(STAGE, max_iter * m_step.steps) as advance:
+            for n_iter in range(1, max_iter + 1):
+                clones = m_step.fit(training, timeline, advance)
+                emissions = log_emissions(data, clones)
                 while True:
                     emissions[:, dropped] = -np.inf
-                    tempered = np.maximum(self.tempering * emissions, -most_nats)
-                    found = forward_backward(tempered, data.lengths, transitions)
-                    stays = _mean_stays(found.posterior)
-                    spare = unseen is not None and done > 1 and dropped.sum() < (count - 1) // 2
-                    if not spare or stays.min() >= self.least_stay / 2:
+                    tempered = np.maximum(self.tempering * emissions, -max_nats)
+                    smoothed = forward_backward(tempered, data.lengths, transitions)
+                    stays = _mean_stays(smoothed.posterior)
+                    spare = held_out is not None and n_iter > 1 and dropped.sum() < (count - 1) // 2
+                    if not spare or stays.min() >= self.min_stay / 2:
                         break
-                    # It fits one moment of a stride, and would join all the players who have it.
+                    # A brief hidden state fits one moment of a stride, and would link all players.
                     dropped[stays.argmin()] = True
-                transitions = estimated(found.counts, self.least_stay)
-                timeline = Timeline.of_steps(data.lengths, found.posterior)
-                labels, before = found.posterior.argmax(1), labels
-                if done >= MIN_ROUNDS and np.mean(labels != before) < SETTLED_SHARE:
-                    advance((rounds - done) * m_step.steps)
+                transitions = estimate_transitions(smoothed.counts, self.min_stay)
+                timeline = Timeline.of_steps(data.lengths, smoothed.posterior)
+                labels, previous = smoothed.posterior.argmax(1), labels
+                if n_iter >= MIN_ITER and np.mean(labels != previous) < TOLERANCE:
+                    advance((max_iter - n_iter) * m_step.steps)
                     break
-        return Model(clones, transitions, emissions, found.posterior, found.counts)
+        return HMM(clones, transitions, emissions, *smoothed)

@@ -17,31 +17,29 @@ from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of
 from unbraid.training.likelihoods import log_likelihood_table
 
-BLOCK_STEPS = 2**14
-# Against a style, in one step. Else two outliers would pay for a switch and its return.
-MAX_NATS = 4.0
+BLOCK_STEPS = 2**14  # Blocks of one size compile once.
+MAX_NATS = 4.0  # One step counts at most this against a style, so that outliers cause no switch.
 
 
 class Smoothed(NamedTuple):
     posterior: np.ndarray  # [step, style]
-    counts: np.ndarray  # Expected transitions.
+    counts: np.ndarray  # The expected numbers of transitions.
 
 
-def emissions_of(data: Trajectories, clones: Sequence[Policy]) -> np.ndarray:
-    """[step, style], in logs, over the likeliest style's. A step without an action favours none."""
-    fits = clip_log_likelihoods(
-        log_likelihood_table(data, list(map(layers_of, clones)), np.arange(data.steps))
-    )
-    fits -= fits.max(1, keepdims=True)
-    return np.where(data.action_known[:, None], fits, 0)
+def log_emissions(data: Trajectories, clones: Sequence[Policy]) -> np.ndarray:
+    """Returns [step, style], relative to the most likely style. A step with no action gets 0."""
+    table = log_likelihood_table(data, list(map(layers_of, clones)), np.arange(data.steps))
+    table = clip_log_likelihoods(table)
+    table -= table.max(1, keepdims=True)
+    return np.where(data.action_known[:, None], table, 0)
 
 
-def smoothed(
+def smooth(
     data: Trajectories, clones: Sequence[Policy], transitions: np.ndarray, tempering: float
 ) -> Timeline:
-    def posterior(part: Trajectories, _: slice) -> np.ndarray:
-        emissions = np.maximum(tempering * emissions_of(part, clones), -MAX_NATS)
-        return forward_backward(emissions, part.lengths, transitions).posterior
+    def posterior(chunk: Trajectories, _: slice) -> np.ndarray:
+        emissions = np.maximum(tempering * log_emissions(chunk, clones), -MAX_NATS)
+        return forward_backward(emissions, chunk.lengths, transitions).posterior
 
     return Timeline.of_steps(data.lengths, map_steps(data, posterior))
 
@@ -49,43 +47,42 @@ def smoothed(
 def forward_backward(
     emissions: np.ndarray, lengths: np.ndarray, transitions: np.ndarray
 ) -> Smoothed:
-    """Every style is as likely as another to begin an episode."""
-    fits, moves = np.exp(emissions, dtype=np.float32), transitions.astype(np.float32)
+    """All styles are equally likely at the start of an episode."""
+    likelihoods, matrix = np.exp(emissions, dtype=np.float32), transitions.astype(np.float32)
     firsts = positions(lengths) == 0
-    before = fits * _foreseen(fits, firsts, moves)
-    evidence = before.sum(1)
-    before /= evidence[:, None]
-    after = _foreseen(fits[::-1], np.roll(firsts, -1)[::-1], moves.T)[::-1]
-    posterior = before * after
+    forward = likelihoods * _predict(likelihoods, firsts, matrix)
+    evidence = forward.sum(1)
+    forward /= evidence[:, None]
+    backward = _predict(likelihoods[::-1], np.roll(firsts, -1)[::-1], matrix.T)[::-1]
+    posterior = forward * backward
     totals = posterior.sum(1, keepdims=True)
     posterior /= totals
-    arrivals = fits * after * (~firsts / evidence)[:, None] / totals
-    counts = transitions * (before[:-1].T @ arrivals[1:])
-    return Smoothed(posterior, counts)
+    arrivals = likelihoods * backward * (~firsts / evidence)[:, None] / totals
+    return Smoothed(posterior, transitions * (forward[:-1].T @ arrivals[1:]))
 
 
-def evidence_of(emissions: np.ndarray, lengths: np.ndarray, transitions: np.ndarray) -> float:
-    """The log-likelihood of all the episodes."""
-    fits = np.exp(emissions, dtype=np.float32)
-    foreseen = _foreseen(fits, positions(lengths) == 0, transitions.astype(np.float32))
-    return float(np.log(np.einsum("ts,ts->t", fits, foreseen)).sum(dtype=float))
+def log_evidence(emissions: np.ndarray, lengths: np.ndarray, transitions: np.ndarray) -> float:
+    """Returns the log-likelihood of all the episodes."""
+    likelihoods = np.exp(emissions, dtype=np.float32)
+    priors = _predict(likelihoods, positions(lengths) == 0, transitions.astype(np.float32))
+    return float(np.log(np.einsum("ts,ts->t", likelihoods, priors)).sum(dtype=float))
 
 
-def _foreseen(fits: np.ndarray, firsts: np.ndarray, moves: np.ndarray) -> np.ndarray:
-    """The belief at each step, from those before it. Blocks of one size compile once."""
-    belief, parts = np.ones(len(moves), np.float32), []
-    for start in range(0, len(fits), BLOCK_STEPS):
-        rows = np.minimum(np.arange(start, start + BLOCK_STEPS), len(fits) - 1)
-        belief, part = _filtered(belief, fits[rows], firsts[rows], moves)
-        parts.append(part)
-    return np.concatenate(parts)[: len(fits)]
+def _predict(likelihoods: np.ndarray, firsts: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Returns the belief at each step, given only the steps before it."""
+    belief, priors = np.ones(len(matrix), np.float32), []
+    for start in range(0, len(firsts), BLOCK_STEPS):
+        rows = np.minimum(np.arange(start, start + BLOCK_STEPS), len(firsts) - 1)
+        belief, block = _filter(belief, likelihoods[rows], firsts[rows], matrix)
+        priors.append(block)
+    return np.concatenate(priors)[: len(firsts)]
 
 
 @jax.jit
-def _filtered(belief: Array, fits: Array, firsts: Array, moves: Array) -> tuple[Array, Array]:
+def _filter(belief: Array, likelihoods: Array, firsts: Array, matrix: Array) -> tuple[Array, Array]:
     def step(belief: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        foreseen = jnp.where(row[1], 1 / len(moves), (belief[:, None] * moves).sum(0))
-        seen = foreseen * row[0]
-        return seen / seen.sum(), foreseen
+        prior = jnp.where(row[1], 1 / len(matrix), (belief[:, None] * matrix).sum(0))
+        joint = prior * row[0]
+        return joint / joint.sum(), prior
 
-    return jax.lax.scan(step, belief, (fits, firsts))
+    return jax.lax.scan(step, belief, (likelihoods, firsts))

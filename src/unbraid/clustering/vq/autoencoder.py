@@ -1,62 +1,141 @@
-"""The quantised autoencoder, in which a prefix's code must explain its whole episode."""
+"""The vector-quantised autoencoder, in which a prefix's code must predict its whole episode."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, Int
 
-from unbraid.clustering.vq.codebook import Codebook
-from unbraid.clustering.vq.encoder import CODE_SIZE, WINDOW, Encoder, encoder_inputs, on_sphere
+from unbraid.clustering.embedding.embedder import current_size
 from unbraid.data.actions import ActionSpace
+from unbraid.data.chunks import map_episodes
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import init_layers
+from unbraid.models.s5 import S5
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.loop import StepContext
+from unbraid.training.loop import StepContext, batched_map
 from unbraid.training.train_state import TrainState, warmup_cosine
 
+WIDTH = 48
+S5_STATES = 16
+CODE_SIZE = 8
+WINDOW = 64  # The log is read in windows of this many steps, across episodes and without padding.
 HIDDEN = (64, 64)
-PREFIXES = 4  # In each window.
-DECODED_STEPS = 6  # For each prefix.
+PREFIXES_PER_WINDOW = 4
+STEPS_PER_PREFIX = 6
 LEARNING_RATE = 4e-3
-REVIVING_SHARE = 0.7  # Of the first phase.
-TAUGHT_SHARE = 0.8  # Of the second.
-TAUGHT_COMMITMENT = 10.0
+DECAY = 0.97
+MIN_USAGE = 0.02  # A code is unused below this fraction of an equal share.
+RESTART_UNTIL = 0.7  # Unused codes are restarted during this fraction of the first phase.
+FORCE_UNTIL = 0.8  # Codes are forced during this fraction of the second phase.
+FORCED_COMMITMENT = 10.0
+
+
+class Encoder(eqx.Module):
+    before: Layers
+    memory: S5
+    after: Layers
+
+    @classmethod
+    def create(cls, inputs: int, rng: np.random.Generator) -> "Encoder":
+        before = init_layers((inputs, WIDTH), rng, last_gain=1.0)
+        after = init_layers((WIDTH, WIDTH, CODE_SIZE), rng, last_gain=1.0)
+        return cls(before, S5.create(WIDTH, S5_STATES, rng), after)
+
+    def __call__(
+        self, rows: Float[Array, "time window input"], firsts: Bool[Array, "time window"]
+    ) -> Float[Array, "time window code"]:
+        """Returns a vector for each step. A prefix is encoded as their sum, at unit length."""
+        hidden = jax.nn.relu(apply_layers(self.before, rows, jnp))
+        return apply_layers(self.after, self.memory(hidden, firsts), jnp)
+
+
+def encoder_inputs(data: Trajectories, rewards: Normaliser | None) -> np.ndarray:
+    """Returns the states and rewards. The encoder never sees the actions."""
+    if rewards is None:
+        return data.states()
+    return np.hstack([data.states(), rewards(data.step_rewards()[:, None].astype(np.float32))])
+
+
+def encode_episodes(encoder: Encoder, data: Trajectories, rewards: Normaliser | None) -> np.ndarray:
+    def totals(chunk: Trajectories, _: slice) -> np.ndarray:
+        firsts = np.zeros(chunk.steps, bool)
+        firsts[chunk.starts] = True
+        outputs = batched_map(partial(_encode, encoder), encoder_inputs(chunk, rewards), firsts)
+        return np.add.reduceat(outputs, chunk.starts)
+
+    return _unit_length(map_episodes(data, totals))
+
+
+@jax.jit
+def _encode(encoder: Encoder, rows: Array, firsts: Array) -> Array:
+    windows = (x.reshape(-1, WINDOW, *x.shape[1:]).swapaxes(0, 1) for x in (rows, firsts))
+    return encoder(*windows).swapaxes(0, 1).reshape(len(rows), -1)
+
+
+def _unit_length(vectors: Any) -> Any:
+    return vectors / ((vectors**2).sum(-1, keepdims=True) + 1e-8) ** 0.5
+
+
+class Codebook(NamedTuple):
+    """Each code is a moving average of the encoder's outputs that select it."""
+
+    sums: Float[Array, "code size"]
+    usage: Float[Array, " code"]
+
+    @property
+    def codes(self) -> Array:
+        return _unit_length(self.sums)
+
+    def nearest(self, points: Array | np.ndarray) -> Int[Array, " point"]:
+        return (points @ self.codes.T).argmax(1)
+
+    def update(self, points: Array, chosen: Array) -> "Codebook":
+        members = jax.nn.one_hot(chosen, len(self.sums)) / len(points)
+        sums = DECAY * self.sums + (1 - DECAY) * members.T @ points
+        # An unselected code would otherwise decay to zero and lose its direction.
+        sums = jnp.where(members.any(0)[:, None], sums, self.sums)
+        return Codebook(sums, DECAY * self.usage + (1 - DECAY) * members.sum(0))
+
+    def restart_unused(self, points: Array, allowed: Array, key: Array) -> "Codebook":
+        """Restarts each unused code at a random point, favouring those far from every code."""
+        count = len(self.sums)
+        unused = allowed & (self.usage < MIN_USAGE / count)
+        distances = jnp.maximum(1 - (points @ self.codes.T).max(1), 1e-6)
+        fresh = points[jax.random.categorical(key, jnp.log(distances), shape=(count,))] / count
+        sums = jnp.where(unused[:, None], fresh, self.sums)
+        return Codebook(sums, jnp.where(unused, 1 / count, self.usage))
 
 
 class SequenceBuffer(NamedTuple):
-    """The log, or as much of it as the memory holds: by step and then by episode."""
+    """The last three arrays have a row for each episode, and the others a row for each step."""
 
     inputs: np.ndarray
-    changes: np.ndarray  # Of the observation, standardised. An episode's last step has none.
+    changes: np.ndarray  # The standardised change of the state. An episode's last step has none.
     actions: np.ndarray
     legal: np.ndarray
     action_known: np.ndarray
     owners: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
-    taught: np.ndarray  # The code that an episode is held to for a while, or -1.
+    forced: np.ndarray  # The code that an episode must use at first, or -1.
 
     @classmethod
     def of(cls, data: Trajectories, rewards: Normaliser | None) -> "SequenceBuffer":
         inputs, size = encoder_inputs(data, rewards), data.state_size
-        newest = inputs[:, size - _newest(data) : size]
-        changes = np.diff(newest, axis=0, append=newest[-1:])
+        current = inputs[:, size - current_size(data) : size]
+        changes = np.diff(current, axis=0, append=current[-1:])
         changes[data.lengths.cumsum() - 1] = 0
         steps = (Normaliser.of(changes)(changes), data.encoded_actions(), data.legal_actions())
-        owners, untaught = data.per_step(np.arange(data.episodes)), np.full(data.episodes, -1)
-        return cls(inputs, *steps, data.action_known, owners, data.starts, data.lengths, untaught)
-
-
-def _newest(data: Trajectories) -> int:
-    """How many of a state's last columns are not just an earlier state's."""
-    space = data.observation_space
-    return data.state_size if space.images else data.state_size // space.history
+        owners, forced = data.per_step(np.arange(data.episodes)), np.full(data.episodes, -1)
+        return cls(inputs, *steps, data.action_known, owners, data.starts, data.lengths, forced)
 
 
 class Networks(NamedTuple):
@@ -72,8 +151,8 @@ class Autoencoder(NamedTuple):
 
     @classmethod
     def create(cls, data: Trajectories, codes: int, rng: np.random.Generator) -> "Autoencoder":
-        """Every code starts dead, and so is drawn from the encoder's first outputs."""
-        size, width = data.state_size, _newest(data)
+        """Every code starts unused, so it is sampled from the encoder's first outputs."""
+        size, width = data.state_size, current_size(data)
         shapes = ((size, sum(data.action_space.output_sizes)), (size, 2 * width), (size + width, 2))
         decoders = (init_layers((first + CODE_SIZE, *HIDDEN, last), rng) for first, last in shapes)
         networks = Networks(Encoder.create(size + data.has_rewards, rng), *decoders)
@@ -83,70 +162,66 @@ class Autoencoder(NamedTuple):
 
 @dataclass(frozen=True)
 class AutoencoderStep:
-    """A batch is the first rows of windows."""
+    """Maximises the ELBO (the lower-bound paper, equations 5 and 6). A batch is window starts."""
 
     space: ActionSpace
     state_size: int
     transition_weight: float
     reward_weight: float
     commitment: float
-    revives: bool
+    restarts: bool
 
     def __call__(
         self, state: Autoencoder, batch: Array, context: StepContext
     ) -> tuple[Autoencoder, Array]:
         buffer: SequenceBuffer = context.constants
-        prefix_key, step_key, revival_key = jax.random.split(context.key, 3)
+        prefix_key, step_key, restart_key = jax.random.split(context.key, 3)
         times = jnp.arange(WINDOW)[:, None]
         rows = (batch + times) % len(buffer.owners)
         owners = buffer.owners[rows]
         firsts = rows == buffer.starts[owners]
-        ends = jax.random.randint(prefix_key, (PREFIXES, len(batch)), 0, WINDOW)
+        ends = jax.random.randint(prefix_key, (PREFIXES_PER_WINDOW, len(batch)), 0, WINDOW)
         episodes = jnp.take_along_axis(owners, ends, 0)
         within = (owners == episodes[:, None]) & (times <= ends[:, None])  # [prefix, time, window]
         episodes = episodes.ravel()
-        shape = (DECODED_STEPS, len(episodes))
-        steps = buffer.starts[episodes] + jax.random.randint(
-            step_key, shape, 0, buffer.lengths[episodes]
-        )
-        taught = jnp.where(context.progress < TAUGHT_SHARE, buffer.taught[episodes], -1)
+        starts, lengths = buffer.starts[episodes], buffer.lengths[episodes]
+        steps = starts + jax.random.randint(step_key, (STEPS_PER_PREFIX, len(episodes)), 0, lengths)
+        forced = jnp.where(context.progress < FORCE_UNTIL, buffer.forced[episodes], -1)
 
         def loss(networks: Networks) -> tuple[Array, tuple[Array, Array]]:
-            votes = networks.encoder(buffer.inputs[rows], firsts)
-            points = on_sphere((within[..., None] * votes).sum(1).reshape(len(episodes), -1))
-            chosen = jnp.where(taught < 0, state.codebook.nearest(points), taught)
+            outputs = networks.encoder(buffer.inputs[rows], firsts)
+            points = _unit_length((within[..., None] * outputs).sum(1).reshape(len(episodes), -1))
+            chosen = jnp.where(forced < 0, state.codebook.nearest(points), forced)
             codes = state.codebook.codes[chosen]
-            snapped = points + jax.lax.stop_gradient(codes - points)
+            quantised = points + jax.lax.stop_gradient(codes - points)
             commitment = ((points - codes) ** 2).sum(1)
-            weights = jnp.where(taught < 0, self.commitment, TAUGHT_COMMITMENT)
-            fit = self._log_likelihood(
-                networks, buffer, steps.ravel(), jnp.tile(snapped, (len(steps), 1))
-            )
+            weights = jnp.where(forced < 0, self.commitment, FORCED_COMMITMENT)
+            decoded = steps.ravel(), jnp.tile(quantised, (len(steps), 1))
+            fit = self._log_likelihood(networks, buffer, *decoded)
             return (weights * commitment).mean() - fit.mean(), (points, chosen)
 
-        (value, (points, chosen)), gradient = jax.value_and_grad(loss, has_aux=True)(
-            state.networks.model
-        )
-        networks = state.networks.apply_gradients(
-            gradient, warmup_cosine(LEARNING_RATE, context.progress)
-        )
-        reviving = (context.progress < REVIVING_SHARE) & self.revives
-        codebook = state.codebook.following(points, chosen)
-        return Autoencoder(networks, codebook.revived(points, reviving, revival_key)), value
+        differentiate = jax.value_and_grad(loss, has_aux=True)
+        (value, (points, chosen)), gradient = differentiate(state.networks.model)
+        learning_rate = warmup_cosine(LEARNING_RATE, context.progress)
+        networks = state.networks.apply_gradients(gradient, learning_rate)
+        allowed = (context.progress < RESTART_UNTIL) & self.restarts
+        codebook = state.codebook.update(points, chosen)
+        return Autoencoder(networks, codebook.restart_unused(points, allowed, restart_key)), value
 
     def _log_likelihood(
         self, networks: Networks, buffer: SequenceBuffer, steps: Array, codes: Array
     ) -> Array:
+        """Returns the decoders' log-likelihood (the lower-bound paper, equation 8)."""
         inputs, changes = buffer.inputs[steps], buffer.changes[steps]
         given = jnp.hstack([inputs[:, : self.state_size], CODE_SIZE**0.5 * codes])
         outputs = apply_layers(networks.action, given, jnp)
         total = log_likelihood(self.space, outputs, buffer.actions[steps], buffer.legal[steps])
         total *= buffer.action_known[steps]
         episodes = buffer.owners[steps]
-        followed = steps + 1 < buffer.starts[episodes] + buffer.lengths[episodes]
+        has_next = steps + 1 < buffer.starts[episodes] + buffer.lengths[episodes]
         if self.transition_weight:
             outputs = apply_layers(networks.transition, given, jnp)
-            total += self.transition_weight * followed * _gaussian(outputs, changes)
+            total += self.transition_weight * has_next * _gaussian(outputs, changes)
         if self.reward_weight:
             outputs = apply_layers(networks.reward, jnp.hstack([given, changes]), jnp)
             total += self.reward_weight * _gaussian(outputs, inputs[:, self.state_size :])
@@ -154,5 +229,5 @@ class AutoencoderStep:
 
 
 def _gaussian(outputs: Array, values: Array) -> Array:
-    mean, spread = jnp.split(outputs, 2, axis=1)
-    return norm.logpdf(values, mean, jnp.exp(2 * jnp.tanh(spread / 2) - 0.5)).sum(1)
+    mean, raw_std = jnp.split(outputs, 2, axis=1)
+    return norm.logpdf(values, mean, jnp.exp(2 * jnp.tanh(raw_std / 2) - 0.5)).sum(1)
