@@ -1,4 +1,4 @@
-"""How well a policy foresees the recorded actions of its style."""
+"""Measures how well a policy predicts the recorded actions of its style."""
 
 import numpy as np
 
@@ -10,36 +10,35 @@ from unbraid.policy.policy import Policy
 
 
 def greedy_actions(policy: Policy, data: Trajectories, rows: np.ndarray) -> np.ndarray:
-    """Encoded, and within the recorded range."""
+    """Returns encoded actions, clipped to the recorded range."""
     space, legal = data.action_space, data.legal_actions(rows)
     states = states_for(policy.normaliser, data, rows)
     memory = np.zeros((len(rows), policy.network.memory_size), np.float32)
     actions, _ = policy.network.step(space, states, memory, legal, None)
-    if ranges := list(space.continuous):
-        actions[:, ranges] = actions[:, ranges].clip(*space.bounds)
+    if continuous := list(space.continuous):
+        actions[:, continuous] = actions[:, continuous].clip(*space.bounds)
     return actions
 
 
 def consistency(
     space: ActionSpace,
     recorded: np.ndarray,
-    likeliest: np.ndarray,
+    greedy: np.ndarray,
     log_likelihoods: np.ndarray | None = None,
 ) -> Consistency:
-    """Actions are encoded, so each continuous column counts by its deviation in the whole log."""
-    choices, ranges = list(space.discrete), list(space.continuous)
+    """The actions are encoded, so continuous columns are standardised over the whole log."""
     accuracy = explained = log_likelihood = None
-    if choices:
-        accuracy = float((recorded[:, choices] == likeliest[:, choices]).mean())
-    units = 0.0
-    if ranges:
-        (low, high), values = space.bounds, recorded[:, ranges].astype(float)
-        error = ((values - likeliest[:, ranges].clip(low, high)) ** 2).mean(0).sum()
-        # A style that always does the same has no variance, and is explained if it is foreseen.
+    if discrete := list(space.discrete):
+        accuracy = float((recorded[:, discrete] == greedy[:, discrete]).mean())
+    log_scale = 0.0
+    if continuous := list(space.continuous):
+        (low, high), values = space.bounds, recorded[:, continuous].astype(float)
+        error = ((values - greedy[:, continuous].clip(low, high)) ** 2).mean(0).sum()
+        # The floor lets a constant action count as explained if it is predicted.
         explained = float(1 - error / max(values.var(0).sum(), 1e-3))
         # A density changes with its unit. The probability of being at a bound does not.
-        scales = [each.scale for each in space.continuous.values()]
-        units = ((values > low) & (values < high)).mean(0) @ np.log(scales)
+        scales = [column.scale for column in space.continuous.values()]
+        log_scale = ((values > low) & (values < high)).mean(0) @ np.log(scales)
     if log_likelihoods is not None:
-        log_likelihood = float(log_likelihoods.mean(dtype=float) - units)
+        log_likelihood = float(log_likelihoods.mean(dtype=float) - log_scale)
     return Consistency(accuracy, explained, log_likelihood)

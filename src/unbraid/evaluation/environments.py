@@ -1,4 +1,4 @@
-"""Making a Gymnasium environment, and fitting a policy's spaces to it."""
+"""Makes a Gymnasium environment, and checks it against a policy's spaces."""
 
 import json
 import re
@@ -17,9 +17,8 @@ from unbraid.data.observations import ObservationSpace
 from unbraid.envs import atari
 from unbraid.errors import InputError, naming
 
-# For environments that set no limit of their own, where a greedy policy can circle for ever.
-MAX_STEPS = 10_000
-# No text, since the id may come from someone else's run folder.
+MAX_STEPS = 10_000  # Without a time limit, a greedy policy could circle for ever.
+# Strings are refused, because the id may come from someone else's run folder.
 OPTION = re.compile(r"(\w+)=(true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?)", re.IGNORECASE)
 
 
@@ -30,11 +29,11 @@ def make(
     name, *given = map(str.strip, env_id.split(","))
     options = dict(map(_option, given)) | options
     if ":" in env_id and "" not in sys.path:
-        # The user's own module is often in the working folder. Last, so that it hides no library.
+        # The user's module is often in the working folder. It goes last, to hide no library.
         sys.path.append("")
     try:
         if atari.is_atari(name):
-            # ALE ends a game after half an hour. `MAX_STEPS` frames are under three minutes.
+            # ALE has its own limit of half an hour. `MAX_STEPS` would be under three minutes.
             return atari.game_for(name, observations.shape, actions, **options)
         env = gymnasium.make(name, **options)
     except Exception as error:
@@ -54,16 +53,16 @@ def _option(text: str) -> tuple[str, Any]:
 
 @contextmanager
 def environments(
-    env_id: str, observations: ObservationSpace, actions: ActionSpace, most: int = 1
+    env_id: str, observations: ObservationSpace, actions: ActionSpace, copies: int = 1
 ) -> Iterator[list[gymnasium.Env]]:
-    """Copies of an environment that fits the data. Its faults become `InputError`s."""
+    """Yields up to `copies` environments that fit the data. Their errors become `InputError`s."""
     envs = [make(env_id, observations, actions)]
     try:
         with ExitStack() as opened, naming(f"The environment {env_id}"):
             _require_fit(opened.enter_context(envs[0]), observations, actions)
-            # One that holds a port or a device may exist only once.
+            # An environment that holds a port or a device may allow only one copy.
             with suppress(InputError):
-                while len(envs) < most:
+                while len(envs) < copies:
                     envs.append(opened.enter_context(make(env_id, observations, actions)))
             yield envs
     except InputError:
@@ -72,28 +71,27 @@ def environments(
         raise InputError(f"The environment {env_id} failed: {error!r}.") from error
 
 
-def try_out(env_id: str, observations: ObservationSpace, actions: ActionSpace) -> None:
-    """One step, so that a broken environment is found before training and not after it."""
+def check_environment(env_id: str, observations: ObservationSpace, actions: ActionSpace) -> None:
+    """Takes one step, so that a broken environment is found before training."""
     with environments(env_id, observations, actions) as (env,):
         observation, info = env.reset(seed=0)
-        flags = (
-            mask_in(observation, info) if isinstance(env.action_space, spaces.Discrete) else None
-        )
+        discrete = isinstance(env.action_space, spaces.Discrete)
+        mask = action_mask(observation, info) if discrete else None
         env.action_space.seed(0)
-        _, _, _, _, _ = env.step(env.action_space.sample(None if flags is None else np.int8(flags)))
+        _, _, _, _, _ = env.step(env.action_space.sample(None if mask is None else np.int8(mask)))
 
 
-def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
-    """The legal actions, from where Gymnasium and PettingZoo put them."""
-    holder = observation if isinstance(observation, Mapping) else {}
-    return holder.get("action_mask", info.get("action_mask"))
+def action_mask(observation: Any, info: Mapping[str, Any]) -> Any:
+    """Returns the legal actions from where Gymnasium and PettingZoo put them."""
+    entries = observation if isinstance(observation, Mapping) else {}
+    return entries.get("action_mask", info.get("action_mask"))
 
 
-def action_for(space: gymnasium.Space, action: Any) -> Any:
+def to_env_action(space: gymnasium.Space, action: Any) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: action_for(part, action[key]) for key, part in space.items()}
+        return {key: to_env_action(part, action[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(action_for(*pair) for pair in zip(space, action, strict=True))
+        return tuple(to_env_action(*pair) for pair in zip(space, action, strict=True))
     if isinstance(space, spaces.Discrete):
         return int(np.reshape(action, ()))
     action = np.reshape(action, space.shape or ()).astype(space.dtype)
@@ -103,13 +101,13 @@ def action_for(space: gymnasium.Space, action: Any) -> Any:
 def _require_fit(env: gymnasium.Env, observations: ObservationSpace, actions: ActionSpace) -> None:
     first, _ = env.reset(seed=0)
     try:
-        fault = "" if observations.features(first).ndim == 1 else "It has too many values."
+        problem = "" if observations.features(first).ndim == 1 else "It has too many values."
     except InputError as error:
-        fault = str(error)
-    if fault:
+        problem = str(error)
+    if problem:
         raise InputError(
             f"it does not fit the data. It observes {env.observation_space}, but the data has "
-            f"{observations.describe()}. {fault}"
+            f"{observations.describe()}. {problem}"
         )
     if not _accepts(env.action_space, actions):
         raise InputError(
@@ -119,16 +117,14 @@ def _require_fit(env: gymnasium.Env, observations: ObservationSpace, actions: Ac
 
 
 def _accepts(space: gymnasium.Space, actions: ActionSpace) -> bool:
-    """Whether the lowest and the highest action can both be played."""
+    """Returns whether the space contains both the lowest and the highest action."""
     if actions.continuous and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return False
     if not actions.entries and prod(space.shape or ()) != prod(actions.shape):
         return False
-    highest = [
-        len(each.values) - 1 if isinstance(each, Discrete) else 0 for each in actions.columns
-    ]
+    highest = [len(x.values) - 1 if isinstance(x, Discrete) else 0 for x in actions.columns]
     try:
         ends = (np.zeros(len(highest)), np.array(highest))
-        return all(space.contains(action_for(space, actions.decode(end))) for end in ends)
+        return all(space.contains(to_env_action(space, actions.decode(end))) for end in ends)
     except (LookupError, TypeError, ValueError):
         return False

@@ -1,21 +1,21 @@
-"""What the logs alone say about a run. The manifest keeps it."""
+"""The results of evaluation, from the logs and from rollouts. The manifest stores them."""
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+PARALLEL = 16  # By default, this many copies of an environment run at once.
 
 
 class Consistency(Struct, frozen=True):
-    """How well a policy foresees recorded actions."""
-
-    accuracy: float | None  # Of the discrete columns, on average.
-    explained_variance: float | None  # Of the continuous ones.
-    log_likelihood: float | None  # Nats a step, in the user's units. None if it has no density.
+    accuracy: float | None  # The mean over the discrete columns.
+    explained_variance: float | None  # This covers the continuous columns.
+    log_likelihood: float | None  # Nats per step, in the log's units. None without a density.
 
     @property
     def overall(self) -> float:
-        parts = [each for each in (self.accuracy, self.explained_variance) if each is not None]
-        return sum(parts) / len(parts)
+        scores = [score for score in (self.accuracy, self.explained_variance) if score is not None]
+        return sum(scores) / len(scores)
 
 
 class Estimate(Struct, frozen=True):
@@ -24,50 +24,50 @@ class Estimate(Struct, frozen=True):
     mean_return: float
     interval: float | None  # Half the width of its 95% interval.
     mean_length: float
-    outside: float  # The share of recorded states in which it acts as the style would not.
+    outside: float  # The fraction of recorded states in which its action is unusual for the style.
     leaves_data: bool
 
 
 class Estimates(Struct, frozen=True):
     clones: tuple[Estimate, ...]
-    policies: tuple[Estimate, ...]  # The clones' again, where no learner ran.
+    policies: tuple[Estimate, ...]  # These equal `clones` if no learner ran.
     actor: Estimate | None
 
 
 class Doubt(Struct, frozen=True):
-    """Styles that do not stand the tests of docs/evaluation.md."""
+    """Styles that fail a test of docs/evaluation.md."""
 
     styles: tuple[int, ...]
     cause: Literal["too few", "no gap", "narrow gap", "act alike"]
 
 
-class Tracked(Struct, frozen=True):
-    """Something other than behaviour that gives the styles away."""
+class Confounder(Struct, frozen=True):
+    """Something other than behaviour that predicts the styles."""
 
     column: str | None  # None for the episode's length.
     accuracy: float
 
 
 class Verdict(Struct, frozen=True):
-    real: bool | None  # None where there is one style.
+    real: bool | None  # None if there is one style.
     restart_agreement: float | None = None
     doubts: tuple[Doubt, ...] = ()
-    tracked: tuple[Tracked, ...] = ()
-    candidates: tuple[int, ...] = ()  # Where it is unsure: the numbers of styles that may be right.
-    separation: float | None = None  # Of the two nearest styles, in standard deviations.
+    confounders: tuple[Confounder, ...] = field(default=(), name="tracked")
+    candidates: tuple[int, ...] = ()  # If it is unsure, the numbers of styles that may be right.
+    separation: float | None = None  # The smallest between two styles, in standard deviations.
 
     @property
     def status(self) -> Literal["real", "unsure", "not real"] | None:
-        """None where there is one style, and no sign of more."""
+        """None if there is one style and no sign of more."""
         if self.candidates:
             return "unsure"
         return None if self.real is None else "real" if self.real else "not real"
 
 
 class StyleFindings(Struct, frozen=True):
-    return_interval: float | None  # Of its recorded episodes' mean.
-    held_out: Consistency | None  # Of clones that did not see the episodes. None with too few.
-    policy: Consistency | None  # Of the run's policy, which did.
+    return_interval: float | None  # The interval of the mean recorded return.
+    held_out: Consistency | None  # Clones on held-out episodes. None with too few episodes.
+    policy: Consistency | None  # The run's policy on its training episodes.
 
 
 class Assessment(Struct, frozen=True):
@@ -76,3 +76,25 @@ class Assessment(Struct, frozen=True):
     transport: float | None
     discrimination: float | None
     estimates: Estimates | None = None
+
+
+class Score(Struct, frozen=True):
+    style: int | None  # None for an actor, which combines all the styles.
+    mean_return: float
+    interval: float | None  # Half the width of the mean's 95% interval.
+    mean_length: float
+    info: dict[str, float]  # Per episode: the total of each number, the last value of each flag.
+
+
+class Evaluation(Struct, frozen=True):
+    env: str
+    episodes: int
+    sample: bool
+    seed: int
+    styles: tuple[Score, ...]
+    actor: Score | None = None
+    # The measures of diversity are None with one style, or with too few rollouts.
+    skill: float | None = None
+    components: tuple[str, ...] = ()  # The entries of `info` that add up to the reward.
+    transport: float | None = None
+    discrimination: float | None = None

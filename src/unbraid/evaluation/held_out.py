@@ -1,4 +1,4 @@
-"""A run's styles, cloned again from each half of the episodes and tried on the other half."""
+"""Clones a run's styles from each half of the episodes, to be tested on the other half."""
 
 from collections.abc import Iterator
 
@@ -13,26 +13,24 @@ from unbraid.training.encoder_pretraining import unseen_episodes
 
 
 class HeldOut:
-    """`labels` are those of the sample's episodes, and `data` holds the steps that have actions."""
+    """`data` holds the steps that have actions, and `labels` are those of `sample`."""
 
-    def __init__(self, whole: Trajectories, styles: Styles, rng: np.random.Generator) -> None:
-        self.data, judged = whole.replace(groups=styles.groups).with_known_actions()
+    def __init__(self, data: Trajectories, styles: Styles, rng: np.random.Generator) -> None:
+        self.data, with_actions = data.replace(groups=styles.groups).with_known_actions()
         self.sample, self.count = Sample.of(self.data, rng), styles.count
-        self.episodes = judged[self.sample.episodes]
-        self.labels = styles.labels[self.episodes]
-        # A shared encoder has learned from the others' actions, so they test nothing.
-        origins = styles.timeline_in(whole).segments.episode
-        unseen = unseen_episodes(np.bincount(origins, whole.has_actions) > 0)[origins]
-        unseen |= not whole.observation_space.images
-        self._unseen = unseen[self.episodes]
+        episodes = with_actions[self.sample.episodes]
+        self.labels = styles.labels[episodes]
+        # Episodes that trained a shared image encoder cannot serve as a test.
+        origins = styles.timeline_in(data).segments.episode
+        testable = unseen_episodes(np.bincount(origins, data.has_actions) > 0)[origins]
+        self._testable = testable[episodes] | (not data.observation_space.images)
         self.networks = CrossFit(self.sample, self.labels, self.count, rng)
         self.networks.fit_both(self.labels[:, None] == np.arange(self.count), effort=3)
 
-    def halves(self, style: int) -> Iterator[tuple[Layers, np.ndarray, np.ndarray]]:
-        """A clone, and which of the style's sampled episodes it has and has not seen."""
-        own = self.labels == style
+    def folds(self, style: int) -> Iterator[tuple[Layers, np.ndarray, np.ndarray]]:
+        """Yields a clone of the style, with masks of its training and test episodes."""
         for fold in (0, 1):
-            held = self.networks.folds == fold
-            seen, tested = own & ~held, own & held & self._unseen
-            if tested.any() and seen.any():
-                yield self.networks.layers(fold, style), seen, tested
+            members, in_fold = self.labels == style, self.networks.folds == fold
+            train, test = members & ~in_fold, members & in_fold & self._testable
+            if train.any() and test.any():
+                yield self.networks.clone(fold, style), train, test

@@ -1,52 +1,49 @@
-"""How odd an episode is for a style, on a scale where 1 is odder than its own episodes get."""
+"""The stored novelty models. A style's own episodes seldom get an anomaly score above 1."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from unbraid.policy.layers import Layers, layer_tensors, restore_layers
 
-PREFIX = "novelty/"
+TENSORS = ("centre", "usual", "reach", "length")  # The stored names of the fields after `clone`.
 
 
-@dataclass(frozen=True, eq=False)
-class NoveltyModel:
-    """What a style's episodes are like, by a clone and a centre that had not seen them."""
-
+class NoveltyModel(NamedTuple):
     clone: Layers
-    centre: np.ndarray  # Of their embeddings.
-    usual: np.ndarray  # The median of each sign of `signs.signs_of`,
-    reach: np.ndarray  # and how far above it an episode of the style may lie.
-    length: np.ndarray  # The median.
+    centre: np.ndarray  # The mean embedding of the clone's training episodes.
+    medians: np.ndarray  # The median of each anomaly feature in held-out episodes.
+    limits: np.ndarray  # How far each feature may exceed its median.
+    median_length: np.ndarray
 
-    def anomaly_score(self, signs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        return (excess(signs, self.usual, lengths / self.length) / self.reach).max(1)
-
-
-# None for a style with too few episodes to say what is usual.
-NoveltyModels = tuple[NoveltyModel | None, ...]
-ARRAYS = ("centre", "usual", "reach", "length")
+    def anomaly_score(self, features: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        excesses = discount_short(features - self.medians, lengths / self.median_length)
+        return (excesses / self.limits).max(1)
 
 
-def excess(signs: np.ndarray, usual: np.ndarray, relative_lengths: np.ndarray) -> np.ndarray:
-    """A short episode's signs are noisier, so they count for less."""
-    return (signs - usual) * np.sqrt(np.minimum(relative_lengths, 1))[:, None]
+NoveltyModels = tuple[NoveltyModel | None, ...]  # A style with too few episodes has None.
 
 
-def novelty_tensors(novelty_models: NoveltyModels) -> dict[str, np.ndarray]:
+def discount_short(excesses: np.ndarray, relative_lengths: np.ndarray) -> np.ndarray:
+    """Shrinks the features of short episodes, because they are noisier."""
+    return excesses * np.sqrt(np.minimum(relative_lengths, 1))[:, None]
+
+
+def novelty_tensors(models: NoveltyModels) -> dict[str, np.ndarray]:
     tensors: dict[str, np.ndarray] = {}
-    for style, norm in enumerate(novelty_models):
-        if norm:
-            tensors |= layer_tensors(norm.clone, f"{PREFIX}{style}/")
-            tensors |= {f"{PREFIX}{style}/{name}": getattr(norm, name) for name in ARRAYS}
+    for style, model in enumerate(models):
+        if model:
+            prefix = f"novelty/{style}/"
+            tensors |= layer_tensors(model.clone, prefix)
+            tensors |= {prefix + name: x for name, x in zip(TENSORS, model[1:], strict=True)}
     return tensors
 
 
 def restore_novelty_models(tensors: Mapping[str, np.ndarray], styles: int) -> NoveltyModels:
     return tuple(
-        NoveltyModel(restore_layers(tensors, own), *(tensors[own + name] for name in ARRAYS))
-        if f"{own}centre" in tensors
+        NoveltyModel(restore_layers(tensors, prefix), *(tensors[prefix + x] for x in TENSORS))
+        if f"{prefix}centre" in tensors
         else None
-        for own in (f"{PREFIX}{style}/" for style in range(styles))
+        for prefix in (f"novelty/{style}/" for style in range(styles))
     )
