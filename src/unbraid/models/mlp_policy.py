@@ -7,8 +7,8 @@ from numpy.random import Generator
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.adapters import StyledMLP
 from unbraid.models.distributions import log_likelihood
+from unbraid.models.mlp import OneHot, StyledMLP
 from unbraid.models.policy_model import PolicyModel, StepBatch
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
@@ -25,11 +25,11 @@ class MLPPolicy(PolicyModel):
         return cls(StyledMLP.create(sizes, styles, rank, rng))
 
     def loss(
-        self, space: ActionSpace, batch: StepBatch, style: Array, constants: Any, balanced: bool
+        self, space: ActionSpace, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
     ) -> Array:
         outputs = self.network(batch.inputs, style)
         return -log_likelihood(space, outputs, batch.actions, batch.legal, balanced).mean()
 
     def policies(self, data: Trajectories) -> tuple[Policy, ...]:
-        networks = map(self.network.folded, range(self.network.styles))
+        networks = map(self.network.merge_adapter, range(self.network.styles))
         return tuple(Policy.for_data(data, MLP(layers)) for layers in networks)

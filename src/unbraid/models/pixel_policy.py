@@ -1,4 +1,4 @@
-"""A styled network on images: encoders and a head, each with an adapter per style."""
+"""The module that trains policies on images. Its encoders and head have adapters for each style."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,19 +17,19 @@ from unbraid.data.image_encoder import Geometry, ImageEncoder, convolved, stacks
 from unbraid.data.normaliser import LIMIT
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.adapters import AdaptedLinear, StyledMLP
 from unbraid.models.distributions import log_likelihood
+from unbraid.models.mlp import AdaptedLinear, OneHot, StyledMLP
 from unbraid.models.mlp_policy import MLPPolicy
 from unbraid.models.policy_model import PolicyModel, StepBatch
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 
-# A convolution has few outputs and many rows, so each rank costs a tenth of the layer.
+# A convolution has few outputs and many rows, so each rank adds a tenth to its cost.
 MAX_RANK = 2
 
 
-class Scales(NamedTuple):
-    """A `ImageEncoder`'s means and gains, which no step changes."""
+class Normalisers(NamedTuple):
+    """The means and gains of an `ImageEncoder`. Training does not change them."""
 
     pixels: tuple[np.ndarray, np.ndarray]
     states: tuple[np.ndarray, np.ndarray]
@@ -50,7 +50,7 @@ class PixelPolicy(PolicyModel):
         assert isinstance(shared, ImageEncoder)
         head = MLPPolicy.create(data, hidden, styles, rank, rng).network
         encoders = tuple(
-            tuple(AdaptedLinear.around(w, b, styles, min(rank, MAX_RANK), rng) for w, b in layers)
+            tuple(AdaptedLinear.wrap(w, b, styles, min(rank, MAX_RANK), rng) for w, b in layers)
             for layers in shared.encoders
         )
         return cls(encoders, head, shared.geometry, shared.space)
@@ -61,13 +61,13 @@ class PixelPolicy(PolicyModel):
         return StepBatch.of(data, rows, (numbers, data.arrays.frames[rows]))
 
     @staticmethod
-    def constants(data: Trajectories) -> Scales:
+    def constants(data: Trajectories) -> Normalisers:
         shared = data.normaliser
         assert isinstance(shared, ImageEncoder)
-        return Scales((shared.pixels.mean, shared.pixels.gain), (shared.mean, shared.gain))
+        return Normalisers((shared.pixels.mean, shared.pixels.gain), (shared.mean, shared.gain))
 
     def loss(
-        self, space: ActionSpace, batch: StepBatch, style: Array, constants: Any, balanced: bool
+        self, space: ActionSpace, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
     ) -> Array:
         numbers, frames = batch.inputs
         outputs = self.head(self.states(numbers, frames, style, constants), style)
@@ -77,36 +77,37 @@ class PixelPolicy(PolicyModel):
         shared, policies = data.normaliser, []
         assert isinstance(shared, ImageEncoder)
         for style in range(self.head.styles):
-            encoders = tuple(tuple(x.folded(style) for x in layers) for layers in self.encoders)
-            encoder, network = replace(shared, encoders=encoders), MLP(self.head.folded(style))
+            merged = (tuple(x.merge_adapter(style) for x in layers) for layers in self.encoders)
+            encoder = replace(shared, encoders=tuple(merged))
+            network = MLP(self.head.merge_adapter(style))
             policies.append(Policy(self.space, encoder, network, data.action_space))
         return tuple(policies)
 
-    def states(self, numbers: Array, frames: Array, style: Array, scales: Scales) -> Array:
+    def states(self, numbers: Array, frames: Array, style: OneHot, constants: Normalisers) -> Array:
         def linear(layer: AdaptedLinear, rows: Array) -> Array:
             return layer(rows, jnp.repeat(style, len(rows) // len(style), axis=0))
 
-        features, images = [], stacks(self.space, self.geometry, scales.pixels, frames, jnp)
-        for (*layers, last), own in zip(self.encoders, images, strict=True):
+        features, cameras = [], stacks(self.space, self.geometry, constants.pixels, frames, jnp)
+        for (*layers, last), images in zip(self.encoders, cameras, strict=True):
             run = partial(convolved, self.geometry, [partial(linear, e) for e in layers], xp=jnp)
-            maps = _peaks(self.geometry, run, own) if self.geometry.pooled else run(own)
-            features.append(linear(last, maps.reshape(len(own), -1)))
-        mean, gain = scales.states
+            maps = _max_pool(self.geometry, run, images) if self.geometry.pooled else run(images)
+            features.append(linear(last, maps.reshape(len(images), -1)))
+        mean, gain = constants.states
         return ((jnp.hstack([numbers, *features]) - mean) * gain).clip(-LIMIT, LIMIT)
 
 
-def _peaks(geometry: Geometry, run: Callable[[Array], Array], images: Array) -> Array:
-    """Each channel's largest value. Only its own pixels have a gradient, so they are run again."""
+def _max_pool(geometry: Geometry, run: Callable[[Array], Array], images: Array) -> Array:
+    """Returns each channel's maximum. For speed, only its receptive field is backpropagated."""
     maps = jax.lax.stop_gradient(run(images))
     count, _, columns, channels = maps.shape
     maps = maps.reshape(count, -1, channels)
-    places = jnp.arange(maps.shape[1], dtype=maps.dtype)[:, None]
+    positions = jnp.arange(maps.shape[1], dtype=maps.dtype)[:, None]
     # On a CPU two plain reductions are faster than an argmax.
-    best = jnp.where(maps == maps.max(1, keepdims=True), places, 0).max(1).astype(int)
+    best = jnp.where(maps == maps.max(1, keepdims=True), positions, 0).max(1).astype(int)
     shape = (geometry.reach, geometry.reach, images.shape[3])
 
-    def crop(image: Array, place: Array) -> Array:
-        top, left = (geometry.stride * each for each in divmod(place, columns))
+    def crop(image: Array, position: Array) -> Array:
+        top, left = (geometry.stride * index for index in divmod(position, columns))
         return jax.lax.dynamic_slice(image, (top, left, 0), shape)
 
     crops = jax.vmap(jax.vmap(crop, (None, 0)))(images, best).reshape(-1, *shape)

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
+from numpy.random import Generator
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
+from unbraid.models.mlp import OneHot
 from unbraid.policy.policy import Policy
 
 
@@ -31,12 +33,7 @@ class PolicyModel(eqx.Module):
     @classmethod
     @abstractmethod
     def create(
-        cls,
-        data: Trajectories,
-        hidden: tuple[int, ...],
-        styles: int,
-        rank: int,
-        rng: np.random.Generator,
+        cls, data: Trajectories, hidden: tuple[int, ...], styles: int, rank: int, rng: Generator
     ) -> Self: ...
 
     @staticmethod
@@ -45,20 +42,15 @@ class PolicyModel(eqx.Module):
 
     @staticmethod
     def constants(data: Trajectories) -> Any:
-        """Arrays that `loss` needs, and that training must not change."""
+        """Returns the arrays that `loss` needs, and that training must not change."""
         return ()
 
     @abstractmethod
     def loss(
-        self,
-        space: ActionSpace,
-        batch: StepBatch,
-        style: Float[Array, "row style"],
-        constants: Any,
-        balanced: bool,
+        self, space: ActionSpace, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
     ) -> Array:
-        """The mean cloning loss. `style` is one-hot, and `balanced` is as in `log_likelihood`."""
+        """Returns the mean cloning loss. `balanced` is as in `log_likelihood`."""
 
     @abstractmethod
     def policies(self, data: Trajectories) -> tuple[Policy, ...]:
-        """Each style's policy, ready to act in NumPy."""
+        """Returns each style's policy, ready to act in NumPy."""

@@ -12,27 +12,27 @@ MIN_TIME_STEP, MAX_TIME_STEP = 0.02, 0.5
 def linear_scan(
     decays: Complex[Array, "time ..."], inputs: Complex[Array, "time ..."]
 ) -> Complex[Array, "time ..."]:
-    """`x[t] = decays[t] · x[t − 1] + inputs[t]`, in parallel over time."""
+    """Computes `x[t] = decays[t] · x[t − 1] + inputs[t]`, in parallel over time."""
 
-    def joined(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
-        return first[0] * then[0], first[1] * then[0] + then[1]
+    def combine(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+        return first[0] * second[0], first[1] * second[0] + second[1]
 
-    return jax.lax.associative_scan(joined, (decays, inputs))[1]
+    return jax.lax.associative_scan(combine, (decays, inputs))[1]
 
 
 class S5(eqx.Module):
-    """A diagonal complex system, discretised by a zero-order hold."""
+    """A diagonal complex linear system, discretised with a zero-order hold."""
 
     log_damping: Float[Array, " state"]
     frequencies: Float[Array, " state"]
     log_time_steps: Float[Array, " state"]
-    into: Float[Array, "width parts"]  # The states' real parts, then their imaginary ones.
-    out_of: Float[Array, "parts width"]
+    input_matrix: Float[Array, "width parts"]  # The real parts, then the imaginary parts.
+    output_matrix: Float[Array, "parts width"]
     skip: Float[Array, " width"]
 
     @classmethod
     def create(cls, width: int, states: int, rng: np.random.Generator) -> "S5":
-        """With the poles of HiPPO's normal part, one of each conjugate pair."""
+        """Initialises the poles from HiPPO's normal part, keeping one of each conjugate pair."""
         roots = np.sqrt(np.arange(2 * states) + 0.5)
         skew = np.triu(np.outer(roots, roots), 1)
         arrays = (
@@ -46,11 +46,13 @@ class S5(eqx.Module):
         return cls(*(jax.device_put(array.astype(np.float32)) for array in arrays))
 
     def __call__(
-        self, rows: Float[Array, "time window width"], firsts: Bool[Array, "time window"]
+        self, rows: Float[Array, "time window width"], resets: Bool[Array, "time window"]
     ) -> Float[Array, "time window width"]:
-        """The state is forgotten at each of `firsts`, so no episode reads another."""
+        """Resets the state wherever `resets` is true, so that episodes stay independent."""
         poles = jax.lax.complex(-jnp.exp(self.log_damping), self.frequencies)
         decays = jnp.exp(poles * jnp.exp(self.log_time_steps))
-        inputs = jax.lax.complex(*jnp.split(rows @ self.into, 2, -1)) * ((decays - 1) / poles)
-        states = linear_scan(jnp.where(firsts[..., None], 0, decays), inputs)
-        return jnp.concatenate([states.real, states.imag], -1) @ self.out_of + self.skip * rows
+        inputs = jax.lax.complex(*jnp.split(rows @ self.input_matrix, 2, -1))
+        inputs *= (decays - 1) / poles
+        states = linear_scan(jnp.where(resets[..., None], 0, decays), inputs)
+        parts = jnp.concatenate([states.real, states.imag], -1)
+        return parts @ self.output_matrix + self.skip * rows

@@ -55,7 +55,7 @@ class Variable(NamedTuple):
     shape: tuple[int, ...]
 
 
-def traced(module: Callable[[Any], Any], state_size: int) -> TracedNetwork:
+def trace_module(module: Callable[[Any], Any], state_size: int) -> TracedNetwork:
     """Raises `ValueError` if the module uses an operation that has no translation."""
     module, program = eqx.nn.inference_mode(module), _Program()
     with jax.disable_jit():  # Loops are then unrolled.
@@ -65,7 +65,7 @@ def traced(module: Callable[[Any], Any], state_size: int) -> TracedNetwork:
     if not isinstance(outputs, Variable):
         zeros = program.op("MatMul", "x0", np.zeros((state_size, outputs.size)))
         outputs = Variable(program.op("Add", zeros, np.ravel(outputs)), outputs.shape)
-    program.reshaped(outputs, prod(outputs.shape))
+    program.reshape(outputs, prod(outputs.shape))
     return TracedNetwork(tuple(program.operations), program.constants)
 
 
@@ -84,15 +84,15 @@ class _Program:
         self.operations.append(" ".join([operator, *names]))
         return f"x{len(self.operations)}"
 
-    def reshaped(self, value: Any, *shape: int) -> str:
+    def reshape(self, value: Any, *shape: int) -> str:
         return self.op("Reshape", value, (-1, *shape), dtype=np.int64)
 
-    def moved(self, value: Any, move: Callable[[np.ndarray], np.ndarray]) -> Any:
-        """`move(value)`, for a NumPy function that only rearranges or repeats elements."""
+    def move(self, value: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """Applies a NumPy function that only rearranges or repeats elements."""
         if not isinstance(value, Variable):
-            return move(np.asarray(value))
+            return function(np.asarray(value))
         unmoved = np.arange(prod(value.shape))
-        places = move(unmoved.reshape(value.shape))
+        places = function(unmoved.reshape(value.shape))
         if np.array_equal(places.ravel(), unmoved):
             return Variable(value.name, places.shape)
         return Variable(self.op("Gather", value, places.ravel(), dtype=np.int64), places.shape)
@@ -130,7 +130,7 @@ class _Program:
         if name in UNCHANGED:
             return inputs
         if name in REARRANGING:
-            return self._rearranged(evaluate, variables)
+            return self._rearrange(evaluate, variables)
         return [Variable(self._arithmetic(name, params, inputs, result, evaluate), result.shape)]
 
     def _arithmetic(
@@ -138,14 +138,13 @@ class _Program:
     ) -> str:
         shape, variables = result.shape, [x for x in inputs if isinstance(x, Variable)]
         if name in ELEMENTWISE:
-            flat = (self.moved(x, lambda x: np.broadcast_to(x, shape).ravel()) for x in inputs)
+            flat = (self.move(x, lambda x: np.broadcast_to(x, shape).ravel()) for x in inputs)
             return ELEMENTWISE[name](self.op, *flat, *[params.get("y")] * (name == "integer_pow"))
         if name in ("reduce_sum", "reduce_max"):
             axes, operator = params["axes"], name.title().replace("_", "")
-            ordered = self.moved(inputs[0], lambda x: np.moveaxis(x, axes, range(-len(axes), 0)))
-            return self.op(
-                operator, self.reshaped(ordered, result.size, prod(ordered.shape[len(shape) :]))
-            )
+            ordered = self.move(inputs[0], lambda x: np.moveaxis(x, axes, range(-len(axes), 0)))
+            reduced_size = prod(ordered.shape[len(shape) :])
+            return self.op(operator, self.reshape(ordered, result.size, reduced_size))
         if name == "dot_general":
             return self._product(*inputs, *params["dimension_numbers"]).name
         size = prod(variables[0].shape)
@@ -154,7 +153,7 @@ class _Program:
             return self.op("MatMul", variables[0], jax.vmap(evaluate)(basis)[0].reshape(size, -1))
         raise ValueError(f"Unbraid cannot store its use of JAX's {name}")
 
-    def _rearranged(self, evaluate: Callable[..., Any], variables: list[Variable]) -> list[Any]:
+    def _rearrange(self, evaluate: Callable[..., Any], variables: list[Variable]) -> list[Any]:
         """Finds where each element goes by running the equation on the elements' numbers."""
         sizes = [prod(variable.shape) for variable in variables]
         joined = self.op("Concat", *variables) if len(variables) > 1 else variables[0].name
@@ -162,12 +161,11 @@ class _Program:
         numbers = [part.reshape(x.shape) for part, x in zip(parts, variables, strict=True)]
         results = []
         # An element that stays the same when the numbers are zeros came from a constant.
-        for moved, fixed in zip(
-            evaluate(*numbers), evaluate(*map(np.zeros_like, numbers)), strict=True
-        ):
+        zeros = map(np.zeros_like, numbers)
+        for moved, fixed in zip(evaluate(*numbers), evaluate(*zeros), strict=True):
             is_variable = np.ravel(moved > fixed)
             places = np.where(is_variable, np.ravel(moved) - 1, 0).astype(int)
-            name = self.moved(Variable(joined, (sum(sizes),)), itemgetter(places)).name
+            name = self.move(Variable(joined, (sum(sizes),)), itemgetter(places)).name
             if not is_variable.all():
                 name = self.op("Where", is_variable, name, np.ravel(fixed))
             results.append(Variable(name, moved.shape))
@@ -177,7 +175,7 @@ class _Program:
         """`dot_general`, as a product of [batch, row, inner] and [batch, inner, column]."""
         if not isinstance(left, Variable):
             swapped = self._product(right, left, contracted[::-1], batched[::-1])
-            return self.moved(swapped, lambda x: x.mT)
+            return self.move(swapped, lambda x: x.mT)
 
         def matrices(x: np.ndarray, side: int) -> np.ndarray:
             first, last = batched[side], contracted[side]
@@ -186,13 +184,13 @@ class _Program:
             stacked = x.transpose(order).reshape(batch, -1, inner)
             return stacked.mT if side else stacked
 
-        left = self.moved(left, lambda x: matrices(x, 0))
-        right = self.moved(right, lambda x: matrices(x, 1))
+        left = self.move(left, lambda x: matrices(x, 0))
+        right = self.move(right, lambda x: matrices(x, 1))
         shape = (*left.shape[:2], right.shape[2])
         if isinstance(right, Variable):
-            factors = self.reshaped(left, *left.shape), self.reshaped(right, *right.shape)
+            factors = self.reshape(left, *left.shape), self.reshape(right, *right.shape)
         elif len(right) > 1:
-            factors = self.reshaped(left, *left.shape), right
+            factors = self.reshape(left, *left.shape), right
         else:  # A plain linear layer is then one large product, which is much faster.
-            factors = self.reshaped(left, left.shape[2]), right[0]
-        return Variable(self.reshaped(self.op("MatMul", *factors), prod(shape)), shape)
+            factors = self.reshape(left, left.shape[2]), right[0]
+        return Variable(self.reshape(self.op("MatMul", *factors), prod(shape)), shape)

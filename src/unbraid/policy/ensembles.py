@@ -1,4 +1,4 @@
-"""Policies that are made of the styles' own: a blend of them, and one that changes between them."""
+"""Policies that combine the styles' policies: blends, and the `switch` policy."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,40 +6,40 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from unbraid.errors import InputError
 from unbraid.policy.head import masked, split_outputs
+from unbraid.policy.layers import Layers, apply_layers, layer_tensors, restore_layers
 from unbraid.policy.network import Mask, Random
 from unbraid.policy.policy import Policy
-from unbraid.policy.style_selector import StyleSelector
+from unbraid.policy.support import credible_styles
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble(Policy):
-    """Each member keeps its own normaliser, which on images is its own encoder."""
+    """Each member keeps its own normaliser, because that includes its image encoder."""
 
     members: tuple[Policy, ...]
 
-    def _played_by(
-        self, chosen: np.ndarray, rows: np.ndarray, legal: Mask, rng: Random
-    ) -> np.ndarray:
+    def _act_as(self, chosen: np.ndarray, rows: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
         actions = np.empty((len(rows), len(self.action_space.columns)), np.float32)
         for member in np.unique(chosen):
-            own = chosen == member
-            flags = legal if legal is None or len(legal) == 1 else legal[own]
-            actions[own] = self.members[member].encoded(rows[own], flags, rng)
+            selected = chosen == member
+            mask = legal if legal is None or len(legal) == 1 else legal[selected]
+            actions[selected] = self.members[member].act_encoded(rows[selected], mask, rng)
         return actions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Blend(Ensemble):
-    """The mixture of its members. Undrawn, it takes the likeliest choice and the mean amount."""
+    """A mixture. Acting greedily, it takes the most likely action id and the mean value."""
 
     weights: np.ndarray
 
     @classmethod
     def of(cls, policies: Sequence[Policy], given: Any) -> "Blend":
-        weights = _shares(given, len(policies))
+        weights = _blend_weights(given, len(policies))
         members = tuple(policies[style] for style in np.flatnonzero(weights).tolist())
         first = members[0]
         spaces = first.observation_space, first.normaliser, first.network, first.action_space
@@ -50,23 +50,21 @@ class Blend(Ensemble):
     ) -> tuple[np.ndarray, np.ndarray]:
         space = self.action_space
         if rng is not None:
-            drawn = rng.choice(len(self.members), len(rows), p=self.weights)
-            return self._played_by(drawn, rows, legal, rng), memory
-        parts = (self._parts(member, rows, legal) for member in self.members)
-        amounts, *choices = (
-            np.tensordot(self.weights, each, 1) for each in zip(*parts, strict=True)
-        )
+            sampled = rng.choice(len(self.members), len(rows), p=self.weights)
+            return self._act_as(sampled, rows, legal, rng), memory
+        outputs = zip(*(self._outputs(member, rows, legal) for member in self.members), strict=True)
+        means, *discrete = (np.tensordot(self.weights, output, 1) for output in outputs)
         actions = np.empty((len(rows), len(space.columns)), np.float32)
-        actions[:, list(space.continuous)] = amounts
-        for at, own in zip(space.discrete, choices, strict=True):
-            actions[:, at] = own.argmax(1)
+        actions[:, list(space.continuous)] = means
+        for column, probabilities in zip(space.discrete, discrete, strict=True):
+            actions[:, column] = probabilities.argmax(1)
         return actions, memory
 
-    def _parts(self, member: Policy, rows: np.ndarray, legal: Mask) -> list[np.ndarray]:
-        """Its amounts, and each choice's probabilities."""
+    def _outputs(self, member: Policy, rows: np.ndarray, legal: Mask) -> list[np.ndarray]:
+        """Returns a member's continuous values, and the probabilities of each discrete column."""
         space = self.action_space
         if not space.discrete:
-            return [member.encoded(rows).clip(*space.bounds)]
+            return [member.act_encoded(rows).clip(*space.bounds)]
         outputs = member.network.distribution(member.normaliser(rows))
         mean, _, logits = split_outputs(space, masked(space, outputs, legal))
         odds = [np.exp(scores - scores.max(1, keepdims=True)) for scores in logits]
@@ -74,9 +72,43 @@ class Blend(Ensemble):
         return [mean.clip(*space.bounds) if space.continuous else mean, *probabilities]
 
 
+class Hysteresis(Struct, frozen=True):
+    credibility: float  # See `credible_styles`.
+    hold: int  # A selected style is kept for at least this many steps.
+    margin: float  # After that, it is kept while it is credible and this close to the best value.
+
+
+@dataclass(frozen=True, eq=False)
+class StyleSelector:
+    """Picks the credible style with the highest value."""
+
+    hysteresis: Hysteresis
+    classifier: Layers
+    values: Layers
+
+    def select(self, states: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        """Returns the next memory. Each row holds a style, and how many steps it has played."""
+        hysteresis, (style, age) = self.hysteresis, memory.T
+        credible = credible_styles(apply_layers(self.classifier, states), hysteresis.credibility)
+        values = np.where(credible, apply_layers(self.values, states), -np.inf)
+        current = values[np.arange(len(states)), style.astype(int)]
+        is_close = current >= values.max(1) - hysteresis.margin
+        stays = (age > 0) & ((age < hysteresis.hold) | is_close)
+        columns = np.where(stays, style, values.argmax(1)), np.where(stays, age + 1, 1)
+        return np.column_stack(columns).astype(np.float32)
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        return layer_tensors(self.classifier, "classifier/") | layer_tensors(self.values, "values/")
+
+    @classmethod
+    def restore(cls, hysteresis: Hysteresis, tensors: Mapping[str, np.ndarray]) -> "StyleSelector":
+        classifier, values = (restore_layers(tensors, name) for name in ("classifier/", "values/"))
+        return cls(hysteresis, classifier, values)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Switch(Ensemble):
-    """Plays the style that its chooser names. Without a memory, it chooses afresh."""
+    """Follows the style that its selector picks. With a memory of zeros, it selects afresh."""
 
     selector: StyleSelector
 
@@ -87,11 +119,11 @@ class Switch(Ensemble):
     def step(
         self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        memory = self.selector.chosen(self.normaliser(rows), memory)
-        return self._played_by(memory[:, 0].astype(int), rows, legal, rng), memory
+        memory = self.selector.select(self.normaliser(rows), memory)
+        return self._act_as(memory[:, 0].astype(int), rows, legal, rng), memory
 
 
-def _shares(given: Any, count: int) -> np.ndarray:
+def _blend_weights(given: Any, count: int) -> np.ndarray:
     example = "such as {0: 0.7, 1: 0.3}"
     if not isinstance(given, Mapping):
         raise InputError(f"A blend needs a weight for each of its styles, {example}.")

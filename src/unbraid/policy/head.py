@@ -18,7 +18,7 @@ ILLEGAL = -1e30  # The logit of a masked action. It is finite, so that gradients
 def split_outputs(
     space: ActionSpace, outputs: Any, xp: ModuleType = np
 ) -> tuple[Any, Any, list[Any]]:
-    """Means, log standard deviations, and each discrete column's logits, in NumPy or in JAX."""
+    """Returns the means, the log standard deviations, and each discrete column's logits."""
     mean, raw_std, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
     low, high = LOG_STD_RANGE
     return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(raw_std / 2), logits
@@ -33,7 +33,7 @@ def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) ->
 
 
 def select_actions(space: ActionSpace, outputs: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
-    """The most likely encoded actions or, given `rng`, a sample."""
+    """Returns the most likely encoded actions or, given `rng`, a sample."""
     mean, log_std, logits = split_outputs(space, masked(space, outputs, legal))
     actions = np.empty((len(outputs), len(space.columns)), np.float32)
     if rng is not None:

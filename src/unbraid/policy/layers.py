@@ -1,4 +1,4 @@
-"""Plain networks, as lists of arrays. The same code runs them in NumPy and in JAX."""
+"""MLPs as tuples of weights and biases. The same code runs them in NumPy and in JAX."""
 
 from collections.abc import Mapping
 from itertools import count, takewhile
@@ -10,11 +10,11 @@ import numpy as np
 Layers = tuple[tuple[Any, Any], ...]
 
 
-def apply_layers(layers: Layers, rows: Any, xp: ModuleType = np, normed: bool = False) -> Any:
-    """`normed` standardises each hidden layer's row before its ReLU (LayerNorm, without gains)."""
+def apply_layers(layers: Layers, rows: Any, xp: ModuleType = np, layer_norm: bool = False) -> Any:
+    """`layer_norm` adds layer normalisation, without learned gains, before each ReLU."""
     for weight, bias in layers[:-1]:
         rows = rows @ weight + bias
-        if normed:
+        if layer_norm:
             rows = rows - rows.mean(-1, keepdims=True)
             rows = rows * ((rows * rows).mean(-1, keepdims=True) + 1e-5) ** -0.5
         rows = xp.where(rows < 0, 0, rows)
@@ -32,5 +32,5 @@ def layer_tensors(layers: Layers, prefix: str = "") -> dict[str, np.ndarray]:
 
 def restore_layers(tensors: Mapping[str, np.ndarray], prefix: str = "") -> Layers:
     names = (f"{prefix}layer{index}" for index in count())
-    found = takewhile(lambda name: name.endswith("layer0") or f"{name}/bias" in tensors, names)
-    return tuple((tensors[f"{name}/weight"], tensors[f"{name}/bias"]) for name in found)
+    stored = takewhile(lambda name: name.endswith("layer0") or f"{name}/bias" in tensors, names)
+    return tuple((tensors[f"{name}/weight"], tensors[f"{name}/bias"]) for name in stored)

@@ -1,4 +1,4 @@
-"""Building an ONNX graph as one would write the formula."""
+"""A builder that writes an ONNX graph as nested function calls."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.policy.layers import Layers
 
-# The newest that Unity's runtime takes. `onnx` itself defaults to one that few runtimes know.
+# These are the newest versions that Unity accepts. Few runtimes accept the defaults of `onnx`.
 OPSET = 15
 IR_VERSION = 8
 FLOAT, INT64 = 1, 7  # ONNX's codes for these types.
@@ -31,7 +31,7 @@ class Graph:
         self._outputs.append((name, kind, ["batch", *shape]))
 
     def constant_output(self, name: str, values: Any) -> None:
-        """An output that never changes, and has no batch axis."""
+        """Adds an output that never changes, and has no batch axis."""
         self._nodes.append(("Identity", [self.constant(values)], name, {}))
         self._outputs.append((name, FLOAT, list(np.shape(values))))
 
@@ -44,26 +44,26 @@ class Graph:
         return self.constant(values, np.int64)
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        """An input that is not a `Value` becomes a constant in float32."""
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        """Adds a node. An input that is not a `Value` becomes a float32 constant."""
+        names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         name = f"{operator.lower()}{len(self._nodes)}"
         self._nodes.append((operator, names, name, attributes))
         return name
 
-    def shaped(self, value: Value, *shape: int) -> Value:
-        """`shape` follows the batch's axis."""
+    def reshape(self, value: Value, *shape: int) -> Value:
+        """`shape` leaves out the batch axis."""
         return self("Reshape", value, self.ints([-1, *shape]))
 
-    def columns(self, value: Value, wanted: Any) -> Value:
-        return self("Gather", value, self.ints(list(wanted)), axis=1)
+    def columns(self, value: Value, indices: Any) -> Value:
+        return self("Gather", value, self.ints(list(indices)), axis=1)
 
-    def sliced(self, value: Value, start: int, stop: int, axis: int = 1) -> Value:
-        return self("Slice", value, *(self.ints([each]) for each in (start, stop, axis)))
+    def slice(self, value: Value, start: int, stop: int, axis: int = 1) -> Value:
+        return self("Slice", value, *(self.ints([index]) for index in (start, stop, axis)))
 
-    def joined(self, values: Sequence[Value]) -> Value:
+    def concat(self, values: Sequence[Value]) -> Value:
         return values[0] if len(values) == 1 else self("Concat", *values, axis=1)
 
-    def clipped(self, value: Value, low: Any, high: Any) -> Value:
+    def clip(self, value: Value, low: Any, high: Any) -> Value:
         return self("Min", self("Max", value, low), high)
 
     def to_float(self, value: Value) -> Value:
@@ -75,16 +75,12 @@ class Graph:
         return self("Gemm", rows, *layers[-1])
 
     def model(self, properties: dict[str, str]) -> Any:
-        """The checked `onnx.ModelProto`."""
+        """Returns the checked `onnx.ModelProto`."""
         from onnx import checker, helper, numpy_helper  # Acting must not import it.
 
-        nodes = [
-            helper.make_node(op, ins, [out], out, **more) for op, ins, out, more in self._nodes
-        ]
-        inputs, outputs = (
-            [helper.make_tensor_value_info(*port) for port in ports]
-            for ports in (self._inputs, self._outputs)
-        )
+        nodes = [helper.make_node(op, ins, [out], out, **kw) for op, ins, out, kw in self._nodes]
+        inputs = [helper.make_tensor_value_info(*port) for port in self._inputs]
+        outputs = [helper.make_tensor_value_info(*port) for port in self._outputs]
         constants = [numpy_helper.from_array(x, name) for name, x in self._constants.items()]
         model = helper.make_model(
             helper.make_graph(nodes, "policy", inputs, outputs, constants),

@@ -20,7 +20,7 @@ Seed = int | np.random.Generator | None
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """Observations in, actions out, both in the units and ids of the logs."""
+    """Maps observations to actions, both in the log's own units and ids."""
 
     observation_space: ObservationSpace
     normaliser: Normaliser
@@ -34,16 +34,16 @@ class Policy:
     def act(
         self, observation: Any, *, mask: Any = None, sample: bool = False, seed: Seed = None
     ) -> Any:
-        """The action for one observation, or an array of them for a batch.
+        """Returns the action for one observation, or an array of actions for a batch.
 
         Args:
-            observation: as the logs have it: an array, a dict or a tuple. A table's row may be
-                a dict by column name, or its values in order. A policy with a history of N takes
-                the last N observations, the oldest first; `player` keeps them for you.
-            mask: for discrete actions, a flag per id that is true where it is legal; or, where
-                the actions are words, a list of the legal ones.
-            sample: draw from the policy, where the default is its likeliest action.
-            seed: makes the draw repeatable; a number or a NumPy generator.
+            observation: an array, a dict or a tuple, as in the log. A table's row may be a dict
+                by column name, or its values in order. A policy with a history of N takes the
+                last N observations, the oldest first. `player` keeps them for you.
+            mask: a flag for each action id, which is true if the action is legal. If the actions
+                are strings, it may be a list of the legal ones.
+            sample: whether to sample an action instead of taking the most likely one.
+            seed: a number or a NumPy generator, which makes the sample repeatable.
         """
         rng = np.random.default_rng(seed) if sample else None
         return self.respond(self.inputs(observation), mask, rng)[0]
@@ -61,13 +61,9 @@ class Policy:
         return inputs
 
     def respond(
-        self,
-        inputs: np.ndarray,
-        mask: Any,
-        rng: np.random.Generator | None,
-        memory: np.ndarray | None = None,
+        self, inputs: np.ndarray, mask: Any, rng: Random, memory: np.ndarray | None = None
     ) -> tuple[Any, np.ndarray]:
-        """The action, and the memory for the next step."""
+        """Returns the action, and the memory for the next step."""
         if inputs.ndim > 2:
             raise InputError(
                 f"Expected one observation or a batch, but got {inputs.shape[:-1]} of them."
@@ -80,7 +76,7 @@ class Policy:
         return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0]), memory
 
     def player(self, *, sample: bool = False, seed: Seed = None) -> "Player":
-        """An object that plays one episode after another, and keeps what lasts between steps."""
+        """Returns an object that plays episodes, and keeps the history and memory between steps."""
         return Player(self, sample, np.random.default_rng(seed))
 
     @property
@@ -90,11 +86,11 @@ class Policy:
     def step(
         self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Encoded actions for rows of observations, and the memory for the next step."""
+        """Returns encoded actions for rows of observations, and the memory for the next step."""
         return self.network.step(self.action_space, self.normaliser(rows), memory, legal, rng)
 
-    def encoded(self, rows: np.ndarray, legal: Mask = None, rng: Random = None) -> np.ndarray:
-        """The actions of `step` at the start of an episode."""
+    def act_encoded(self, rows: np.ndarray, legal: Mask = None, rng: Random = None) -> np.ndarray:
+        """Returns the actions of `step` at the start of an episode."""
         return self.step(rows, np.zeros((len(rows), self.memory_size), np.float32), legal, rng)[0]
 
     def __repr__(self) -> str:
@@ -105,16 +101,17 @@ class Policy:
 
 
 class ObservationHistory:
-    """The last observations of an episode. Its first stands in for those before it."""
+    """The latest observations of an episode. At the start, the first one is repeated."""
 
     def __init__(self, space: ObservationSpace) -> None:
         self._history = space.history
         self._steps: list[np.ndarray] = []
 
-    def with_newest(self, now: np.ndarray) -> np.ndarray:
-        if not self._steps or self._steps[0].shape != now.shape:
-            self._steps = [now] * self._history
-        self._steps = [*self._steps[1:], now]
+    def push(self, newest: np.ndarray) -> np.ndarray:
+        """Adds an observation, and returns the whole history."""
+        if not self._steps or self._steps[0].shape != newest.shape:
+            self._steps = [newest] * self._history
+        self._steps = [*self._steps[1:], newest]
         return np.concatenate(self._steps, axis=-1)
 
 
@@ -126,11 +123,11 @@ class Player:
         self.reset()
 
     def reset(self) -> None:
-        """Forgets the last episode. Its stream of random draws goes on."""
+        """Starts a new episode. It does not reset the random generator."""
         self._recent = ObservationHistory(self._policy.observation_space)
         self._memory: np.ndarray | None = None
 
     def act(self, observation: Any, *, mask: Any = None) -> Any:
-        inputs = self._recent.with_newest(self._policy.observation_space.features(observation))
+        inputs = self._recent.push(self._policy.observation_space.features(observation))
         action, self._memory = self._policy.respond(inputs, mask, self._rng, self._memory)
         return action

@@ -1,4 +1,4 @@
-"""The lower-bound learner's actor: a residual, added to the action of the most promising style."""
+"""The lower-bound learner's actor: the best credible style's action, plus a residual."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,23 +15,25 @@ from unbraid.policy.network import Mask, Network, OnnxOutputs, Random
 from unbraid.policy.onnx_graph import Graph, Value
 from unbraid.policy.support import Region, Support, onnx_credible_values
 
-LOG_SPREAD_RANGE = (-3.0, 0.0)
+LOG_STD_RANGE = (-3.0, 0.0)
 
 
-def residual_moves(
+def sample_residuals(
     outputs: Any, noise: Any, std: Any, radius: float | None, xp: ModuleType = np
 ) -> Any:
-    """[row, style, column], from the residual network's outputs and standard normal `noise`."""
-    mean, spread = xp.split(outputs, 2, axis=1)
-    low, high = LOG_SPREAD_RANGE
-    drawn = (mean + noise * xp.exp(low + (high - low) * (1 + xp.tanh(spread)) / 2))[:, None]
+    """Returns residuals as [row, style, column], given standard normal `noise`."""
+    mean, raw_std = xp.split(outputs, 2, axis=1)
+    low, high = LOG_STD_RANGE
+    sample = (mean + noise * xp.exp(low + (high - low) * (1 + xp.tanh(raw_std)) / 2))[:, None]
     if radius is None:
-        return drawn
-    return std * radius * drawn / xp.sqrt(1 + (drawn**2).sum(-1, keepdims=True))
+        return sample
+    return std * radius * sample / xp.sqrt(1 + (sample**2).sum(-1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
 class ResidualActor(Network):
+    """The policy of the lower-bound paper, appendix C.3."""
+
     class Description(Struct, frozen=True, tag="residual-actor", tag_field="kind"):
         region: Region
         radius: float | None
@@ -51,11 +53,9 @@ class ResidualActor(Network):
         means, stds = self.support.gaussians(states)
         width = means.shape[-1]
         if radius is not None:
-            means = np.stack(
-                [apply_layers(anchor, states)[:, :width] for anchor in self.anchors], 1
-            )
+            means = np.stack([apply_layers(mlp, states)[:, :width] for mlp in self.anchors], 1)
         noise = 0 if rng is None else rng.standard_normal((len(states), width), np.float32)
-        residuals = residual_moves(apply_layers(self.residual, states), noise, stds, radius)
+        residuals = sample_residuals(apply_layers(self.residual, states), noise, stds, radius)
         candidates = np.clip(means + residuals, *coordinates.space.bounds)
         if radius is None:
             pairs = np.concatenate([np.repeat(states[:, None], len(means[0]), 1), candidates], -1)
@@ -63,7 +63,7 @@ class ResidualActor(Network):
         else:
             values = apply_layers(self.value_network, states)
         chosen = np.where(self.support.credible(states), values, -np.inf).argmax(1)
-        return coordinates.encoded(candidates[np.arange(len(states)), chosen]), memory
+        return coordinates.inverse(candidates[np.arange(len(states)), chosen]), memory
 
     def to_onnx(
         self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
@@ -82,14 +82,14 @@ class ResidualActor(Network):
                 scaled = graph("Mul", residual, onnx_std(graph, outputs, width))
                 outputs = graph.network(self.anchors[style], states)
             candidate = graph("Add", graph.columns(outputs, range(width)), scaled)
-            candidates.append(graph.clipped(candidate, *support.coordinates.space.bounds))
-        inputs = [graph.joined([states, x]) for x in candidates] if radius is None else [states]
-        values = graph.joined([graph.network(self.value_network, x) for x in inputs])
+            candidates.append(graph.clip(candidate, *support.coordinates.space.bounds))
+        inputs = [graph.concat([states, x]) for x in candidates] if radius is None else [states]
+        values = graph.concat([graph.network(self.value_network, x) for x in inputs])
         logits = graph.network(support.classifier, states)
         values = onnx_credible_values(graph, logits, values, support.region.credibility)
         chosen = graph("Equal", graph("ArgMax", values, axis=1), graph.ints(range(styles)))
-        weights = graph.shaped(graph.to_float(chosen), styles, 1)
-        weighted = graph("Mul", graph.shaped(graph.joined(candidates), styles, width), weights)
+        weights = graph.reshape(graph.to_float(chosen), styles, 1)
+        weighted = graph("Mul", graph.reshape(graph.concat(candidates), styles, width), weights)
         action = graph("ReduceSum", weighted, graph.ints([1]), keepdims=0)
         action = onnx_squashed(graph, space, action) if support.region.atanh else action
         return OnnxOutputs(action, action)

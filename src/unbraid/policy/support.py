@@ -1,4 +1,4 @@
-"""Where the styles have been: the highest-density regions of those credible in a state."""
+"""The support: the union of the credible styles' highest-density regions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ UNBOUNDED = 1e9
 
 
 class Region(Struct, frozen=True):
-    threshold: float  # Of the squared Mahalanobis distance.
-    credibility: float  # A style is credible within this factor of the likeliest.
-    atanh: bool  # The Gaussians are of atanh(action), where ours are censored at the bounds.
+    threshold: float  # The maximum squared Mahalanobis distance.
+    credibility: float  # See `credible_styles`.
+    atanh: bool  # Whether the Gaussians model atanh(action), instead of being censored.
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """The space in which the Gaussians and the critic see an encoded action."""
+    """Transforms encoded actions into the space that the Gaussians and the critics use."""
 
     actions: ActionSpace
     atanh: bool
@@ -35,40 +35,41 @@ class Coordinates:
     def space(self) -> ActionSpace:
         if not self.atanh:
             return self.actions
-        reaches = UNBOUNDED * np.less(*self.actions.bounds)
-        columns = (Continuous("", -reach, reach, 0.0, 1.0) for reach in reaches.tolist())
+        limits = UNBOUNDED * np.less(*self.actions.bounds)
+        columns = (Continuous("", -limit, limit, 0.0, 1.0) for limit in limits.tolist())
         return ActionSpace(self.actions.shape, tuple(columns))
 
-    def of(self, encoded: np.ndarray) -> np.ndarray:
+    def transform(self, encoded: np.ndarray) -> np.ndarray:
         if not self.atanh:
             return encoded
         return np.arctanh(self.actions.to_unit(encoded).clip(-MAX_SQUASHED, MAX_SQUASHED))
 
-    def encoded(self, actions: np.ndarray) -> np.ndarray:
+    def inverse(self, actions: np.ndarray) -> np.ndarray:
         return self.actions.from_unit(np.tanh(actions)) if self.atanh else actions
 
 
 def z_scores(actions: Any, mean: Any, std: Any, space: ActionSpace, xp: ModuleType = np) -> Any:
-    """In deviations. An action at a bound stands for the nearest draw that is clipped to it."""
+    """An action at a bound gets the smallest z-score of any value that is clipped to it."""
     low, high = space.bounds
-    steps = (actions - mean) / std
-    steps = xp.where(actions >= high, xp.maximum(steps, 0), steps)
-    return xp.where(actions <= low, xp.minimum(steps, 0), steps)
+    z = (actions - mean) / std
+    z = xp.where(actions >= high, xp.maximum(z, 0), z)
+    return xp.where(actions <= low, xp.minimum(z, 0), z)
 
 
 def credible_styles(logits: np.ndarray, credibility: float) -> np.ndarray:
+    """Flags styles within a factor `credibility` of the most likely (the paper's appendix C.1)."""
     return logits >= logits.max(-1, keepdims=True) - np.log(credibility)
 
 
 def onnx_credible_values(graph: Graph, logits: Value, values: Value, credibility: float) -> Value:
-    """`values`, with those of the styles that are not credible at a very low number."""
+    """Replaces the values of the styles that are not credible by a very low number."""
     threshold = graph("Sub", graph("ReduceMax", logits, axes=[1]), np.log(credibility))
     return graph("Where", graph("Less", logits, threshold), ILLEGAL, values)
 
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """Its methods take standardised observations."""
+    """Stage I of the lower-bound paper: a Gaussian policy for each style, and a classifier."""
 
     region: Region
     coordinates: Coordinates
@@ -76,20 +77,20 @@ class Support:
     classifier: Layers
 
     def gaussians(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Means and deviations, [row, style, column]."""
-        outputs = (apply_layers(layers, states) for layers in self.behaviours)
-        means, logs, _ = zip(
-            *(split_outputs(self.coordinates.space, each) for each in outputs), strict=True
-        )
-        return np.stack(means, 1), np.exp(np.stack(logs, 1))
+        """Returns the means and the standard deviations, as [row, style, column]."""
+        space = self.coordinates.space
+        outputs = (split_outputs(space, apply_layers(layers, states)) for layers in self.behaviours)
+        means, log_stds, _ = zip(*outputs, strict=True)
+        return np.stack(means, 1), np.exp(np.stack(log_stds, 1))
 
     def credible(self, states: np.ndarray) -> np.ndarray:
         return credible_styles(apply_layers(self.classifier, states), self.region.credibility)
 
     def covers(self, states: np.ndarray, encoded: np.ndarray) -> np.ndarray:
-        actions = self.coordinates.of(encoded)[:, None]
-        steps = z_scores(actions, *self.gaussians(states), self.coordinates.space)
-        return (self.credible(states) & ((steps**2).sum(-1) <= self.region.threshold)).any(1)
+        """Flags the actions that are outside the OOD set of the paper's equation 1."""
+        actions = self.coordinates.transform(encoded)[:, None]
+        z = z_scores(actions, *self.gaussians(states), self.coordinates.space)
+        return (self.credible(states) & ((z**2).sum(-1) <= self.region.threshold)).any(1)
 
     def tensors(self) -> dict[str, np.ndarray]:
         tensors = layer_tensors(self.classifier, "classifier/")

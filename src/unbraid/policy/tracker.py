@@ -1,4 +1,4 @@
-"""Naming a player's style while they play: the forward filter, one step at a time, in NumPy."""
+"""Estimating a live player's style with the forward algorithm, in NumPy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,40 +15,39 @@ from unbraid.policy.policy import ObservationHistory, Policy
 class Tracker:
     """Follows one player: call `update` at every step, and `reset` before each episode.
 
-    `probabilities` has one for each style, given all the steps since then.
+    `probabilities` holds the probability of each style, given the steps since the last reset.
     """
 
     def __init__(self, clones: Sequence[Policy], transitions: np.ndarray, tempering: float) -> None:
-        self._first, self._transitions, self._tempering = clones[0], transitions, tempering
+        self._clone, self._transitions, self._tempering = clones[0], transitions, tempering
         self._networks = [clone.network for clone in clones]
         self.reset()
 
     def reset(self) -> None:
-        """Forgets the steps so far. Every style is then as likely as another."""
-        self._recent = ObservationHistory(self._first.observation_space)
+        """Starts a new episode, in which all styles are equally likely."""
+        self._recent = ObservationHistory(self._clone.observation_space)
         self.probabilities = np.full(len(self._networks), 1 / len(self._networks))
-        self._expected = self.probabilities
+        self._prior = self.probabilities
 
     def update(self, observation: Any, action: Any, *, mask: Any = None) -> np.ndarray:
-        """Takes what the player saw and then did, and gives the new `probabilities`.
+        """Takes an observation and the player's action, and returns the new `probabilities`.
 
-        All three are as `Policy.act` takes and gives them. An action of None, or one that the
-        logs never had, says nothing about the style.
+        The arguments have the same form as for `Policy.act`. An action that is None, or that is
+        not in the log, gives no evidence about the style.
         """
-        first, space = self._first, self._first.action_space
-        now = first.observation_space.features(observation)
-        if now.ndim != 1:
+        clone, space = self._clone, self._clone.action_space
+        features = clone.observation_space.features(observation)
+        if features.ndim != 1:
             raise InputError("A tracker takes one observation at a time. Make one for each player.")
-        done = None if action is None else encoded_action(space, action)
+        encoded = None if action is None else encoded_action(space, action)
         legal = None if mask is None else encode_mask(space, mask, 1)
-        inputs, belief = self._recent.with_newest(now), self._expected
-        if done is not None:
-            states = first.normaliser(inputs[None])
-            outputs = np.vstack(
-                [np.asarray(net.distribution(states), float) for net in self._networks]
-            )
-            fits = clip_log_likelihoods(log_likelihood(space, outputs, done[None], legal)[None])[0]
-            belief = belief * np.exp(self._tempering * (fits - fits.max()))
+        inputs, belief = self._recent.push(features), self._prior
+        if encoded is not None:
+            states = clone.normaliser(inputs[None])
+            outputs = [np.asarray(net.distribution(states), float) for net in self._networks]
+            scores = log_likelihood(space, np.vstack(outputs), encoded[None], legal)
+            scores = clip_log_likelihoods(scores[None])[0]
+            belief = belief * np.exp(self._tempering * (scores - scores.max()))
         self.probabilities = belief / belief.sum()
-        self._expected = self.probabilities @ self._transitions
+        self._prior = self.probabilities @ self._transitions
         return self.probabilities.copy()
