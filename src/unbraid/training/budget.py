@@ -1,4 +1,4 @@
-"""How many gradient steps a stage takes, unless a setting says."""
+"""How many gradient steps a stage takes, by default."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

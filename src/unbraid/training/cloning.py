@@ -1,17 +1,23 @@
-"""Weighted behaviour cloning of several styles at once. It is EM's M-step, and trains policies."""
+"""Weighted behaviour cloning of several styles at once, and the likelihoods of the clones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
+from unbraid.data.trajectories import Trajectories
+from unbraid.models.distributions import log_likelihood
 from unbraid.models.policy_model import PolicyModel, StepBatch
-from unbraid.policy.layers import Layers
+from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
-from unbraid.training.loop import StepContext
+from unbraid.training.loop import MAP_ROWS, StepContext, batched_map
 from unbraid.training.samplers import sample_styles
 from unbraid.training.train_state import TrainState, warmup_cosine
 
@@ -20,12 +26,12 @@ Model = TypeVar("Model", bound=PolicyModel)
 
 class CloningConstants(NamedTuple):
     weight_decay: float  # As a field of the step, it would cause a compilation for every log.
-    of_model: Any = ()
+    model: Any = ()
 
 
 @dataclass(frozen=True)
 class CloningStep:
-    """Minimises `−Σ_k w_k log π_k(a | s)`. A batch is steps, and their weight for each style."""
+    """Minimises `−Σ_k w_k log π_k(a | s)` (SORL, equations 4 and 9). A batch is `(steps, w)`."""
 
     space: ActionSpace
     learning_rate: float
@@ -44,10 +50,33 @@ class CloningStep:
 
 
 def weight_decay(inputs: int, rows: int) -> float:
-    """It is strong where there are few rows for many inputs, and negligible on a large log."""
+    """Returns a decay that is strong for few rows of many inputs, and tiny for a large log."""
     return min(200 * inputs / rows, 3.0)
 
 
 def layers_of(policy: Policy) -> Layers:
     assert isinstance(policy.network, MLP)
     return policy.network.layers
+
+
+def step_log_likelihoods(space: ActionSpace, layers: Layers, *batch: np.ndarray) -> np.ndarray:
+    """Returns the log-likelihood of each action of a `StepBatch` under one style's network."""
+    return batched_map(partial(_log_likelihoods, space, jax.device_put(layers)), *batch)
+
+
+def log_likelihood_table(
+    data: Trajectories, networks: Sequence[Layers], rows: np.ndarray
+) -> np.ndarray:
+    """Returns the log-likelihoods of recorded actions, with the axes [row, network]."""
+    # Blocks use only part of the memory budget, because several threads may run this at once.
+    size, tables = MAP_ROWS * int(np.clip(data.chunk_rows // (4 * MAP_ROWS), 1, 16)), []
+    for block in np.split(rows, range(size, len(rows), size)):
+        batch = StepBatch.of(data, block)
+        columns = [step_log_likelihoods(data.action_space, layers, *batch) for layers in networks]
+        tables.append(np.stack(columns, 1))
+    return np.vstack(tables)
+
+
+@partial(jax.jit, static_argnums=0)
+def _log_likelihoods(space: ActionSpace, layers: Layers, states: Array, *actions: Any) -> Array:
+    return log_likelihood(space, apply_layers(layers, states, jnp), *actions)

@@ -1,123 +1,131 @@
-"""Several devices and processes. Every process runs the same job, and batches are split."""
+"""Parallel work on devices, processes and threads. Every process runs the same job."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
-EXCHANGED_WORDS = 2**22
-MIN_WORDS = 2**8
+MIN_WORDS, MAX_WORDS = 2**8, 2**22  # The size of a message between processes, in 32-bit words.
+# Finding the loaded BLAS and OpenMP libraries takes longer than some jobs do.
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where a stage's arrays lie. Without a mesh, on the one device."""
+class DataParallel:
+    """Splits each batch over a mesh of devices. Without a mesh, one device does everything."""
 
     mesh: Mesh | None
 
     @classmethod
-    def of(cls, batch_size: int) -> "Layout":
-        """On as many devices of each process as divide the batch."""
+    def of(cls, batch_size: int) -> "DataParallel":
+        """Uses the most devices per process that divide the batch evenly."""
         processes = jax.process_count()
-        fitting = (
-            each
-            for each in range(jax.device_count() // processes, 0, -1)
-            if batch_size % (each * processes) == 0
-        )
-        each = next(fitting, 1)
-        return cls(_mesh(each) if each * processes > 1 else None)
+        counts = range(1, jax.device_count() // processes + 1)
+        devices = max((n for n in counts if batch_size % (n * processes) == 0), default=1)
+        return cls(_mesh(devices) if devices * processes > 1 else None)
 
-    def copies(self, tree: Any) -> Any:
-        return jax.device_put(tree) if self.mesh is None else self._placed(tree, PartitionSpec())
+    def replicate(self, tree: Any) -> Any:
+        return jax.device_put(tree) if self.mesh is None else _place(tree, self.mesh)
 
-    def split(self, batches: Any) -> Any:
-        """Each array is [step, row, ...]."""
+    def shard(self, batches: Any) -> Any:
+        """Splits arrays of shape [step, row, ...] by row."""
         if self.mesh is None:
             return batches
         even = jax.tree.leaves(batches)[0].shape[1] % self.mesh.size == 0
-        return self._placed(batches, PartitionSpec(None, "batch" if even else None))
+        return _place(batches, self.mesh, None, "batch" if even else None)
 
-    def kept_whole(self, tree: Any) -> Any:
-        """Within compiled code."""
+    def keep_replicated(self, tree: Any) -> Any:
         if self.mesh is None:
             return tree
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec()))
 
-    def own(self, tree: Any) -> Any:
-        """This process's copy."""
+    def local_copy(self, tree: Any) -> Any:
         return tree if self.mesh is None else jax.device_put(jax.device_get(tree))
-
-    def _placed(self, tree: Any, spec: PartitionSpec) -> Any:
-        assert self.mesh is not None
-        sharding = NamedSharding(self.mesh, spec)
-        return jax.tree.map(
-            lambda each: jax.make_array_from_callback(each.shape, sharding, each.__getitem__),
-            jax.tree.map(np.array, tree),
-        )
 
 
 class Processes:
-    """Those of `jax.distributed`, or this one alone. All must make the same calls."""
+    """The processes of `jax.distributed`, or this one alone. All must make the same calls."""
 
     def __init__(self) -> None:
         self.count, self.index = jax.process_count(), jax.process_index()
 
     def combined(self, array: np.ndarray) -> np.ndarray:
-        """Each entry from the one process in which it is not zero."""
+        """Returns each entry from the one process in which it is not zero."""
         if self.count == 1:
             return array
         words = np.zeros(-(-array.nbytes // 4), np.uint32)
         words.view(np.uint8)[: array.nbytes] = array.reshape(-1).view(np.uint8)
-        for start in range(0, len(words), EXCHANGED_WORDS):
-            block = words[start : start + EXCHANGED_WORDS]
-            block[:] = _summed(block)
+        for start in range(0, len(words), MAX_WORDS):
+            message = words[start : start + MAX_WORDS]
+            message[:] = _all_reduce(message)
         return words.view(np.uint8)[: array.nbytes].view(array.dtype).reshape(array.shape)
 
     def broadcast(self, content: bytes, source: int = 0) -> bytes:
-        """What process `source` gave."""
-        size = self.each(len(content))[source]
-        own = np.frombuffer(content if source == self.index else bytes(size), np.uint8)
-        return self.combined(own).tobytes()
+        """Returns the `content` of process `source`."""
+        size = self.all_gather(len(content))[source]
+        local = np.frombuffer(content if source == self.index else bytes(size), np.uint8)
+        return self.combined(local).tobytes()
 
-    def agreed(self, tree: Any) -> Any:
-        """The first process's, since the same work need not round alike everywhere."""
+    def synchronise(self, tree: Any) -> Any:
+        """Returns the first process's `tree`, because machines may round differently."""
         if self.count == 1:
             return tree
-        own = jax.tree.map(np.zeros_like if self.index else np.asarray, jax.device_get(tree))
-        return jax.device_put(jax.tree.map(self.combined, own))
+        local = jax.tree.map(np.zeros_like if self.index else np.asarray, jax.device_get(tree))
+        return jax.device_put(jax.tree.map(self.combined, local))
 
-    def each(self, number: int) -> list[int]:
-        """What every process gave."""
+    def all_gather(self, number: int) -> list[int]:
         return self.combined(np.int64(number) * (np.arange(self.count) == self.index)).tolist()
 
 
 def is_lost_peer(error: BaseException) -> bool:
-    """JAX has no type of exception for it."""
+    """Checks the message, because JAX has no exception type for a lost process."""
     words = ("gloo", "nccl", "coordination")
     return jax.process_count() > 1 and any(word in str(error).lower() for word in words)
 
 
+def run_in_threads(*jobs: Callable[[], Any]) -> list[Any]:
+    """Returns the jobs' results in order. The jobs must not share a random generator.
+
+    One small network cannot keep two cores busy, but two networks can.
+    """
+    if jax.device_count() > 1:
+        # Devices that wait for each other must all receive their work in the same order.
+        return [job() for job in jobs]
+    with _thread_pools().limit(limits=1), ThreadPoolExecutor(len(jobs)) as pool:
+        futures = [pool.submit(copy_context().run, job) for job in jobs]
+        return [future.result() for future in futures]
+
+
 @cache
-def _mesh(each: int) -> Mesh:
-    by_process = (jax.local_devices(at)[:each] for at in range(jax.process_count()))
-    return Mesh(np.array([device for own in by_process for device in own]), ("batch",))
+def _mesh(per_process: int) -> Mesh:
+    devices = [jax.local_devices(index)[:per_process] for index in range(jax.process_count())]
+    return Mesh(np.array(devices).ravel(), ("batch",))
 
 
-def _summed(words: np.ndarray) -> np.ndarray:
-    # Few sizes, so few compilations.
+def _place(tree: Any, mesh: Mesh, *axes: str | None) -> Any:
+    sharding = NamedSharding(mesh, PartitionSpec(*axes))
+    return jax.tree.map(
+        lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__),
+        jax.tree.map(np.array, tree),
+    )
+
+
+def _all_reduce(words: np.ndarray) -> np.ndarray:
+    # Padding to a power of two keeps the number of compilations small.
     padded = np.zeros((1, max(1 << (len(words) - 1).bit_length(), MIN_WORDS)), np.uint32)
     padded[0, : len(words)] = words
     sharding = NamedSharding(_mesh(1), PartitionSpec("batch"))
-    return np.asarray(_adder()(jax.make_array_from_process_local_data(sharding, padded)))[
-        : len(words)
-    ]
+    total = _compiled_sum()(jax.make_array_from_process_local_data(sharding, padded))
+    return np.asarray(total)[: len(words)]
 
 
 @cache
-def _adder() -> Any:
-    whole = NamedSharding(_mesh(1), PartitionSpec())
-    return jax.jit(lambda rows: jnp.sum(rows, 0), out_shardings=whole)
+def _compiled_sum() -> Any:
+    return jax.jit(lambda rows: rows.sum(0), out_shardings=NamedSharding(_mesh(1), PartitionSpec()))

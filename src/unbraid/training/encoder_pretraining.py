@@ -1,4 +1,4 @@
-"""The first stage on images: an encoder for all styles, whose features the clusterers work on."""
+"""Training the shared image encoder. The clusterers work on its features."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from msgspec import Meta, Struct, structs
+from numpy.random import Generator
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.chunks import map_steps
-from unbraid.data.image_encoder import GEOMETRIES, Geometry, ImageEncoder
+from unbraid.data.image_encoder import GEOMETRIES, ImageEncoder
 from unbraid.data.image_states import states_for
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
@@ -24,9 +25,8 @@ from unbraid.models.pixel_policy import PixelPolicy
 from unbraid.models.policy_model import StepBatch
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.budget import steps_for_epochs
-from unbraid.training.cloning import layers_of, weight_decay
-from unbraid.training.likelihoods import step_log_likelihoods
-from unbraid.training.loop import BLOCK_BYTES, Stage, StepContext, stage_seed, train
+from unbraid.training.cloning import layers_of, step_log_likelihoods, weight_decay
+from unbraid.training.loop import BLOCK_BYTES, StepContext, Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import Weights, sample_rows, step_sampler
@@ -38,24 +38,25 @@ LEARNING_RATES = {"layout": 2e-3, "details": 5e-3}
 EPOCHS = 4
 STEP_RANGE = (1500, 10_000)
 HIDDEN = (128,)
-UNSEEN_ONE_IN = 5
-SKETCH_SIDE = 14
+HELD_OUT_ONE_IN = 5
+THUMBNAIL_SIDE = 14
 DISCOUNT = 0.97
 RETURN_WEIGHT = 0.25
-PROBED_ROWS = 2048
-MEMORISED_NATS = 0.3  # For each action column: by how much worse unseen steps are foreseen.
+EVALUATION_ROWS = 2048
+OVERFITTING_NATS = 0.3  # A gap this large per action column shows that the images were memorised.
 Width = Annotated[int, Meta(ge=1, le=512)]
 
 
 class _Trial(NamedTuple):
-    image_encoder: ImageEncoder
-    seen: float  # The mean log-likelihood of the actions that it was trained on,
-    unseen: float  # and of the others.
+    encoder: ImageEncoder
+    training_score: float  # Both scores are mean log-likelihoods of actions.
+    held_out_score: float
 
 
 class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
-    """From the features, a head clones all actions, and a linear map gives back the return and
-    a sketch of the frames, which keeps what no action depends on. Fields: docs/settings.md.
+    """Trains an encoder to predict the action, the return and a thumbnail of the image.
+
+    The thumbnail preserves information that no action depends on.
     """
 
     kind: Literal["layout", "details"] | None = None
@@ -67,160 +68,133 @@ class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
         steps = self.steps or steps_for_epochs(data.steps, EPOCHS, BATCH_SIZE, *STEP_RANGE)
         return structs.replace(self, steps=steps)
 
-    def trained(
-        self, data: Trajectories, rng: np.random.Generator, monitor: Monitor
-    ) -> ImageEncoder:
-        first = self._trial(self.kind or "layout", data, rng, monitor)
-        gap = (first.seen - first.unseen) / len(data.action_space.columns)
-        if self.kind or gap < MEMORISED_NATS:
-            return first.image_encoder
-        second = self._trial("details", data, rng, monitor)
-        if second.unseen <= first.unseen:
-            return first.image_encoder
-        monitor.note(
-            "The images' layout was only memorised, so the encoder looks at small details, "
-            "wherever they are. More logs would help; --set encoder.kind=layout overrides it."
-        )
-        return second.image_encoder
-
-    def _trial(
-        self, kind: str, data: Trajectories, rng: np.random.Generator, monitor: Monitor
-    ) -> _Trial:
+    def train(self, data: Trajectories, rng: Generator, monitor: Monitor) -> ImageEncoder:
         assert self.steps
-        sampler, tests = (step_sampler(data, weights) for weights in _sides(data))
-        probes = [sample_rows(each, rng, min(PROBED_ROWS, data.steps)) for each in (sampler, tests)]
-        untrained = self._untrained(GEOMETRIES[kind], data, probes[0], rng)
-        encoded, space = data.replace(normaliser=untrained), data.action_space
-        cells = _sketches(untrained.space, untrained.pixels.mean[None]).shape[1]
-        decoder_sizes = encoded.state_size, 1 + (0 if untrained.geometry.pooled else cells)
+        trainer = Trainer(HIDDEN, self.steps, BATCH_SIZE, rng, monitor)
+        first = self._trial(self.kind or "layout", data, trainer)
+        gap = (first.training_score - first.held_out_score) / len(data.action_space.columns)
+        if self.kind or gap < OVERFITTING_NATS:
+            return first.encoder
+        second = self._trial("details", data, trainer)
+        if second.held_out_score <= first.held_out_score:
+            return first.encoder
+        monitor.note(
+            "The layout encoder only memorised the images, so the details encoder is used instead. "
+            "More logs would help; --set encoder.kind=layout overrides this choice."
+        )
+        return second.encoder
+
+    def _trial(self, kind: str, data: Trajectories, trainer: Trainer) -> _Trial:
+        space, rng = data.action_space, trainer.rng
+        samplers = [step_sampler(data, weights) for weights in _train_test_weights(data)]
+        samples = [sample_rows(s, rng, min(EVALUATION_ROWS, data.steps)) for s in samplers]
+        initial = self._init_encoder(kind, data, samples[0], rng)
+        encoded = data.replace(normaliser=initial)
+        cells = _thumbnails(initial.space, initial.pixels.mean[None]).shape[1]
+        decoder_sizes = encoded.state_size, 1 + (0 if initial.geometry.pooled else cells)
         model = PixelPolicy.create(encoded, HIDDEN, 1, 0, rng), init_layers(decoder_sizes, rng)
 
-        stage = Stage(f"training the {kind} encoder", self.steps, BATCH_SIZE, stage_seed(rng))
-        step, returns = _Step(space, LEARNING_RATES[kind]), _returns(data)
-        rows = LazyRows(
-            data.steps, lambda at: (PixelPolicy.batch(data, at), np.float32(returns(at)))
-        )
+        name, returns = f"training the {kind} encoder", _standardised_returns(data)
+        rows = LazyRows(data.steps, lambda i: (PixelPolicy.batch(data, i), np.float32(returns(i))))
         constants = PixelPolicy.constants(encoded), weight_decay(encoded.state_size, data.steps)
-        state = train(
-            stage, step, TrainState.of(model), rows, sampler, monitor, constants=constants
-        )
+        update, state = _EncoderStep(space, LEARNING_RATES[kind]), TrainState.of(model)
+        state = trainer.train(name, update, state, rows, samplers[0], constants=constants)
 
         (policy,) = state.model[0].policies(encoded)
-        image_encoder, layers = policy.normaliser, layers_of(policy)
-        assert isinstance(image_encoder, ImageEncoder)
-        states = [states_for(image_encoder, data, probe) for probe in probes]
-        seen, unseen = (
-            step_log_likelihoods(
-                space, layers, own, data.encoded_actions(at), data.legal_actions(at)
-            )
-            .mean()
-            .item()
-            for own, at in zip(states, probes, strict=True)
-        )
-        monitor.record(stage.name, seen_log_likelihood=seen, unseen_log_likelihood=unseen)
+        encoder, layers = policy.normaliser, layers_of(policy)
+        assert isinstance(encoder, ImageEncoder)
+        states = [states_for(encoder, data, sample) for sample in samples]
+        scores = [
+            step_log_likelihoods(space, layers, *StepBatch.of(data, sample, inputs)).mean().item()
+            for sample, inputs in zip(samples, states, strict=True)
+        ]
+        trainer.monitor.record(name, seen_log_likelihood=scores[0], unseen_log_likelihood=scores[1])
         numbers = data.normaliser
         features = Normaliser.of(np.vstack(states)[:, len(numbers.mean) :])
         mean, gain = np.append(numbers.mean, features.mean), np.append(numbers.gain, features.gain)
-        return _Trial(replace(image_encoder, mean=mean, gain=gain), seen, unseen)
+        return _Trial(replace(encoder, mean=mean, gain=gain), *scores)
 
-    def _untrained(
-        self, geometry: Geometry, data: Trajectories, probe: np.ndarray, rng: np.random.Generator
+    def _init_encoder(
+        self, kind: str, data: Trajectories, sample: np.ndarray, rng: Generator
     ) -> ImageEncoder:
-        space = data.observation_space
-        frames = data.arrays.frames.latest[probe[: BLOCK_BYTES // space.width + 2]]
-        mean, sizes = frames.mean(0, np.float32), [prod(each.frame) for each in space.images]
-        # One gain for an image: a pixel's own would make a rare flicker as loud as the player.
-        stds = [each.std() or 1 for each in np.hsplit(frames - mean, np.cumsum(sizes)[:-1])]
+        space, geometry = data.observation_space, GEOMETRIES[kind]
+        frames = data.arrays.frames.latest[sample[: BLOCK_BYTES // space.width + 2]]
+        mean, sizes = frames.mean(0, np.float32), [prod(image.frame) for image in space.images]
+        # Each image has one gain. A gain for each pixel would amplify rare flickers.
+        stds = [image.std() or 1 for image in np.hsplit(frames - mean, np.cumsum(sizes)[:-1])]
         pixels = Normaliser(mean, np.repeat(1 / np.array(stds, np.float32), sizes))
-        encoders = tuple(
-            tuple(
-                jax.device_get(init_layers(shape, rng, last_gain=1.0))[0]
-                for shape in geometry.layer_sizes(
-                    frame, space.history, self.channels, self.features
-                )
-            )
-            for frame in (each.frame for each in space.images)
-        )
-        ones = np.ones(self.features * len(encoders), np.float32)
-        mean, gain = (
-            np.append(data.normaliser.mean, 0 * ones),
-            np.append(data.normaliser.gain, ones),
-        )
-        return ImageEncoder(mean, gain, space, pixels, encoders, geometry)
+        encoders = []
+        for image in space.images:
+            shapes = geometry.layer_sizes(image.frame, space.history, self.channels, self.features)
+            encoders.append(tuple(init_layers(shape, rng, last_gain=1.0)[0] for shape in shapes))
+        numbers, ones = data.normaliser, np.ones(self.features * len(encoders), np.float32)
+        mean, gain = np.append(numbers.mean, 0 * ones), np.append(numbers.gain, ones)
+        return ImageEncoder(mean, gain, space, pixels, jax.device_get(tuple(encoders)), geometry)
 
 
-def unseen_episodes(has_actions: np.ndarray) -> np.ndarray:
-    """Flags those that the shared encoder never trains on, so that they can test a clone."""
-    unseen = np.zeros(len(has_actions), bool)
+def held_out_from_encoder(has_actions: np.ndarray) -> np.ndarray:
+    """Flags the episodes that the shared encoder never trains on, so that they can test a clone."""
+    held_out = np.zeros(len(has_actions), bool)
     order = np.random.default_rng(0).permutation(np.flatnonzero(has_actions))
-    unseen[order[: (len(order) + 2) // UNSEEN_ONE_IN]] = True
-    return unseen
+    held_out[order[: (len(order) + 2) // HELD_OUT_ONE_IN]] = True
+    return held_out
 
 
-def _sides(data: Trajectories) -> tuple[Weights, Weights]:
-    """The steps to train on, and those to test on: of too few episodes, the log's last fifth."""
-    unseen = unseen_episodes(data.has_actions)
-    first_tested = data.steps - data.steps // UNSEEN_ONE_IN
-    if not (
-        (data.action_known[:first_tested].any() and data.action_known[first_tested:].any())
-        or unseen.any()
-    ):
-        return data.action_known.__getitem__, data.action_known.__getitem__
+def _train_test_weights(data: Trajectories) -> tuple[Weights, Weights]:
+    """If there are too few episodes to hold any out, the last fifth of the log is the test set."""
+    held_out, known = held_out_from_encoder(data.has_actions), data.action_known
+    boundary = data.steps - data.steps // HELD_OUT_ONE_IN
+    if not ((known[:boundary].any() and known[boundary:].any()) or held_out.any()):
+        return known.__getitem__, known.__getitem__
 
-    def tested(rows: np.ndarray) -> np.ndarray:
-        return unseen[data.episode_of(rows)] if unseen.any() else rows >= first_tested
+    def is_test(rows: np.ndarray) -> np.ndarray:
+        return held_out[data.episode_of(rows)] if held_out.any() else rows >= boundary
 
-    return (lambda at: data.action_known[at] & ~tested(at)), (
-        lambda at: data.action_known[at] & tested(at)
-    )
+    return (lambda rows: known[rows] & ~is_test(rows)), (lambda rows: known[rows] & is_test(rows))
 
 
-def _returns(data: Trajectories) -> Weights:
-    """Of some rows, standardised."""
+def _standardised_returns(data: Trajectories) -> Weights:
     if not data.has_rewards:
         return np.zeros_like
-    returns = map_steps(data, lambda part, _: monte_carlo_returns(part, DISCOUNT)[:, None])
-    standard = Normaliser.of(returns)
-    return lambda rows: standard(returns[rows])[:, 0]
+    returns = map_steps(data, lambda chunk, _: monte_carlo_returns(chunk, DISCOUNT)[:, None])
+    standardise = Normaliser.of(returns)
+    return lambda rows: standardise(returns[rows])[:, 0]
 
 
-def _sketches(space: ObservationSpace, pixels: Any) -> Array:
-    """One step's frames, in coarse cells."""
-    sketches, first = [], 0
-    for picture in space.images:
-        (height, width, _), own = picture.frame, slice(first, first := first + prod(picture.frame))
-        down, across = (-(-side // SKETCH_SIDE) for side in (height, width))
-        images = pixels[:, own].reshape(len(pixels), height, width, -1)
+def _thumbnails(space: ObservationSpace, pixels: Any) -> Array:
+    """Downsamples one step's images by average pooling."""
+    thumbnails, start = [], 0
+    for image in space.images:
+        (height, width, _), stop = image.frame, start + prod(image.frame)
+        down, across = (-(-side // THUMBNAIL_SIDE) for side in (height, width))
+        images = pixels[:, start:stop].reshape(len(pixels), height, width, -1)
         images = images[:, : height - height % down, : width - width % across]
         cells = images.reshape(len(pixels), height // down, down, width // across, across, -1)
-        sketches.append(cells.mean((2, 4)).reshape(len(pixels), -1))
-    return jnp.hstack(sketches)
-
-
-Networks = TrainState[tuple[PixelPolicy, Layers]]
+        thumbnails.append(cells.mean((2, 4)).reshape(len(pixels), -1))
+        start = stop
+    return jnp.hstack(thumbnails)
 
 
 @dataclass(frozen=True)
-class _Step:
+class _EncoderStep:
     space: ActionSpace
     learning_rate: float
 
-    def __call__(
-        self, state: Networks, batch: tuple[StepBatch, Array], context: StepContext
-    ) -> tuple[Networks, Array]:
-        (scales, decay), (((numbers, frames), actions, legal), returns) = context.constants, batch
-        style, (mean, gain) = jnp.ones((len(frames), 1)), scales.pixels
-        sketches = _sketches(state.model[0].space, (frames[:, -len(mean) :] - mean) * gain)
+    def __call__(self, state: TrainState, batch: Any, context: StepContext) -> tuple[Any, Array]:
+        ((numbers, frames), actions, legal), returns = batch
+        normalisers, decay = context.constants
+        style, (mean, gain) = jnp.ones((len(frames), 1)), normalisers.pixels
+        thumbnails = _thumbnails(state.model[0].space, (frames[:, -len(mean) :] - mean) * gain)
 
         def loss(model: tuple[PixelPolicy, Layers]) -> Array:
             network, decoder = model
-            states = network.states(numbers, frames, style, scales)
+            states = network.states(numbers, frames, style, normalisers)
             fit = log_likelihood(self.space, network.head(states, style), actions, legal, True)
-            given_back = apply_layers(decoder, states, jnp)
-            total = RETURN_WEIGHT * ((given_back[:, 0] - returns) ** 2).mean() - fit.mean()
+            decoded = apply_layers(decoder, states, jnp)
+            total = RETURN_WEIGHT * ((decoded[:, 0] - returns) ** 2).mean() - fit.mean()
             if network.geometry.pooled:
                 return total
-            misses = ((given_back[:, 1:] - sketches) ** 2).mean()
-            return total + misses / ((sketches**2).mean() + 1e-3)
+            error = ((decoded[:, 1:] - thumbnails) ** 2).mean()
+            return total + error / ((thumbnails**2).mean() + 1e-3)
 
         return state.gradient_step(loss, warmup_cosine(self.learning_rate, context.progress), decay)

@@ -1,9 +1,9 @@
-"""The one training loop. It knows stages, not algorithms."""
+"""The training loop that every algorithm uses."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,49 +11,57 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.stores.history import Column, LazyRows
+from unbraid.models.mlp import init_layers
+from unbraid.policy.layers import Layers
 from unbraid.training import signals
-from unbraid.training.devices import Layout, Processes
+from unbraid.training.checkpoints import StageProgress
+from unbraid.training.devices import DataParallel, Processes
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import Sampler, sample_rows
-from unbraid.training.stage_progress import StageProgress
 
-State = TypeVar("State")
-
-CHUNK_STEPS = 250
+RECORD_EVERY = 250
 BLOCK_BYTES = 2**24
 MAP_ROWS = 4096
 
 
 class StepContext(NamedTuple):
     key: Array
-    progress: Array  # The share of the stage's steps that are over, for schedules.
+    progress: Array  # The fraction of the stage that is complete, for schedules.
     step: Array
     constants: Any
 
 
-class Update(Protocol[State]):
-    """A pure gradient step. Equal updates share their compiled code, so it must be hashable."""
+State = TypeVar("State")
+# A pure gradient step, which returns the next state and the loss. It must be hashable, because
+# equal updates share their compiled code.
+Update = Callable[[State, Any, StepContext], tuple[State, Array]]
 
-    def __call__(self, state: State, batch: Any, context: StepContext) -> tuple[State, Array]: ...
 
-
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     name: str
     steps: int
     batch_size: int
     seed: int
-    # False where a step is too small to be worth splitting. Each process then takes it whole.
-    split: bool = True
+    split: bool = True  # False if a batch is too small to be worth splitting over devices.
 
 
-class Sizes(NamedTuple):
+class Trainer(NamedTuple):
+    """Creates networks of one size, and trains each as a stage."""
+
     hidden: tuple[int, ...]
     steps: int
     batch_size: int
+    rng: np.random.Generator
+    monitor: Monitor
 
-    def stage(self, name: str, rng: np.random.Generator) -> Stage:
-        return Stage(name, self.steps, self.batch_size, stage_seed(rng))
+    def network(self, inputs: int, outputs: int) -> Layers:
+        return init_layers((inputs, *self.hidden, outputs), self.rng)
+
+    def train(
+        self, name: str, update: Update[State], state: State, rows: Any, sampler: Sampler, **kw: Any
+    ) -> State:
+        stage = Stage(name, self.steps, self.batch_size, stage_seed(self.rng))
+        return train(stage, update, state, rows, sampler, self.monitor, **kw)
 
 
 def train(
@@ -66,91 +74,76 @@ def train(
     advance: Callable[[int], None] | None = None,
     *,
     constants: Any = None,
-    watch: Callable[[State], Mapping[str, Array]] | None = None,
+    metrics: Callable[[State], Mapping[str, Array]] | None = None,
 ) -> State:
-    """Runs a stage on batches of `rows`, a tree of columns with a row per step.
+    """Runs a stage on batches of `rows`, a tree of arrays, and returns the final state.
 
-    Batches are gathered here, a block of steps at a time, so the compiled code does not depend on
-    how many rows there are. `state` is consumed. A stage that is part of a longer job reports to
-    that job's bar through `advance`. Every update gets `constants` whole.
-    What `watch` returns joins the metrics.
+    `state` is donated, so it cannot be used again. Every update receives `constants`. `advance`
+    moves the progress bar of a longer job, and `metrics` gives extra values to record.
     """
-    if advance is None:
-        with monitor.progress(stage.name, stage.steps) as own_bar:
-            return train(
-                stage,
-                update,
-                state,
-                rows,
-                sampler,
-                monitor,
-                own_bar,
-                constants=constants,
-                watch=watch,
-            )
     progress, processes = StageProgress(stage.name, stage.seed, monitor), Processes()
-    state = progress.restored(state)
-    advance(progress.step)
-    if progress.step == stage.steps:
-        return state
-    layout = Layout.of(stage.batch_size) if stage.split else Layout(None)
-    state, constants = layout.copies((state, constants))
-    blocks = _blocks(stage, rows, sampler, progress.step)
-    upcoming = next(blocks, None)
-    with signals.holding_back():
-        while upcoming:
-            batches, keys, span = upcoming
-            state, part = _steps(
-                update, layout, state, layout.split(batches), keys, constants, span
-            )
-            if processes.count > 1:
-                # Gathering talks to the other processes too, and must not overtake the steps.
-                part.block_until_ready()
-            # The device is busy meanwhile.
-            upcoming = next(blocks, None)
-            progress.add(int(span[1]), float(part))
-            if progress.step % CHUNK_STEPS == 0 or not upcoming:
-                seen = watch(layout.own(state)) if watch else {}
-                progress.record({name: float(value) for name, value in seen.items()})
-            advance(int(span[1]))
-            signal = max(processes.each(signals.requested()))
-            if signal or not upcoming or progress.is_stale():
-                progress.save(state)
-            if signal:
-                # None may leave before the first has saved.
-                processes.each(0)
-                signals.stop(signal)
-    return layout.own(state) if layout.mesh else processes.agreed(state)
+    with nullcontext(advance) if advance else monitor.progress(stage.name, stage.steps) as advance:
+        state = progress.restore(state)
+        advance(progress.step)
+        if progress.step == stage.steps:
+            return state
+        devices = DataParallel.of(stage.batch_size) if stage.split else DataParallel(None)
+        state, constants = devices.replicate((state, constants))
+        blocks = _sample_blocks(stage, rows, sampler, progress.step)
+        block = next(blocks, None)
+        with signals.deferred():
+            while block:
+                batches, keys, span = block
+                batches = devices.shard(batches)
+                state, loss = _run_block(update, devices, state, batches, keys, constants, span)
+                if processes.count > 1:
+                    # Sampling also uses the network, and must not overlap the updates' messages.
+                    loss.block_until_ready()
+                block = next(blocks, None)  # The device trains while this is sampled.
+                progress.add(int(span[1]), float(loss))
+                if progress.step % RECORD_EVERY == 0 or not block:
+                    values = metrics(devices.local_copy(state)) if metrics else {}
+                    progress.record({name: float(value) for name, value in values.items()})
+                advance(int(span[1]))
+                signal = max(processes.all_gather(signals.pending()))
+                progress.save(state, force=bool(signal) or not block)
+                if signal:
+                    processes.all_gather(0)  # No process may exit before the first has saved.
+                    signals.stop(signal)
+        return devices.local_copy(state) if devices.mesh else processes.synchronise(state)
 
 
-def _blocks(
-    stage: Stage, rows: Any, sampler: Sampler, done: int
+def _sample_blocks(
+    stage: Stage, rows: Any, sampler: Sampler, step: int
 ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-    """Batches, keys, and the first step, the number of steps and the stage's."""
+    """Yields batches, their keys, and (first step, steps in the block, steps in the stage).
 
-    def gathered(picked: np.ndarray) -> Any:
+    Batches are gathered outside the compiled code, so that it does not depend on the log's size.
+    """
+
+    def take(indices: np.ndarray) -> Any:
         return jax.tree.map(
-            lambda each: each[picked] if isinstance(each, LazyRows) else each.take(picked, 0), rows
+            lambda x: x[indices] if isinstance(x, LazyRows) else x.take(indices, 0), rows
         )
 
-    row_bytes = sum(column.nbytes for column in jax.tree.leaves(gathered(np.zeros(1, int))))
-    block = int(np.clip(BLOCK_BYTES // (row_bytes * stage.batch_size), 1, CHUNK_STEPS))
-    while done < stage.steps:
-        count = min(block, CHUNK_STEPS - done % CHUNK_STEPS, stage.steps - done)
-        rng = np.random.default_rng([stage.seed, done])
+    row_bytes = sum(column.nbytes for column in jax.tree.leaves(take(np.zeros(1, int))))
+    block = int(np.clip(BLOCK_BYTES // (row_bytes * stage.batch_size), 1, RECORD_EVERY))
+    while step < stage.steps:
+        count = min(block, RECORD_EVERY - step % RECORD_EVERY, stage.steps - step)
+        rng = np.random.default_rng([stage.seed, step])
         batches = jax.tree.map(
             lambda column: column.reshape(block, stage.batch_size, *column.shape[1:]),
-            gathered(sample_rows(sampler, rng, block * stage.batch_size)),
+            take(sample_rows(sampler, rng, block * stage.batch_size)),
         )
         keys = rng.integers(2**32, size=(block, 2), dtype=np.uint32)
-        yield batches, keys, np.array([done, count, stage.steps], np.int32)
-        done += count
+        yield batches, keys, np.array([step, count, stage.steps], np.int32)
+        step += count
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def _steps(
+def _run_block(
     update: Update[State],
-    layout: Layout,
+    devices: DataParallel,
     state: State,
     batches: Any,
     keys: Array,
@@ -159,20 +152,19 @@ def _steps(
 ) -> tuple[State, Array]:
     first, count, steps = span
 
-    def step(at: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        batch, number = jax.tree.map(lambda column: column[at], batches), first + at
-        key = jax.random.wrap_key_data(keys[at], impl="threefry2x32")
-        state, loss = update(
-            carry[0], batch, StepContext(key, (number + 0.5) / steps, number, constants)
-        )
-        return layout.kept_whole((state, carry[1] + loss))
+    def run_step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        batch, step = jax.tree.map(lambda column: column[index], batches), first + index
+        key = jax.random.wrap_key_data(keys[index], impl="threefry2x32")
+        context = StepContext(key, (step + 0.5) / steps, step, constants)
+        state, loss = update(carry[0], batch, context)
+        return devices.keep_replicated((state, carry[1] + loss))
 
-    # A traced bound, where a scan's length is fixed: a last, shorter block compiles nothing new.
-    return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(())))
+    # Unlike a scan, this loop needs no new compilation for a shorter last block.
+    return jax.lax.fori_loop(0, count, run_step, (state, jnp.zeros(())))
 
 
 def batched_map(function: Callable[..., Array], *columns: Column) -> np.ndarray:
-    """A compiled function of rows, over all of them in blocks of one size."""
+    """Applies a compiled function to all rows, in padded blocks so that it compiles once."""
     count, results = len(columns[0]), []
     for start in range(0, count, MAP_ROWS):
         block: Any = slice(start, start + MAP_ROWS)

@@ -13,7 +13,7 @@ from unbraid.errors import InputError
 
 @dataclass
 class Monitor:
-    """Shows progress on `console`, if there is one, and keeps what becomes `metrics.jsonl`."""
+    """Shows progress on `console`, if there is one, and keeps the records of `metrics.jsonl`."""
 
     console: Console | None = None
     records: list[dict[str, Any]] = field(default_factory=list)
@@ -23,9 +23,8 @@ class Monitor:
     def of(cls, progress: bool, callback: Any = None) -> "Monitor":
         if callback is not None and not callable(callback):
             raise InputError(f"callback must be a function of one record, not {callback!r}.")
-        return cls(
-            Console(stderr=True) if progress else None, [], [] if callback is None else [callback]
-        )
+        console = Console(stderr=True) if progress else None
+        return cls(console, listeners=[] if callback is None else [callback])
 
     def record(self, stage: str, **values: Any) -> None:
         self.records.append({"stage": stage, **values})
@@ -38,7 +37,7 @@ class Monitor:
 
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function that takes the amount of work just done."""
+        """Yields a function that advances the bar by a given amount."""
         if self.console is None:
             yield lambda amount: None
             return

@@ -1,4 +1,4 @@
-"""Which rows a batch is made of. A row's weight is how often it is drawn."""
+"""Sampling the rows of a batch, in proportion to their weights."""
 
 from collections.abc import Callable
 
@@ -11,29 +11,29 @@ from unbraid.data.trajectories import Trajectories
 
 BLOCK_BYTES = 2**15
 MAX_BLOCK_ROWS = 64
-WEIGHED_AT_ONCE = 2**12  # Runs.
-Weights = Callable[[np.ndarray], np.ndarray]  # Of some rows.
+BLOCKS_PER_CHUNK = 2**12
+Weights = Callable[[np.ndarray], np.ndarray]  # Maps row numbers to their weights.
 
 
 class BlockSampler:
-    """For a log on disk: runs of consecutive rows, drawn by their weight, and shuffled together."""
+    """Samples blocks of consecutive rows and shuffles them, which is fast for a log on disk."""
 
     def __init__(self, count: int, length: int, weights: Weights) -> None:
         self._count, self._length, self._weights = count, length, weights
-        runs = np.arange(-(-count // length))
-        blocks = np.split(runs, range(WEIGHED_AT_ONCE, len(runs), WEIGHED_AT_ONCE))
-        self._marks = np.concatenate([self._weighed(each).sum(1) for each in blocks]).cumsum()
+        blocks = np.arange(-(-count // length))
+        chunks = np.split(blocks, range(BLOCKS_PER_CHUNK, len(blocks), BLOCKS_PER_CHUNK))
+        self._cdf = np.concatenate([self._row_weights(chunk).sum(1) for chunk in chunks]).cumsum()
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        points = self._marks[-1] * rng.random(-(-size // self._length))
-        runs = np.searchsorted(self._marks, points, "right")
-        marks = self._weighed(runs).cumsum(1)
-        points = marks[:, -1:] * (rng.random((len(runs), 1)) + np.arange(self._length))
-        within = (self._length * marks[:, None, :-1] <= points[..., None]).sum(-1)
-        return rng.permutation((self._length * runs[:, None] + within).ravel())[:size]
+        points = self._cdf[-1] * rng.random(-(-size // self._length))
+        blocks = np.searchsorted(self._cdf, points, "right")
+        cdf = self._row_weights(blocks).cumsum(1)
+        points = cdf[:, -1:] * (rng.random((len(blocks), 1)) + np.arange(self._length))
+        offsets = (self._length * cdf[:, None, :-1] <= points[..., None]).sum(-1)
+        return rng.permutation((self._length * blocks[:, None] + offsets).ravel())[:size]
 
-    def _weighed(self, runs: np.ndarray) -> np.ndarray:
-        rows = self._length * runs[:, None] + np.arange(self._length)
+    def _row_weights(self, blocks: np.ndarray) -> np.ndarray:
+        rows = self._length * blocks[:, None] + np.arange(self._length)
         weights = self._weights(np.minimum(rows, self._count - 1).ravel())
         return weights.reshape(rows.shape).astype(float) * (rows < self._count)
 
@@ -52,7 +52,7 @@ def step_sampler(data: Trajectories, weights: Weights | None = None) -> Sampler:
 
 
 def style_sampler(data: Trajectories, styles_at: Weights) -> Sampler:
-    """By the sum of the styles' weights."""
+    """Samples the steps whose action is known, by the sum of the styles' weights."""
     return step_sampler(data, lambda rows: styles_at(rows).sum(1) * data.action_known[rows])
 
 
@@ -63,15 +63,15 @@ def sample_rows(sampler: Sampler, rng: np.random.Generator, size: int) -> np.nda
 
 
 def resampling_table(weights: np.ndarray) -> np.ndarray:
-    """Row numbers, each as often as its weight says, to within one (systematic resampling)."""
+    """Repeats each row number in proportion to its weight (systematic resampling)."""
     size = max(4 * len(weights), 2**16)
-    marks = np.cumsum(weights, dtype=float)
-    counts = np.diff(np.round(marks * (size / marks[-1])).astype(np.int64), prepend=0)
+    cdf = np.cumsum(weights, dtype=float)
+    counts = np.diff(np.round(cdf * (size / cdf[-1])).astype(np.int64), prepend=0)
     return np.repeat(np.arange(len(weights), dtype=np.int32), counts)
 
 
 def sample_styles(weights: np.ndarray, key: Array) -> Array:
-    """One style for each row, one-hot. In expectation it equals the weighted sum over styles."""
-    cumulative = jnp.cumsum(weights, axis=1)
-    point = jax.random.uniform(key, (len(weights), 1)) * cumulative[:, -1:]
-    return jax.nn.one_hot((cumulative[:, :-1] <= point).sum(1), weights.shape[1])
+    """Samples a one-hot style for each row, so that one pass estimates the sum over styles."""
+    cdf = jnp.cumsum(weights, axis=1)
+    point = jax.random.uniform(key, (len(weights), 1)) * cdf[:, -1:]
+    return jax.nn.one_hot((cdf[:, :-1] <= point).sum(1), weights.shape[1])

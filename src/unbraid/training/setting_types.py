@@ -1,4 +1,4 @@
-"""The kinds of setting that clusterers and learners share, with their limits."""
+"""The types of the settings that clusterers and learners share, with their limits."""
 
 from typing import Annotated
 
@@ -10,5 +10,7 @@ BatchSize = Annotated[int, Meta(ge=1, le=2**16)]
 Rank = Annotated[int, Meta(ge=1, le=256)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e30)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+MaxWeight = Annotated[float, Meta(ge=1, le=1e6)]
 Discount = Annotated[float, Meta(ge=0, lt=1)]
 Hidden = Annotated[tuple[Annotated[int, Meta(ge=1, le=8192)], ...], Meta(max_length=16)]

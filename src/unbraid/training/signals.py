@@ -1,54 +1,46 @@
-"""Ctrl-C and SIGTERM, held back until a stage that is under way has saved its state."""
+"""Deferring Ctrl-C and SIGTERM until the running stage has saved a checkpoint."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NoReturn
 
-USUAL_HANDLERS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
-
-
-@dataclass
-class _Request:
-    number: int = 0  # Of the signal.
-    held: bool = False
-
-
-_REQUEST = _Request()
+DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_STATE = SimpleNamespace(pending=0, deferring=False)  # `pending` is a signal number, or 0.
 
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """A program's own handlers stay as they are."""
+    """Installs Unbraid's signal handlers, unless the program has its own."""
     with ExitStack() as undo:
         if _in_main_thread():
-            undo.callback(setattr, _REQUEST, "number", 0)
-            for number, usual in USUAL_HANDLERS.items():
-                if signal.getsignal(number) == usual:
+            undo.callback(setattr, _STATE, "pending", 0)
+            for number, default in DEFAULT_HANDLERS.items():
+                if signal.getsignal(number) == default:
                     signal.signal(number, _handle)
-                    undo.callback(signal.signal, number, usual)
+                    undo.callback(signal.signal, number, default)
         yield
 
 
 @contextmanager
-def holding_back() -> Iterator[None]:
-    """Meanwhile a first signal only shows in `requested`. Other threads never get any."""
+def deferred() -> Iterator[None]:
+    """Makes a first signal only set `pending`. Only the main thread receives signals."""
     if not _in_main_thread():
         yield
         return
-    _REQUEST.held = True
+    _STATE.deferring = True
     try:
         yield
     finally:
-        _REQUEST.held = False
-    if _REQUEST.number:
-        stop(_REQUEST.number)
+        _STATE.deferring = False
+    if _STATE.pending:
+        stop(_STATE.pending)
 
 
-def requested() -> int:
-    return _REQUEST.number
+def pending() -> int:
+    return _STATE.pending
 
 
 def stop(number: int) -> NoReturn:
@@ -56,8 +48,8 @@ def stop(number: int) -> NoReturn:
 
 
 def _handle(number: int, frame: object) -> None:
-    again, _REQUEST.number = _REQUEST.number, number
-    if not _REQUEST.held or again == number == signal.SIGINT:
+    previous, _STATE.pending = _STATE.pending, number
+    if not _STATE.deferring or previous == number == signal.SIGINT:
         stop(number)
 
 

@@ -40,7 +40,7 @@ class Lookahead(NamedTuple):
 
 
 def all_states(data: Trajectories) -> np.ndarray:
-    """Each step's state, followed by each episode's final state."""
+    """Returns each step's state, followed by each episode's final state."""
     return np.vstack([data.states(), data.final_states()])
 
 
@@ -57,14 +57,10 @@ class Transitions(NamedTuple):
 
     @classmethod
     def of(cls, data: Trajectories, rows: Any, discount: float, n_step: int = 1) -> "Transitions":
-        ahead, episodes = (
-            Lookahead.of(data, rows, discount, n_step),
-            data.episode_of(rows),
-        )
+        ahead, episodes = Lookahead.of(data, rows, discount, n_step), data.episode_of(rows)
         final = ahead.next_rows >= data.steps
-        reached = np.where(
-            final, data.starts[episodes] + data.lengths[episodes] - 1, ahead.next_rows
-        )
+        last_rows = data.starts[episodes] + data.lengths[episodes] - 1
+        reached = np.where(final, last_rows, ahead.next_rows)
         next_states = data.states(reached)
         next_states[final] = data.final_states(episodes[final])
         next_legal = data.legal_actions(reached + (final & data.continues[episodes]))
@@ -77,10 +73,10 @@ class Transitions(NamedTuple):
 def sequences(
     data: Trajectories, rows: np.ndarray, length: int, batch_at: Callable[[np.ndarray], Any]
 ) -> tuple[Any, np.ndarray]:
-    """`batch_at` the `length` steps from each row on, with the axes [row, time, ...].
+    """Applies `batch_at` to the `length` steps from each row on, with the axes [row, time, ...].
 
-    Past the end of an episode its last step is repeated. The second result flags the steps that
-    are no such repeat, and whose action is known.
+    A sequence is padded by repeating the last step of its episode. The second result flags the
+    steps that are not padding, and whose action is known.
     """
     episodes, wanted = data.episode_of(rows), rows[:, None] + np.arange(length)
     steps = np.minimum(wanted, (data.starts[episodes] + data.lengths[episodes] - 1)[:, None])

@@ -1,4 +1,4 @@
-"""What an outside algorithm sees of the logs, and its way into the one training loop."""
+"""The interface through which a plugin reads the log and uses the training loop."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +24,7 @@ from unbraid.policy.layers import Layers
 from unbraid.training.loop import Stage, StepContext, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import step_sampler
+from unbraid.training.train_state import deep_copy
 from unbraid.training.transitions import Transitions, sequences
 
 State = TypeVar("State")
@@ -31,20 +32,20 @@ STAGE_NAME = re.compile(r"\w[\w -]{0,63}", re.ASCII)  # It names a checkpoint's 
 
 
 class Batch(NamedTuple):
-    """Steps, with a row each."""
+    """Recorded steps, with one row for each."""
 
-    states: np.ndarray  # Standardised; of an image, its features.
-    actions: np.ndarray  # For each column a standardised amount, or the position of an id.
-    legal: np.ndarray  # A flag for each logit; no columns if the logs have no masks.
-    rewards: np.ndarray  # Zeros if the logs have none.
+    states: np.ndarray  # Standardised. An image is replaced by its features.
+    actions: np.ndarray  # A standardised value or the index of an action id, for each column.
+    legal: np.ndarray  # A flag for each logit. It has no columns if the log has no masks.
+    rewards: np.ndarray  # Zeros if the log has none.
     next_states: np.ndarray
-    terminal: np.ndarray  # Whether the episode really ended after the step.
+    terminal: np.ndarray  # Whether the episode terminated after the step.
     episode: np.ndarray
-    style_weights: np.ndarray  # [row, style]; for a clusterer, one style of weight 1.
+    style_weights: np.ndarray  # [row, style]. A clusterer gets one style, of weight 1.
 
 
 @dataclass(frozen=True)
-class _Step:
+class _PluginStep:
     """Runs a plugin's update. What is not an array, such as an activation, is kept static."""
 
     update: Callable[..., tuple[Any, Array]]
@@ -58,15 +59,15 @@ class _Step:
 
 
 class Workbench:
-    """The logs, networks that fit them, and training that streams, resumes and spans devices.
+    """Gives a plugin the log, new networks, and training that streams, resumes and spans devices.
 
     Attributes:
-        styles: how many there are or, for a clusterer, are to be found.
-        labels: each episode's style; zeros for a clusterer.
-        lengths, returns: each episode's. `returns` is None without rewards.
+        styles: the number of styles. For a clusterer, it is the number to find.
+        labels: each episode's style. For a clusterer, they are zeros.
+        lengths, returns: each episode's length and return. `returns` is None without rewards.
         state_size: the width of a batch's `states`.
         output_size: how many outputs a policy has.
-        rng: take all randomness from it, so that a resumed run equals an unbroken one.
+        rng: use it for all randomness, so that a resumed run equals an uninterrupted one.
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class Workbench:
         self.returns = None if data.returns is None else data.returns.copy()
 
     def episodes(self) -> Iterator[Batch]:
-        """Each episode in turn: its steps whose action is known."""
+        """Yields a batch for each episode, of the steps whose action is known."""
         data = self._data
         for start, length in zip(data.starts, data.lengths, strict=True):
             yield self._batch(start + np.flatnonzero(data.action_known[start : start + length]))
@@ -93,10 +94,9 @@ class Workbench:
     def network(
         self, hidden: Sequence[int], *, inputs: int | None = None, outputs: int | None = None
     ) -> Layers:
-        """A weight and a bias for each layer. By default a policy: from a state to its actions."""
-        return init_layers(
-            (inputs or self.state_size, *hidden, outputs or self.output_size), self.rng
-        )
+        """Returns a new MLP, as a weight and a bias for each layer. By default it is a policy."""
+        sizes = inputs or self.state_size, *hidden, outputs or self.output_size
+        return init_layers(sizes, self.rng)
 
     def outputs(self, network: Any, rows: Any) -> Array:
         """Applies a network, or an Equinox module that takes one state, to each of `rows`."""
@@ -105,7 +105,7 @@ class Workbench:
         return outputs_of(network, rows)
 
     def log_likelihood(self, policy: Any, batch: Batch) -> Array:
-        """The log-likelihood of each step's action, for any kind of action and with its mask."""
+        """Returns the log-likelihood of each step's action, for any kind of action and mask."""
         shape, columns = batch.rewards.shape, (batch.states, batch.actions, batch.legal)
         states, actions, legal = (jnp.reshape(x, (prod(shape), x.shape[-1])) for x in columns)
         outputs = self.outputs(policy, states)
@@ -129,7 +129,7 @@ class Workbench:
         has a second axis for time. Padding and unknown actions then have style weights of zero.
         """
         if not STAGE_NAME.fullmatch(name):
-            raise InputError(f"A stage's name is a few plain words, and {name!r} is not.")
+            raise InputError(f"A stage's name must be a few plain words, not {name!r}.")
         if min(steps, batch_size, 1 if sequence_length is None else sequence_length) < 1:
             raise InputError(f"The stage {name} needs steps and sizes of 1 or more.")
         data, stage = self._data, Stage(name, steps, batch_size, stage_seed(self.rng))
@@ -143,9 +143,7 @@ class Workbench:
         state = jax.tree.map(lambda x: x if callable(x) else np.array(x), state, is_leaf=callable)
         arrays, static = eqx.partition(state, eqx.is_array)
         leaves, structure = jax.tree.flatten(static)
-        # The loop consumes its state, which may hold one array twice, so it gets a copy.
-        arrays = jax.device_put(jax.tree.map(np.array, arrays))
-        step = _Step(update, structure, tuple(leaves))
+        step, arrays = _PluginStep(update, structure, tuple(leaves)), deep_copy(arrays)
         return eqx.combine(train(stage, step, arrays, rows, sampler, self._monitor), static)
 
     def _batch(self, rows: np.ndarray) -> Batch:
@@ -158,5 +156,5 @@ class Workbench:
         )
 
     def _sequences(self, length: int, rows: np.ndarray) -> Batch:
-        batch, counted = sequences(self._data, rows, length, self._batch)
-        return batch._replace(style_weights=batch.style_weights * counted[..., None])
+        batch, valid = sequences(self._data, rows, length, self._batch)
+        return batch._replace(style_weights=batch.style_weights * valid[..., None])
