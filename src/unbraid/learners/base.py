@@ -1,4 +1,4 @@
-"""What every learner is."""
+"""The base class of all learners."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from unbraid.data.assignment import Assignment
 from unbraid.data.image_states import states_for
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, TrainingError
-from unbraid.models.tracing import traced
+from unbraid.models.tracing import trace_module
 from unbraid.policy.mlp import MLP
 from unbraid.policy.network import Network
 from unbraid.policy.policy import Policy
+from unbraid.training.loop import Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.setting_types import BatchSize, Hidden, Steps
 from unbraid.training.workbench import Workbench
@@ -25,24 +26,22 @@ DEFAULT_STEPS = 5000
 @dataclass(frozen=True)
 class LearnedPolicies:
     policies: tuple[Policy, ...] = ()  # One for each style.
-    actor: Policy | None = None  # One that draws on all the styles, and is the best.
+    actor: Policy | None = None  # It combines the styles, and counts as the best policy.
 
     def require_finite(self, data: Trajectories) -> Self:
-        """The loop sees each loss before its step, so it cannot see the last step go wrong."""
+        """Checks the last gradient step. The loop only checks the loss before each step."""
         for policy in (*self.policies, *filter(None, [self.actor])):
             with np.errstate(all="ignore"):
                 states = states_for(policy.normaliser, data, np.arange(min(data.steps, 64)))
                 outputs = policy.network.distribution(states)
                 arrays = policy.tensors().values() if outputs is None else [outputs]
                 if not all(np.isfinite(np.square(array).sum()) for array in arrays):
-                    raise TrainingError(
-                        "The last step of training diverged. Lower the learning rate."
-                    )
+                    raise TrainingError("Training diverged at the end. Lower the learning rate.")
         return self
 
 
 class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Trains a policy for each style. The fields are its settings.
+    """Trains a policy for each style. The fields are its settings (see docs/settings.md).
 
     A plugin gives it a `name` and defines `policies`. A built-in learner overrides `learn`.
     """
@@ -51,7 +50,7 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     needs_rewards: ClassVar[bool] = True
     needs_continuous: ClassVar[bool] = False
     takes_images: ClassVar[bool] = True
-    on_images: ClassVar[Mapping[str, int]] = {}  # Defaults that differ where there are images.
+    on_images: ClassVar[Mapping[str, int]] = {}  # Defaults that differ for a log with images.
 
     steps: Steps | None = DEFAULT_STEPS
     hidden: Hidden = (256, 256)
@@ -68,28 +67,31 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def learn(
         self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
-        trained = self.policies(
-            Workbench(data, styles.count, styles.timeline_in(data), rng, monitor)
-        )
+        work = Workbench(data, styles.count, styles.timeline_in(data), rng, monitor)
+        trained = self.policies(work)
         if not isinstance(trained, Sequence) or len(trained) != styles.count:
             raise InputError(
-                f"The learner {self.name} must give a list of {styles.count} networks, one for "
+                f"The learner {self.name} must return a list of {styles.count} networks, one for "
                 "each style."
             )
         policies = (Policy.for_data(data, self._network(model, data)) for model in trained)
         return LearnedPolicies(tuple(policies)).require_finite(data)
 
+    def _trainer(self, rng: np.random.Generator, monitor: Monitor) -> Trainer:
+        assert self.steps
+        return Trainer(self.hidden, self.steps, self.batch_size, rng, monitor)
+
     def _network(self, model: Any, data: Trajectories) -> Network:
-        states, wanted = data.states(slice(16)), sum(data.action_space.output_sizes)
+        states, width = data.states(slice(16)), sum(data.action_space.output_sizes)
         try:
-            network = traced(model, data.state_size) if callable(model) else _mlp(model)
+            network = trace_module(model, data.state_size) if callable(model) else _mlp(model)
             outputs = np.asarray(network.distribution(states))
-            if outputs.shape != (len(states), wanted):
+            if outputs.shape != (len(states), width):
                 raise ValueError(f"it has {outputs.shape[-1]} outputs")
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(
-                f"The learner {self.name} must give networks as work.network makes them, or "
-                f"Equinox modules, from {data.state_size} inputs to {wanted} outputs ({error})."
+                f"The learner {self.name} must return networks from work.network, or Equinox "
+                f"modules, that map {data.state_size} inputs to {width} outputs ({error})."
             ) from None
         return network
 

@@ -13,26 +13,27 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import best_style
 from unbraid.models.kinds import POLICY_KINDS
+from unbraid.models.policy_model import StepBatch
 from unbraid.training.budget import steps_for_epochs
 from unbraid.training.cloning import CloningConstants, CloningStep, weight_decay
-from unbraid.training.loop import Stage, stage_seed, train
+from unbraid.training.loop import Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import Weights, step_sampler
 from unbraid.training.setting_types import Hidden, Positive, Rank, Steps
 from unbraid.training.train_state import TrainState
 
 EPOCHS = 16
-EPOCHS_ON_IMAGES = 6  # The encoder has had some already.
+EPOCHS_ON_IMAGES = 6  # The image encoder is already trained.
 STEP_RANGE = (1000, 20_000)
 
 
 class BC(Learner, frozen=True):
-    """Maximises `Σ_k p(k | step) · log π_k(action | state)`. Fields: docs/settings.md."""
+    """Maximises `Σ_k p(k | step) · log π_k(action | state)`."""
 
-    name: ClassVar[str] = "bc"
-    needs_rewards: ClassVar[bool] = False
+    name = "bc"
+    needs_rewards = False
     on_images: ClassVar[Mapping[str, int]] = {"batch_size": 64}
-    plain: ClassVar[bool] = False  # Without our weight decay, and our balance of the Gaussians.
+    regularised: ClassVar[bool] = True  # Whether to use β-NLL and weight decay.
 
     steps: Steps | None = None
     hidden: Hidden = (192, 192, 192)
@@ -44,45 +45,44 @@ class BC(Learner, frozen=True):
         steps = steps_for_epochs(data.steps, epochs, self.batch_size, *STEP_RANGE)
         return structs.replace(self, steps=self.steps or steps)
 
-    def step_weights(
-        self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
-    ) -> Weights:
-        return np.ones_like
-
     def learn(
         self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
-        assert self.steps is not None
-        merits, timeline = self.step_weights(data, styles, rng, monitor), styles.timeline_in(data)
+        trainer, timeline = self._trainer(rng, monitor), styles.timeline_in(data)
+        step_weights = self.step_weights(data, styles, trainer)
 
         def weights(rows: np.ndarray) -> np.ndarray:
-            return merits(rows) * data.action_known[rows]
+            return step_weights(rows) * data.action_known[rows]
 
-        def sums(part: Trajectories, episodes: slice) -> np.ndarray:
-            rows = data.starts[episodes.start] + np.arange(part.steps)
-            return np.add.reduceat(weights(rows)[:, None] * timeline.at(rows), part.starts)
+        def episode_totals(chunk: Trajectories, episodes: slice) -> np.ndarray:
+            rows = data.starts[episodes.start] + np.arange(chunk.steps)
+            return np.add.reduceat(weights(rows)[:, None] * timeline.at(rows), chunk.starts)
 
-        # The styles share the batches equally, whatever their sizes; the best takes half of them.
-        shares = np.ones(styles.count)
+        # The best style gets half of the samples, and the others get equal fractions of the rest.
+        balance = np.ones(styles.count)
         if (best := best_style(data, styles)) is not None:
-            shares[best] = max(styles.count - 1, 1)
-        shares /= map_episodes(data, sums).sum(0)
+            balance[best] = max(styles.count - 1, 1)
+        balance /= map_episodes(data, episode_totals).sum(0)
 
-        def own(rows: np.ndarray) -> np.ndarray:
-            return timeline.at(rows) * shares
+        def style_weights(rows: np.ndarray) -> np.ndarray:
+            return timeline.at(rows) * balance
 
-        sampler = step_sampler(data, lambda rows: weights(rows) * own(rows).sum(1))
+        def batch_at(rows: np.ndarray) -> tuple[StepBatch, np.ndarray]:
+            return model.batch(data, rows), style_weights(rows).astype(np.float32)
 
-        decay = 0.0 if self.plain else weight_decay(data.state_size, data.steps)
-        update = CloningStep(data.action_space, self.learning_rate, balanced=not self.plain)
+        sampler = step_sampler(data, lambda rows: weights(rows) * style_weights(rows).sum(1))
         model_type = POLICY_KINDS["mlp"].model
         assert model_type
         model = model_type(data).create(data, self.hidden, styles.count, self.rank, rng)
-        stage = Stage("training policies", self.steps, self.batch_size, stage_seed(rng))
-        rows = LazyRows(data.steps, lambda rows: (model.batch(data, rows), np.float32(own(rows))))
-        rows = rows if data.observation_space.images else gather(data, rows.rows_at)
+        has_images = data.observation_space.images
+        rows = LazyRows(data.steps, batch_at) if has_images else gather(data, batch_at)
+        decay = weight_decay(data.state_size, data.steps) if self.regularised else 0.0
         constants = CloningConstants(decay, model.constants(data))
-        state = train(
-            stage, update, TrainState.of(model), rows, sampler, monitor, constants=constants
+        update = CloningStep(data.action_space, self.learning_rate, balanced=self.regularised)
+        state = trainer.train(
+            "training policies", update, TrainState.of(model), rows, sampler, constants=constants
         )
         return LearnedPolicies(state.model.policies(data)).require_finite(data)
+
+    def step_weights(self, data: Trajectories, styles: Assignment, trainer: Trainer) -> Weights:
+        return np.ones_like

@@ -7,10 +7,10 @@ from unbraid.data.trajectories import Trajectories
 
 
 def best_style(data: Trajectories, styles: Assignment) -> int | None:
-    """The style whose mean return is highest after taking off one standard error.
+    """Returns the style with the highest mean return, after subtracting one standard error.
 
-    Each style's variance leans on the pooled one by one episode's worth, so that a lone lucky
-    episode does not count as certain.
+    Each style's variance is shrunk towards the pooled variance, with the weight of one episode.
+    Otherwise a style with one lucky episode would have no error.
     """
     if data.returns is None:
         return None
@@ -23,17 +23,15 @@ def best_style(data: Trajectories, styles: Assignment) -> int | None:
 
 
 def episode_returns(data: Trajectories, labels: np.ndarray) -> np.ndarray:
-    """For each segment, a value whose mean over a style's is that style's return per episode.
+    """Returns each episode's return or, if styles switch, an equivalent for each segment.
 
-    That is its rewards over the portions of episodes that it played. The values are this ratio's
-    linearisation, so their spread gives its error too. A whole episode's is its return.
+    A style's return per episode is its total reward divided by the fractions of episodes that it
+    played. The values linearise this ratio, so they have its mean and its standard error.
     """
     assert data.returns is not None
     if data.unit == "episode":
         return data.returns
     played = np.bincount(labels, data.episode_fractions)[labels]
     means = np.bincount(labels, data.returns)[labels] / played
-    return (
-        means
-        + (data.returns - means * data.episode_fractions) * np.bincount(labels)[labels] / played
-    )
+    residuals = data.returns - means * data.episode_fractions
+    return means + residuals * np.bincount(labels)[labels] / played

@@ -1,8 +1,11 @@
-"""What the published actor-critics share: each style is trained by itself, on its own steps."""
+"""The base of the published actor-critics, which train each style separately on its own steps.
+
+To add one, copy `iql.py`. A learner declares its settings, and defines `train_style` and `update`.
+"""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,89 +13,88 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 from msgspec import structs
 
+from unbraid.data.actions import ActionSpace
 from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import gather
 from unbraid.data.stores.history import LazyRows
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
-from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
-from unbraid.training import setting_types
 from unbraid.training.budget import steps_for_epochs
-from unbraid.training.loop import Sizes, State, Update, train
+from unbraid.training.loop import StepContext, Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import Sampler, style_sampler
+from unbraid.training.setting_types import Discount, Positive, Steps
 from unbraid.training.train_state import TrainState
 from unbraid.training.transitions import Transitions
 
-POLYAK = 0.005
 Critics = tuple[Layers, ...]
+adam = partial(TrainState.of, standard_adam=True)
 
 
-@dataclass(frozen=True, eq=False)
-class StyleTraining:
-    """The training of one style."""
+class StyleJob(NamedTuple):
+    """Everything that is needed to train one style."""
 
+    style: int
     data: Trajectories
     rows: Transitions | LazyRows
     sampler: Sampler
-    sizes: Sizes
-    name: str
-    rng: np.random.Generator
-    monitor: Monitor
+    trainer: Trainer
 
-    def network(self, more_inputs: int, outputs: int) -> Layers:
-        """Of a state, and `more_inputs` beside it."""
-        inputs = self.data.state_size + more_inputs
-        return init_layers((inputs, *self.sizes.hidden, outputs), self.rng)
+    def network(self, outputs: int, action_size: int = 0) -> Layers:
+        return self.trainer.network(self.data.state_size + action_size, outputs)
 
-    def run(self, update: Update[State], state: State, extra: Any = None) -> State:
-        stage = self.sizes.stage(self.name, self.rng)
-        return train(stage, update, state, self.rows, self.sampler, self.monitor, constants=extra)
+    def train(self, learner: "PerStyleLearner", state: Any, constants: Any = None) -> Any:
+        name, update = f"training style {self.style}", _Update(learner, self.data.action_space)
+        return self.trainer.train(name, update, state, self.rows, self.sampler, constants=constants)
 
 
 class PerStyleLearner(Learner, frozen=True):
-    steps: setting_types.Steps | None = None
-    learning_rate: setting_types.Positive = 3e-4
-    discount: setting_types.Discount = 0.99
+    steps: Steps | None = None
+    learning_rate: Positive = 3e-4
+    discount: Discount = 0.99
 
     def with_defaults(self, data: Trajectories) -> Self:
         steps = self.steps or steps_for_epochs(data.steps, 32, self.batch_size, 2000, 20_000)
         return structs.replace(self, steps=steps)
 
-    def trained(self, training: StyleTraining) -> MLP:
-        raise NotImplementedError
-
     def learn(
         self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
-        assert self.steps
         rows = gather(data, partial(Transitions.of, data, discount=self.discount))
-        sizes = Sizes(self.hidden, self.steps, self.batch_size)
-        policies, timeline = [], styles.timeline_in(data)
+        policies, timeline, trainer = [], styles.timeline_in(data), self._trainer(rng, monitor)
         for style in range(styles.count):
             sampler = style_sampler(data, timeline.reordered(np.array([style])).at)
-            training = StyleTraining(
-                data, rows, sampler, sizes, f"training style {style}", rng, monitor
-            )
-            network = self.trained(training)
+            network = self.train_style(StyleJob(style, data, rows, sampler, trainer))
             network = MLP(jax.device_get(network.layers), network.squashed)
             policies.append(Policy.for_data(data, network))
         return LearnedPolicies(tuple(policies)).require_finite(data)
 
+    def train_style(self, job: StyleJob) -> MLP:
+        """Creates the networks, passes them to `job.train`, and returns the policy."""
+        raise NotImplementedError
+
+    def update(
+        self, space: ActionSpace, state: Any, batch: Transitions, context: StepContext
+    ) -> tuple[Any, Array]:
+        """Takes one gradient step in pure JAX, and returns the next state and the loss."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Update:
+    """Unlike a `partial`, this compares by value, so all styles share one compilation."""
+
+    learner: PerStyleLearner
+    space: ActionSpace
+
+    def __call__(self, state: Any, batch: Transitions, context: StepContext) -> tuple[Any, Array]:
+        return self.learner.update(self.space, state, batch, context)
+
 
 def q_values(critics: Critics, states: ArrayLike, actions: ArrayLike) -> Array:
-    """[critic, row]. On a CPU a list of critics is faster than a stack of them."""
+    """Returns Q as [critic, row]. On a CPU, a loop over critics is faster than `vmap`."""
     inputs = jnp.hstack([states, actions])
-    return jnp.stack([apply_layers(each, inputs, jnp)[:, 0] for each in critics])
-
-
-def plain_adam(model: State) -> TrainState[State]:
-    return TrainState.of(model, plain=True)
-
-
-def copied(networks: State) -> State:
-    """Targets must not share memory with what they follow, since the loop reuses it."""
-    return jax.device_put(jax.tree.map(np.array, networks))
+    return jnp.stack([apply_layers(critic, inputs, jnp)[:, 0] for critic in critics])

@@ -1,19 +1,18 @@
-"""Supported value regularisation (Mao et al., 2023), with the details of its authors' release."""
-
-from typing import ClassVar
+"""Supported value regularisation (Mao et al., 2023), with the details of its authors' code."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array
 
 from unbraid.data.chunks import gather
-from unbraid.learners.baselines.per_style import Critics, StyleTraining, q_values
-from unbraid.learners.baselines.td3 import TD3, Batch, actions_of, normalised_gain
+from unbraid.learners.baselines.per_style import Critics, StyleJob, q_values
+from unbraid.learners.baselines.td3 import TD3, Batch, act, normalised_mean
 from unbraid.policy.layers import Layers
-from unbraid.training.loop import StepContext, train
 from unbraid.training.returns import return_range
 from unbraid.training.setting_types import NonNegative
+from unbraid.training.supervised import RegressionStep
 from unbraid.training.train_state import TrainState, warmup_cosine
 
 STD = 0.2
@@ -22,55 +21,50 @@ MIN_TERM = -1e4
 
 
 class SVR(TD3, frozen=True):
-    """The critics add `penalty · ((Q(s, u) − floor)² − μ(a) / β(a) · (Q(s, a) − floor)²)`.
+    """Adds `penalty · ((Q(s, u) − floor)² − μ(a) / β(a) · (Q(s, a) − floor)²)` to the critic loss.
 
-    `u` is drawn from μ, a Gaussian about the policy, and β is one about a clone. Where the logs
-    have actions, the two terms cancel on average.
+    μ is a Gaussian around the policy, β is one around a clone, and `u` is sampled from μ. Inside
+    the support, the two terms cancel in expectation.
     """
 
-    name: ClassVar[str] = "svr"
-    critics: ClassVar[int] = 4
+    name = "svr"
+    n_critics = 4
 
     penalty: NonNegative = 0.001
 
-    def prepare(self, training: StyleTraining) -> tuple[Layers, float]:
-        data, sizes = training.data, training.sizes._replace(steps=-(-training.sizes.steps // 2))
-        space = data.action_space
-        rows = gather(data, lambda at: (data.states(at), space.to_unit(data.encoded_actions(at))))
-        clone = TrainState.of(training.network(0, len(space.columns)))
-        stage = sizes.stage("cloning", training.rng)
-        clone = train(stage, _clone_step, clone, rows, training.sampler, training.monitor)
+    def prepare(self, job: StyleJob) -> tuple[Partial, float]:
+        """Returns a clone of the style, and the lowest possible return."""
+        data, space = job.data, job.data.action_space
+
+        def batch_at(rows: np.ndarray) -> tuple[np.ndarray, None, np.ndarray]:
+            return data.states(rows), None, space.to_unit(data.encoded_actions(rows))
+
+        rows = gather(data, batch_at)
+        clone = TrainState.of(Partial(act, job.network(len(space.columns))))
+        trainer = job.trainer._replace(steps=-(-job.trainer.steps // 2))
+        clone = trainer.train("cloning", RegressionStep(1e-3), clone, rows, job.sampler)
         return clone.model, return_range(data, self.discount)[0]
 
     def regulariser(
-        self, critics: Critics, actor: Layers, values: Array, batch: Batch, key: Array
+        self, critics: Critics, actor: Layers, q: Array, batch: Batch, key: Array
     ) -> Array:
-        clone, floor = batch.extra
-        own, usual = actions_of(actor, batch.states), actions_of(clone, batch.states)
-        probes = (own + STD * jax.random.normal(key, own.shape)).clip(-1, 1)
-        probed = q_values(critics, batch.states, probes)
-        ratios = importance_ratios(batch.actions, own, usual)
-        terms = (probed - floor) ** 2 - ratios * (values - floor) ** 2
+        clone, floor = batch.constants
+        means, clone_means = act(actor, batch.states), clone(batch.states)
+        samples = (means + STD * jax.random.normal(key, means.shape)).clip(-1, 1)
+        sampled_q = q_values(critics, batch.states, samples)
+        ratios = importance_ratios(batch.actions, means, clone_means)
+        terms = (sampled_q - floor) ** 2 - ratios * (q - floor) ** 2
         return self.penalty * jnp.maximum(terms, MIN_TERM).mean()
 
     def actor_loss(self, actor: Layers, critics: Critics, batch: Batch) -> Array:
-        values = q_values(critics, batch.states, actions_of(actor, batch.states))
-        return -normalised_gain(values.min(0), 2.5)
+        q = q_values(critics, batch.states, act(actor, batch.states))
+        return -normalised_mean(q.min(0), 2.5)
 
-    def actor_rate(self, done: Array) -> Array:
-        return warmup_cosine(self.learning_rate, done)
+    def actor_learning_rate(self, progress: Array) -> Array:
+        return warmup_cosine(self.learning_rate, progress)
 
 
-def importance_ratios(actions: Array, own: Array, usual: Array) -> Array:
-    """Per column, as a geometric mean, which tames them."""
-    logs = ((actions - usual) ** 2 - (actions - own) ** 2).mean(1) / (2 * STD**2)
+def importance_ratios(actions: Array, means: Array, clone_means: Array) -> Array:
+    """Returns μ(a) / β(a) as a geometric mean over the columns, which reduces its variance."""
+    logs = ((actions - clone_means) ** 2 - (actions - means) ** 2).mean(1) / (2 * STD**2)
     return jnp.exp(logs.clip(*np.log(RATIO_RANGE)))
-
-
-def _clone_step(
-    state: TrainState[Layers], batch: tuple[Array, Array], context: StepContext
-) -> tuple[TrainState[Layers], Array]:
-    def loss(layers: Layers) -> Array:
-        return ((actions_of(layers, batch[0]) - batch[1]) ** 2).mean()
-
-    return state.gradient_step(loss, warmup_cosine(1e-3, context.progress))

@@ -1,36 +1,27 @@
-"""What TD3+BC and SVR share: a deterministic actor, several critics, and delayed updates."""
+"""TD3+BC (Fujimoto and Gu, 2021), and the parts of TD3 that it shares with SVR."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
-from unbraid.learners.baselines.per_style import (
-    POLYAK,
-    Critics,
-    PerStyleLearner,
-    StyleTraining,
-    copied,
-    plain_adam,
-    q_values,
-)
+from unbraid.learners.baselines.per_style import Critics, PerStyleLearner, StyleJob, adam, q_values
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.training.loop import StepContext
-from unbraid.training.train_state import TrainState
+from unbraid.training.setting_types import NonNegative
+from unbraid.training.train_state import TrainState, deep_copy, polyak_update
 from unbraid.training.transitions import Transitions
 
-ACTOR_EVERY = 2
+POLICY_DELAY = 2
 
 
 class Batch(NamedTuple):
     states: Array
-    actions: Array  # With the recorded range as ±1.
-    extra: Any  # Whatever the learner's `prepare` returned.
+    actions: Array  # Scaled so that the recorded range is ±1.
+    constants: Any  # The result of `TD3.prepare`.
 
 
 class State(NamedTuple):
@@ -39,75 +30,83 @@ class State(NamedTuple):
     targets: tuple[Layers, Critics]
 
 
-def actions_of(actor: Layers, states: Array) -> Array:
-    return jnp.tanh(apply_layers(actor, states, jnp))
-
-
 class TD3(PerStyleLearner, frozen=True):
-    """Fields: docs/settings.md."""
+    """A deterministic actor with delayed updates, and several critics."""
 
-    needs_continuous: ClassVar[bool] = True
-    critics: ClassVar[int] = 2
+    needs_continuous = True
+    n_critics: ClassVar[int] = 2
     target_noise: ClassVar[float] = 0.0
 
-    def prepare(self, training: StyleTraining) -> Any:
+    def train_style(self, job: StyleJob) -> MLP:
+        width, constants = len(job.data.action_space.columns), self.prepare(job)
+        actor = job.network(width)
+        critics = tuple(job.network(1, width) for _ in range(self.n_critics))
+        state = State(adam(actor), adam(critics), deep_copy((actor, critics)))
+        return MLP(job.train(self, state, constants).actor.model, squashed=True)
+
+    def update(
+        self, space: ActionSpace, state: State, batch: Transitions, context: StepContext
+    ) -> tuple[State, Array]:
+        actions = jnp.asarray(space.to_unit(batch.actions))
+        steps = Batch(jnp.asarray(batch.states), actions, context.constants)
+        noise_key, regulariser_key = jax.random.split(context.key)
+        noise = self.target_noise * jax.random.normal(noise_key, actions.shape)
+        target_actor, target_critics = state.targets
+        next_actions = act(target_actor, batch.next_states) + noise.clip(-0.5, 0.5)
+        next_q = q_values(target_critics, batch.next_states, next_actions.clip(-1, 1)).min(0)
+        td_targets = batch.rewards + batch.discounts * next_q
+
+        def critic_loss(critics: Critics) -> Array:
+            q = q_values(critics, steps.states, actions)
+            penalty = self.regulariser(critics, state.actor.model, q, steps, regulariser_key)
+            return ((q - td_targets) ** 2).mean(1).sum() + penalty
+
+        critics, loss = state.critics.gradient_step(critic_loss, self.learning_rate)
+
+        def update_actor() -> tuple[TrainState[Layers], tuple[Layers, Critics]]:
+            actor, _ = state.actor.gradient_step(
+                lambda layers: self.actor_loss(layers, critics.model, steps),
+                self.actor_learning_rate(context.progress),
+            )
+            return actor, polyak_update((actor.model, critics.model), state.targets)
+
+        is_due = context.step % POLICY_DELAY == POLICY_DELAY - 1
+        actor, targets = jax.lax.cond(is_due, update_actor, lambda: (state.actor, state.targets))
+        return State(actor, critics, targets), loss
+
+    def prepare(self, job: StyleJob) -> Any:
         return None
 
     def regulariser(
-        self, critics: Critics, actor: Layers, values: Array, batch: Batch, key: Array
+        self, critics: Critics, actor: Layers, q: Array, batch: Batch, key: Array
     ) -> Array | float:
         return 0.0
 
     def actor_loss(self, actor: Layers, critics: Critics, batch: Batch) -> Array:
         raise NotImplementedError
 
-    def actor_rate(self, done: Array) -> Array | float:
+    def actor_learning_rate(self, progress: Array) -> Array | float:
         return self.learning_rate
 
-    def trained(self, training: StyleTraining) -> MLP:
-        space, extra = training.data.action_space, self.prepare(training)
-        actor = training.network(0, len(space.columns))
-        critics = tuple(training.network(len(space.columns), 1) for _ in range(self.critics))
-        state = State(plain_adam(actor), plain_adam(critics), copied((actor, critics)))
-        return MLP(training.run(_Step(self, space), state, extra).actor.model, squashed=True)
+
+class TD3BC(TD3, frozen=True):
+    """The actor maximises `alpha · Q(s, π(s)) / mean|Q| − (π(s) − a)²`."""
+
+    name = "td3-bc"
+    target_noise = 0.2
+
+    alpha: NonNegative = 2.5
+
+    def actor_loss(self, actor: Layers, critics: Critics, batch: Batch) -> Array:
+        actions = act(actor, batch.states)
+        q = normalised_mean(q_values(critics[:1], batch.states, actions), self.alpha)
+        return ((actions - batch.actions) ** 2).mean() - q
 
 
-@dataclass(frozen=True)
-class _Step:
-    learner: TD3
-    space: ActionSpace
-
-    def __call__(
-        self, state: State, batch: Transitions, context: StepContext
-    ) -> tuple[State, Array]:
-        learner, actions = self.learner, jnp.asarray(self.space.to_unit(batch.actions))
-        seen = Batch(jnp.asarray(batch.states), actions, context.constants)
-        noise_key, own_key = jax.random.split(context.key)
-        noise = learner.target_noise * jax.random.normal(noise_key, batch.actions.shape)
-        there, (target_actor, target_critics) = jnp.asarray(batch.next_states), state.targets
-        onward = (actions_of(target_actor, there) + noise.clip(-0.5, 0.5)).clip(-1, 1)
-        targets = batch.rewards + batch.discounts * q_values(target_critics, there, onward).min(0)
-
-        def critic_loss(critics: Critics) -> Array:
-            values = q_values(critics, seen.states, seen.actions)
-            added = learner.regulariser(critics, state.actor.model, values, seen, own_key)
-            return ((values - targets) ** 2).mean(1).sum() + added
-
-        critics, loss = state.critics.gradient_step(critic_loss, learner.learning_rate)
-
-        def improved() -> tuple[TrainState[Layers], tuple[Layers, Critics]]:
-            actor, _ = state.actor.gradient_step(
-                lambda layers: learner.actor_loss(layers, critics.model, seen),
-                learner.actor_rate(context.progress),
-            )
-            latest = (actor.model, critics.model)
-            return actor, optax.incremental_update(latest, state.targets, POLYAK)
-
-        due = context.step % ACTOR_EVERY == ACTOR_EVERY - 1
-        actor, followed = jax.lax.cond(due, improved, lambda: (state.actor, state.targets))
-        return State(actor, critics, followed), loss
+def act(actor: Layers, states: Any) -> Array:
+    return jnp.tanh(apply_layers(actor, states, jnp))
 
 
-def normalised_gain(values: Array, weight: float) -> Array:
-    """The mean of Q, in units of its own size, so that no reward's scale matters."""
-    return weight * values.mean() / jax.lax.stop_gradient(jnp.abs(values).mean() + 1e-8)
+def normalised_mean(q: Array, weight: float) -> Array:
+    """Divides the mean of Q by the mean of |Q|, so that the scale of rewards does not matter."""
+    return weight * q.mean() / jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-8)

@@ -1,5 +1,6 @@
-"""The third stage: a critic held to the bound outside the support, and the residual actor."""
+"""Stage III of the lower-bound paper: the bound, the critics and the residual actor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -7,46 +8,36 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+from jax.scipy.special import erf
 from jaxtyping import Array, ArrayLike
 
 from unbraid.data.actions import ActionSpace
-from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
-from unbraid.learners.lower_bound.support_cache import SupportCache
-from unbraid.models.mlp import init_layers
+from unbraid.learners.lower_bound.support import SupportCache
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.policy.residual_actor import residual_moves
+from unbraid.policy.residual_actor import sample_residuals
 from unbraid.policy.support import z_scores
-from unbraid.training.loop import StepContext
-from unbraid.training.train_state import TrainState, warmup_cosine
+from unbraid.training.loop import StepContext, Trainer
+from unbraid.training.monitor import Monitor
+from unbraid.training.train_state import TrainState, deep_copy, polyak_update, warmup_cosine
 from unbraid.training.transitions import Lookahead
 
-POLYAK = 0.005
-ACTOR_PACE = 0.3  # Of the critics' learning rate.
-LEVELLING = 0.1
-MAX_DEPARTURE = 6.0
+ACTOR_RATE_FACTOR = 0.3
+BIAS_RATE = 0.1
+MAX_Z_SCORE = 6.0
+MAX_OOD_FRACTION = 0.2
 Critics = tuple[Layers, ...]
+Values = Array | np.ndarray | float
 
 
-class Scales(NamedTuple):
-    """In units of return."""
+class ValueScale(NamedTuple):
+    """Constants in units of return. The names of the fields are keys of `metrics.jsonl`."""
 
-    unit: float  # What 1 is worth in a critic's output.
-    centre: float
-    floor: float
+    unit: float  # A critic's output is multiplied by this.
+    centre: float  # The mean return.
+    floor: float  # The lowest possible return.
     ceiling: float
     reward_span: float
-    discounted_slope: float
-
-
-class Known(NamedTuple):
-    cache: SupportCache
-    scales: Scales
-
-
-class Steps(NamedTuple):
-    transitions: Lookahead
-    actions: np.ndarray
+    discounted_slope: float  # The discount times the Lipschitz constant.
 
 
 class Networks(NamedTuple):
@@ -54,7 +45,7 @@ class Networks(NamedTuple):
     residual: Layers
 
 
-class ActorCritic(NamedTuple):
+class State(NamedTuple):
     critics: TrainState[Critics]
     residual: TrainState[Layers]
     targets: Networks
@@ -66,140 +57,166 @@ class ActorCritic(NamedTuple):
 
 @dataclass(frozen=True)
 class ActorCriticStep:
-    """`radius` is None in the paper's form, which also has one plain critic."""
+    """Minimises the critic's loss (the paper's equation 14), and then the actor's."""
 
     space: ActionSpace
     threshold: float
-    radius: float | None
+    radius: float | None  # None selects the paper's form, which has a single, ordinary critic.
     penalty: float
     residual_penalty: float
     learning_rate: float
 
-    def new(self, inputs: int, hidden: tuple[int, ...], rng: np.random.Generator) -> ActorCritic:
+    def init(self, state_size: int, trainer: Trainer) -> State:
         width = len(self.space.columns)
-        count, views = (1, 1) if self.radius is None else (2, 3)
-        critics = tuple(
-            init_layers((inputs + views * width, *hidden, 1), rng) for _ in range(count)
-        )
-        residual = init_layers((inputs, *hidden, 2 * width), rng)
-        targets = jax.tree.map(jnp.copy, Networks(critics, residual))
-        return ActorCritic(TrainState.of(critics), TrainState.of(residual), targets)
+        count, action_features = (1, width) if self.radius is None else (2, 3 * width)
+        critics = tuple(trainer.network(state_size + action_features, 1) for _ in range(count))
+        residual = trainer.network(state_size, 2 * width)
+        targets = deep_copy(Networks(critics, residual))
+        return State(TrainState.of(critics), TrainState.of(residual), targets)
 
     def __call__(
-        self, state: ActorCritic, batch: Steps, context: StepContext
-    ) -> tuple[ActorCritic, Array]:
-        (cache, scales), moves = context.constants, batch.transitions
-        here, there = cache.at(moves.rows), cache.at(moves.next_rows)
-        noise = jax.random.normal(context.key, (3, *batch.actions.shape))
+        self, state: State, batch: tuple[Lookahead, Array], context: StepContext
+    ) -> tuple[State, Array]:
+        (cache, scale), (steps, actions) = context.constants, batch
+        now, later = cache.take(steps.rows), cache.take(steps.next_rows)
+        noise = jax.random.normal(context.key, (3, *actions.shape))
         rate = warmup_cosine(self.learning_rate, context.progress)
 
-        onward, _ = self.act(state.targets, there, scales, noise[0])
-        onward = self.values(state.targets.critics, there, scales, onward).min(0)
-        targets = jnp.clip(moves.rewards + moves.discounts * onward, scales.floor, scales.ceiling)
+        next_actions, _ = self.act(state.targets, later, scale, noise[0])
+        next_q = self.q_values(state.targets.critics, later, scale, next_actions).min(0)
+        td_targets = jnp.clip(steps.rewards + steps.discounts * next_q, scale.floor, scale.ceiling)
 
-        # Half of the probes are the policy's; half the chosen style's, twice as wide.
-        own, chosen = self.act(state.networks, here, scales, noise[1])
-        rows = jnp.arange(len(own))
-        wide = here.means[rows, chosen] + 2 * here.stds[rows, chosen] * noise[2]
-        probes = jnp.where(rows[:, None] % 2, own, wide.clip(*self.space.bounds))
-        outside = self.outside(here, probes)
-        # The bound holds about any policy's values, and the actor's rise above the styles'.
-        rise = 0.0 if self.radius is None else (targets - here.values[:, 0]).mean()
-        bounds = self.bounds(here._replace(values=here.values + rise), scales, probes)
+        # Half of the samples come from the actor, and half from the chosen style, twice as wide.
+        samples, chosen = self.act(state.networks, now, scale, noise[1])
+        rows = jnp.arange(len(samples))
+        wide = now.means[rows, chosen] + 2 * now.stds[rows, chosen] * noise[2]
+        samples = jnp.where(rows[:, None] % 2, samples, wide.clip(*self.space.bounds))
+        is_ood = self.is_ood(now, samples)
+        # Q rises above the styles' values as the actor improves, so the bound is shifted with it.
+        shift = 0.0 if self.radius is None else (td_targets - now.values[:, 0]).mean()
+        values = now.values + shift
+        distances = expected_distance(samples[:, None], now.means, now.stds, *self.space.bounds)
+        bounds = lower_bound(
+            values, distances, now.credible, scale.reward_span, scale.discounted_slope, scale.floor
+        )
 
         def critic_loss(critics: Critics) -> tuple[Array, Array]:
-            errors = (self.values(critics, here, scales, batch.actions) - targets) / scales.unit
-            # Our critics' common level is set apart, by `_levelled`.
-            level = 0 if self.radius is None else errors.mean(1, keepdims=True)
-            total = ((errors - level) ** 2).mean()
+            errors = (self.q_values(critics, now, scale, actions) - td_targets) / scale.unit
+            # `_correct_bias` removes the mean error, so the gradient leaves it out.
+            mean_error = 0 if self.radius is None else errors.mean(1, keepdims=True)
+            total = ((errors - mean_error) ** 2).mean()
             if self.penalty:
-                misses = (self.values(critics, here, scales, probes) - bounds) / scales.unit
-                misses -= level
-                total += self.penalty * (outside * misses**2).mean()
+                gaps = (self.q_values(critics, now, scale, samples) - bounds) / scale.unit
+                total += self.penalty * (is_ood * (gaps - mean_error) ** 2).mean()
             return total, errors
 
-        (loss, errors), gradient = jax.value_and_grad(critic_loss, has_aux=True)(
-            state.critics.model
-        )
+        loss_and_gradient = jax.value_and_grad(critic_loss, has_aux=True)
+        (loss, errors), gradient = loss_and_gradient(state.critics.model)
         critics = state.critics.apply_gradients(gradient, rate)
         if self.radius is not None:
-            critics = TrainState(tuple(map(_levelled, critics.model, errors)), critics.moments)
+            critics = TrainState(tuple(map(_correct_bias, critics.model, errors)), critics.moments)
 
         def actor_loss(residual: Layers) -> Array:
-            actions, _ = self.act(Networks(critics.model, residual), here, scales, noise[1])
-            gain = self.values(critics.model, here, scales, actions).mean() / scales.unit
+            actions, _ = self.act(Networks(critics.model, residual), now, scale, noise[1])
+            q = self.q_values(critics.model, now, scale, actions).mean() / scale.unit
             if self.radius is None:
-                return -gain
-            # A move is paid for in the critics' own error, so it is bold only where they are sure.
-            outputs = apply_layers(residual, here.states, jnp)
-            lengths = (residual_moves(outputs, 0.0, 1.0, self.radius, jnp) ** 2).sum(-1)
-            return self.residual_penalty * errors.std() * lengths.mean() / 2 - gain
+                return -q
+            # This penalty keeps the residual small unless the critics are accurate.
+            outputs = apply_layers(residual, now.states, jnp)
+            squares = (sample_residuals(outputs, 0.0, 1.0, self.radius, jnp) ** 2).sum(-1)
+            return self.residual_penalty * errors.std() * squares.mean() / 2 - q
 
-        residual, _ = state.residual.gradient_step(actor_loss, ACTOR_PACE * rate)
-        latest = Networks(critics.model, residual.model)
-        followed = optax.incremental_update(latest, state.targets, POLYAK)
-        return ActorCritic(critics, residual, followed), loss
+        residual, _ = state.residual.gradient_step(actor_loss, ACTOR_RATE_FACTOR * rate)
+        targets = polyak_update(Networks(critics.model, residual.model), state.targets)
+        return State(critics, residual, targets), loss
 
-    def values(
-        self, critics: Critics, at: SupportCache, scales: Scales, actions: ArrayLike
+    def q_values(
+        self, critics: Critics, cache: SupportCache, scale: ValueScale, actions: ArrayLike
     ) -> Array:
-        """[critic, row]. Ours learn only what an action adds to the switching value."""
-        inputs: list[ArrayLike] = [at.states, actions]
-        baselines: ArrayLike = scales.centre
+        """Returns Q as [critic, row]. By default, critics learn Q minus the best style's value."""
+        features: list[ArrayLike] = [cache.states, actions]
+        baseline: ArrayLike = scale.centre
         if self.radius is not None:
-            steps = z_scores(actions, at.means[:, 0], at.stds[:, 0], self.space, jnp)
-            steps = steps.clip(-MAX_DEPARTURE, MAX_DEPARTURE)
-            # With the squares, the region's edge is a plane, and a peak within it is smooth.
-            inputs += [steps, steps**2 / 2 - 1]
-            baselines = at.values[:, 0]
-        run = partial(apply_layers, rows=jnp.hstack(inputs), xp=jnp, normed=self.radius is not None)
-        return scales.unit * jnp.stack([run(each)[:, 0] for each in critics]) + baselines
+            z = z_scores(actions, cache.means[:, 0], cache.stds[:, 0], self.space, jnp)
+            z = z.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
+            # The squares make the edge of the support linear, and a peak inside it smooth.
+            features += [z, z**2 / 2 - 1]
+            baseline = cache.values[:, 0]
+        inputs, layer_norm = jnp.hstack(features), self.radius is not None
+        outputs = [apply_layers(critic, inputs, jnp, layer_norm)[:, 0] for critic in critics]
+        return scale.unit * jnp.stack(outputs) + baseline
 
     def act(
-        self, networks: Networks, at: SupportCache, scales: Scales, noise: Array | float
+        self, networks: Networks, cache: SupportCache, scale: ValueScale, noise: Array | float
     ) -> tuple[Array, Array]:
-        """The actions, and which candidate each is of."""
-        outputs = apply_layers(networks.residual, at.states, jnp)
-        moves = residual_moves(outputs, noise, at.stds[:, :1], self.radius, jnp)
-        candidates = jnp.clip(at.anchors + moves, *self.space.bounds)
+        """Returns the actor's actions, and the index of the candidate that each comes from."""
+        outputs = apply_layers(networks.residual, cache.states, jnp)
+        residuals = sample_residuals(outputs, noise, cache.stds[:, :1], self.radius, jnp)
+        candidates = jnp.clip(cache.anchors + residuals, *self.space.bounds)
         if candidates.shape[1] == 1:
             return candidates[:, 0], jnp.zeros(len(candidates), int)
-        judge = jax.vmap(lambda each: self.values(networks.critics, at, scales, each)[0], 1, 1)
-        chosen = jnp.where(at.credible, judge(candidates), -jnp.inf).argmax(1)
+        q_of = jax.vmap(lambda a: self.q_values(networks.critics, cache, scale, a)[0], 1, 1)
+        chosen = jnp.where(cache.credible, q_of(candidates), -jnp.inf).argmax(1)
         return candidates[jnp.arange(len(chosen)), chosen], chosen
 
-    def outside(self, at: SupportCache, actions: Array) -> Array:
-        steps = z_scores(actions[:, None], at.means, at.stds, self.space, jnp)
-        return ~(at.credible & ((steps**2).sum(-1) <= self.threshold)).any(1)
+    def is_ood(self, cache: SupportCache, actions: Array) -> Array:
+        """Flags the actions that are out of distribution (the paper's equation 1)."""
+        z = z_scores(actions[:, None], cache.means, cache.stds, self.space, jnp)
+        return ~(cache.credible & ((z**2).sum(-1) <= self.threshold)).any(1)
 
-    def bounds(self, at: SupportCache, scales: Scales, actions: Array) -> Array:
-        distances = expected_distance(actions[:, None], at.means, at.stds, *self.space.bounds)
-        return lower_bound(
-            at.values,
-            distances,
-            at.credible,
-            scales.reward_span,
-            scales.discounted_slope,
-            scales.floor,
-        )
+    @partial(jax.jit, static_argnums=0)
+    def diagnostics(self, cache: SupportCache, scale: ValueScale, state: State) -> dict[str, Array]:
+        """Evaluates the greedy actor in some recorded states."""
+        actions, _ = self.act(state.networks, cache, scale, 0.0)
+        q = self.q_values(state.critics.model, cache, scale, actions).min(0)
+        return {
+            "outside_support": self.is_ood(cache, actions).mean(),
+            "mean_q": q.mean(),
+            "largest_q": q.max(),
+            "largest_return": jnp.asarray(scale.ceiling),
+        }
 
 
-def _levelled(critic: Layers, errors: Array) -> Layers:
-    """As the policy improves, all of Q rises. The last bias follows, and spares the weights."""
+def _correct_bias(critic: Layers, errors: Array) -> Layers:
+    """All of Q rises as the actor improves. The last bias tracks this, so the weights need not."""
     *hidden, (weight, bias) = critic
-    return (*hidden, (weight, bias - LEVELLING * errors.mean()))
+    return (*hidden, (weight, bias - BIAS_RATE * errors.mean()))
 
 
-@partial(jax.jit, static_argnums=0)
-def diagnostics(
-    step: ActorCriticStep, at: SupportCache, scales: Scales, state: ActorCritic
-) -> dict[str, Array]:
-    """What the greedy policy does in some recorded states, and what the critics expect of it."""
-    actions, _ = step.act(state.networks, at, scales, 0.0)
-    values = step.values(state.critics.model, at, scales, actions).min(0)
-    return {
-        "outside_support": step.outside(at, actions).mean(),
-        "mean_q": values.mean(),
-        "largest_q": values.max(),
-        "largest_return": jnp.asarray(scales.ceiling),
-    }
+def report_actor(diagnostics: Mapping[str, float], monitor: Monitor) -> None:
+    outside, ceiling = diagnostics["outside_support"], diagnostics["largest_return"]
+    monitor.note(
+        f"{outside:.1%} of the actor's actions lie outside the support. Its Q averages "
+        f"{diagnostics['mean_q']:.4g} and reaches {diagnostics['largest_q']:.4g}; no discounted "
+        f"return can exceed {ceiling:.4g}."
+    )
+    if outside > MAX_OOD_FRACTION:
+        monitor.note("Warning: too many are outside. Raise penalty, or lower max_residual.")
+    if diagnostics["mean_q"] > ceiling + 0.01 * abs(ceiling) + 1e-3:
+        monitor.note("Warning: Q is higher than is possible. Raise lipschitz or penalty.")
+
+
+def lower_bound(
+    values: Values, distances: Values, credible: Values, span: float, slope: float, floor: float
+) -> Array:
+    """Returns the maximum of the lower-bound paper's equation 7 over the credible styles.
+
+    The arrays are [row, style]. `span` is `r_max − r_min`, and `slope` is `discount · K_V · K_P`.
+    """
+    bounds = values - span - slope * distances
+    return jnp.maximum(jnp.where(credible, bounds, -jnp.inf).max(-1), floor)
+
+
+def expected_distance(
+    actions: Values, mean: Values, std: Values, low: Values, high: Values
+) -> Array:
+    """Returns `E‖a − a'‖₁` (proposition 14), for a Gaussian `a'` that is clipped to the bounds."""
+
+    def excess(gap: Values) -> Array:
+        """Returns `E max(a' − mean − gap, 0)`, without clipping."""
+        z = jnp.minimum(gap / std, 6)
+        density = jnp.exp(-(z**2) / 2) / jnp.sqrt(2 * jnp.pi)
+        return jnp.multiply(std, density - z * (1 - erf(z / jnp.sqrt(2))) / 2)
+
+    gap = jnp.abs(actions - mean)
+    return jnp.sum(gap + 2 * excess(gap) - excess(high - mean) - excess(mean - low), -1)
