@@ -73,7 +73,8 @@ def ordered(bench: Bench) -> None:
 def exports(bench: Bench) -> None:
     path = bench.paths["hopper-pair"]
     found = (
-        (name, bench.pool.submit(trials.exported, 0, path, name).result()) for name in LEARNERS.ours
+        (name, bench.pool.submit(trials.exported, 0, path, name).result())
+        for name in LEARNERS.built_in
     )
     table(
         "ONNX",

@@ -15,7 +15,7 @@ from trials import LOCOMOTION_EPISODES, Figures, labelled, one_clone, played
 
 import unbraid
 from unbraid.envs.datasets import DATASETS, encode_dataset
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 
 STRANGERS = ("trpo", "ppo", "tqc", "trip")
 

@@ -16,7 +16,7 @@ from locomotion_sets import ENVS, build_set, normalised_score
 from trials import Figures, played
 
 import unbraid
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.storage.manifest import CHECKPOINT
 
 UNBRAID = [sys.executable, "-m", "unbraid"]

@@ -7,8 +7,8 @@ from harness import Bench, table, values
 from trials import Figures, agreement
 
 import unbraid
-from unbraid.clustering.labelling import posterior_of
-from unbraid.data.conforming import conformed
+from unbraid.clustering.labelling import predict_posterior
+from unbraid.data.conforming import conform_to_run
 from unbraid.envs import GRID_SHOOTING
 from unbraid.envs.datasets import DATASETS
 from unbraid.evaluation.rollouts import evaluate
@@ -61,9 +61,9 @@ def _consistency(
     run: unbraid.Run, data: unbraid.Trajectories, fresh: unbraid.Trajectories
 ) -> float:
     """How often a fresh episode's action is the likeliest of its style's policy."""
-    fresh, _ = conformed(fresh, data.observation_space, data.action_space, data.normaliser)
-    styles = fresh.per_step(posterior_of(run.styles, fresh).argmax(1))
-    chosen = np.hstack([each.encoded(fresh.observations()) for each in run.policies])
+    fresh, _ = conform_to_run(fresh, data.observation_space, data.action_space, data.normaliser)
+    styles = fresh.per_step(predict_posterior(run.styles, fresh).argmax(1))
+    chosen = np.hstack([each.act_encoded(fresh.observations()) for each in run.policies])
     return float(np.mean(chosen[np.arange(fresh.steps), styles] == fresh.encoded_actions()[:, 0]))
 
 

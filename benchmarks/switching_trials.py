@@ -8,14 +8,13 @@ from trials import GRID_EPISODES, Figures, labelled, played
 
 import unbraid
 from unbraid.clustering.switching.forward_backward import forward_backward
-from unbraid.clustering.switching.transition_matrix import estimated
-from unbraid.data.conforming import conformed
+from unbraid.clustering.switching.transition_matrix import estimate_transitions
+from unbraid.data.conforming import conform_to_run
 from unbraid.envs import GRID_SHOOTING, NAVIGATION
 from unbraid.envs.datasets import DATASETS
-from unbraid.envs.grid_players import switching_steps
-from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import log_likelihood_table
+from unbraid.envs.grid import switching_steps
+from unbraid.evaluation.statistics import adjusted_rand_index
+from unbraid.training.cloning import layers_of, log_likelihood_table
 
 NEAR = 10  # Steps between a switch and where it is placed.
 TRACKED_STEPS = 20
@@ -67,7 +66,7 @@ def placed(seed: int, path: Path | None, data_seed: int) -> Figures:
     styles = unbraid.cluster(data, method="switching", seed=seed, progress=False)
     figures = {"count": styles.count} | step_agreement(truth, styles.step_posterior.argmax(1), data)
     if not path:
-        chances = np.array([step.chances for step in switching_steps(data.episodes, data_seed)])
+        chances = np.array([step.likelihoods for step in switching_steps(data.episodes, data_seed)])
         figures["oracle"] = _oracle(chances, truth, data)
     return figures
 
@@ -89,7 +88,9 @@ def _oracle(chances: np.ndarray, truth: np.ndarray, data: unbraid.Trajectories) 
     """With the scripted players as emissions, each game's share of random moves included."""
     counts, later = np.zeros((2, 2)), np.setdiff1d(np.arange(data.steps), data.starts)
     np.add.at(counts, (truth[later - 1], truth[later]), 1)
-    found = forward_backward(np.log(chances), data.lengths, estimated(counts, 1)).posterior
+    found = forward_backward(
+        np.log(chances), data.lengths, estimate_transitions(counts, 1)
+    ).posterior
     return step_agreement(truth, found.argmax(1), data)["ARI"]
 
 
@@ -97,7 +98,7 @@ def _closest(run: unbraid.Run, data: unbraid.Trajectories, truth: np.ndarray) ->
     """For each source, the mean log-likelihood of its steps under the policy that fits it best."""
     first = run.policy(0)
     spaces = first.observation_space, first.action_space
-    data, _ = conformed(data, *spaces, first.normaliser, run.manifest.data.action_names)
+    data, _ = conform_to_run(data, *spaces, first.normaliser, run.manifest.data.action_names)
     fits = log_likelihood_table(data, list(map(layers_of, run.policies)), np.arange(data.steps))
     return [float(fits[truth == source].mean(0).max()) for source in range(truth.max() + 1)]
 

@@ -14,9 +14,9 @@ from sklearn.cluster import KMeans
 import unbraid
 from unbraid.envs import GRID_SHOOTING
 from unbraid.envs.datasets import DATASETS
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.findings import Score
 from unbraid.evaluation.rollouts import evaluate
-from unbraid.evaluation.scores import Score
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.training.monitor import Monitor
 
 Figures = dict[str, float]

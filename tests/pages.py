@@ -10,8 +10,8 @@ from msgspec import structs
 
 import unbraid
 from unbraid.clustering.occupancy import random_frequencies
-from unbraid.clustering.tree import Split, Tree
-from unbraid.data.groups import Groups
+from unbraid.clustering.styles import Split, Tree
+from unbraid.data.trajectories import Groups
 from unbraid.report.page import report_html
 
 RUNS = Path(__file__).parent / "runs"

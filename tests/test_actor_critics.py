@@ -8,7 +8,7 @@ import synthetic
 
 import unbraid
 from unbraid.envs.one_state import record_one_state
-from unbraid.learners.lower_bound.diagnostics import report_actor
+from unbraid.learners.lower_bound.actor_critic import report_actor
 from unbraid.training.monitor import Monitor
 
 

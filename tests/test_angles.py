@@ -10,8 +10,8 @@ from sighted import sighted
 
 import unbraid
 from unbraid.data import angle_detection
-from unbraid.data.conforming import conformed
-from unbraid.data.given_actions import encoded_action
+from unbraid.data.actions import encode_single_action
+from unbraid.data.conforming import conform_to_run
 from unbraid.export.engine_actions import controls_of
 from unbraid.export.godot import godot_model
 from unbraid.export.onnx_model import onnx_model
@@ -170,7 +170,7 @@ def test_states_and_actions_are_continuous_and_decode_to_what_was_recorded(rng, 
     assert (data.state_size, encoded.shape[1]) == (8, 5)
     decoded = space.decode(encoded)
     np.testing.assert_allclose(decoded[:, 1:], columns.reshape(-1, 3), atol=1e-4)
-    np.testing.assert_allclose(encoded_action(space, decoded[7]), encoded[7], atol=1e-4)
+    np.testing.assert_allclose(encode_single_action(space, decoded[7]), encoded[7], atol=1e-4)
     assert "observation 0 (" in data.notes[-1]
     assert "action 3 (" in data.notes[-1]
 
@@ -256,7 +256,7 @@ def test_new_data_is_taken_by_the_angles_of_the_run(rng):
     plain, _ = mixed(np.random.default_rng(0), angles=False)
     assert np.array_equal(plain.arrays.numbers.latest[:], np.float32(columns).reshape(-1, 3))
     for new, run in ((plain, data), (data, plain)):
-        found, _ = conformed(new, run.observation_space, run.action_space, run.normaliser)
+        found, _ = conform_to_run(new, run.observation_space, run.action_space, run.normaliser)
         np.testing.assert_allclose(found.encoded_actions(), run.encoded_actions(), atol=1e-4)
         np.testing.assert_array_equal(found.states(), run.states())
         assert not any("angle" in note for note in found.notes)

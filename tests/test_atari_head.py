@@ -76,13 +76,13 @@ def test_a_folder_joins_its_trials_and_misses_none(tmp_path):
     [
         ({"rows": [*ROWS[:8], ROWS[8][:24]], "end": ""}, "cut short, and 2 screens"),
         ({"rows": [*ROWS, "RZ_2394668_12,1,0,50,0,4"]}, "missing, the first being RZ_2394668_12"),
-        ({"rows": [*ROWS, ROWS[3]]}, "'RZ_2394668_4' stands in more than one row"),
+        ({"rows": [*ROWS, ROWS[3]]}, "'RZ_2394668_4' appears in more than one row"),
         ({"rows": ["RZ_2394668_1,0,0,50,0,18"]}, "line 2 is 18"),
         ({"rows": ["RZ_2394668_1,nan,0,50,0,1"]}, "line 2 needs"),
         ({"rows": ["RZ_2394668_1,0,0,50"]}, "line 2 needs"),
         ({"screens": {"RZ_2394668_1.png": screen(0, (84, 84))}}, "84 × 84, and not 210 × 160"),
-        ({"screens": {"RZ_2394668_1.png": bytes(2**20 + 1)}}, "passes 1 MiB"),
-        ({"screens": {"x" * 2**22: b""}}, "passes 1 MiB"),
+        ({"screens": {"RZ_2394668_1.png": bytes(2**20 + 1)}}, "exceeds 1 MiB"),
+        ({"screens": {"x" * 2**22: b""}}, "exceeds 1 MiB"),
     ],
 )
 def test_what_does_not_fit_is_refused(fault, message, tmp_path):

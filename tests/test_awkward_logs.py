@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 import unbraid
 from unbraid import Trajectories
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 
 EPISODE = np.repeat(np.arange(40), 50)
 STEPS = len(EPISODE)

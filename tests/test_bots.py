@@ -10,12 +10,11 @@ from test_export import outputs
 
 import unbraid
 from unbraid.clustering.switching.transition_matrix import sticky
-from unbraid.data.given_actions import encoded_action
+from unbraid.data.actions import encode_single_action
 from unbraid.export.onnx_model import onnx_model
 from unbraid.models.distributions import log_likelihood
-from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.ensembles import Blend, Hysteresis, StyleSelector, Switch
 from unbraid.policy.mlp import MLP
-from unbraid.policy.style_selector import Hysteresis, StyleSelector
 from unbraid.policy.tracker import Tracker, log_likelihoods
 
 PLAIN = ["continuous", "discrete", "buttons", "one-hot", "history", "hybrid"]
@@ -64,7 +63,7 @@ def test_the_tracker_reads_and_weighs_an_action_as_training_does(kind):
     data = kinds.KINDS[kind](rng)
     space, recorded = data.action_space, data.encoded_actions()
     outputs = np.float32(rng.normal(size=(60, sum(space.output_sizes))))
-    actions = [encoded_action(space, space.decode(each)) for each in recorded]
+    actions = [encode_single_action(space, space.decode(each)) for each in recorded]
     assert np.array(actions) == pytest.approx(recorded, abs=1e-5)
     ours = [log_likelihoods(space, outputs[at, None], actions[at])[0] for at in range(60)]
     theirs = log_likelihood(space, outputs, recorded, np.zeros((60, 0), bool))
@@ -95,7 +94,7 @@ def test_a_choice_is_held_and_then_left_for_a_clear_gain_or_when_it_is_not_credi
     first, second, barely, unheard_of = [0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0.4, 0], [0, -3, 0, 9]
     memory, played = np.zeros((1, 2)), []
     for state in [first, second, second, second, first, first, barely, unheard_of]:
-        memory = selector.chosen(np.array([state]), memory)
+        memory = selector.select(np.array([state]), memory)
         played.append(memory[0, 0])
     assert played == [0, 0, 0, 1, 1, 1, 1, 0]
 

@@ -3,7 +3,7 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 
 pytestmark = pytest.mark.full_training
 

@@ -6,11 +6,13 @@ import pyarrow as pa
 import pytest
 
 import unbraid
-from unbraid.data.conforming import conformed
+from unbraid.data.conforming import conform_to_run
 
 
 def like(old, new):
-    return conformed(new, old.observation_space, old.action_space, old.normaliser, old.action_names)
+    return conform_to_run(
+        new, old.observation_space, old.action_space, old.normaliser, old.action_names
+    )
 
 
 @pytest.mark.parametrize("kind", kinds.KINDS)

@@ -8,7 +8,7 @@ import synthetic
 
 import unbraid
 from unbraid.api.algorithms import LEARNERS, METHODS
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.extend import contract
 
 SMALL = {"hidden": (16, 16), "batch_size": 32, "steps": 20}
@@ -17,11 +17,11 @@ BRIEF = {"vq": {"vq.steps": 150}, "infogail": {"infogail.steps": 300}}
 
 @pytest.fixture(scope="module")
 def two_pushes():
-    data, labels = contract.two_pushes(), contract.PUSHERS
+    data, labels = contract.two_pushes(), contract.TRUE_STYLES
     return data, labels, unbraid.cluster(data, styles=2, progress=False)
 
 
-@pytest.mark.parametrize("method", METHODS.ours)
+@pytest.mark.parametrize("method", METHODS.built_in)
 def test_every_clusterer(method, two_pushes, tmp_path):
     data, labels, _ = two_pushes
     options = {"learner": "bc", "settings": SMALL | BRIEF.get(method, {}), "progress": False}
@@ -42,7 +42,7 @@ def test_infogail_parts_two_pushes_where_there_is_one_state():
     assert adjusted_rand_index(labels, styles.labels, data.lengths) == 1
 
 
-@pytest.mark.parametrize("learner", LEARNERS.ours)
+@pytest.mark.parametrize("learner", LEARNERS.built_in)
 def test_every_learner(learner, two_pushes, tmp_path):
     data, _, styles = two_pushes
     options = {"learner": learner, "settings": SMALL, "progress": False}

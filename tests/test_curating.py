@@ -9,7 +9,7 @@ import writers
 from test_bots import constant
 
 import unbraid
-from unbraid.evaluation.motion_quality import motion_quality, ranks_of
+from unbraid.evaluation.motion_quality import motion_quality, rank_by_quality
 from unbraid.export.robomimic import masks_of
 
 
@@ -29,7 +29,7 @@ def test_the_measures_of_an_amount_and_a_choice():
         [1, np.nan, np.nan, 1],
     ]
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert ranks_of(found).tolist() == [1, 3, 2]
+    assert rank_by_quality(found).tolist() == [1, 3, 2]
 
 
 def test_a_split_has_a_tenth_to_validate_on_and_no_overlap():

@@ -61,7 +61,7 @@ def test_a_damaged_heap_of_texts_is_refused_before_libhdf5_loops_on_it(tmp_path)
     content = bytearray(path.read_bytes())
     content[content.index(b"GCOL") + 48] ^= 0xFF
     path.write_bytes(content)
-    with pytest.raises(unbraid.InputError, match="texts are damaged"):
+    with pytest.raises(unbraid.InputError, match="strings are damaged"):
         unbraid.read(path)
 
 

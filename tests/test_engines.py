@@ -13,8 +13,7 @@ from sighted import sighted
 
 import unbraid
 from unbraid.api.export import export
-from unbraid.policy.ensembles import Blend, Switch
-from unbraid.policy.style_selector import Hysteresis, StyleSelector
+from unbraid.policy.ensembles import Blend, Hysteresis, StyleSelector, Switch
 from unbraid.storage.manifest import DataRecord
 
 
@@ -174,7 +173,7 @@ def test_godot_decodes_the_actions_of_act(exported, rng, columns, given, parts):
         ("buttons", "unity", "discrete:2", "covers 1 columns"),
         ("buttons", "unity", "jump", "lists the parts"),
         ("masked", "unity", "discrete:3", "runs from 0 to 3"),
-        ("history", "unity", "discrete:3", "learned as an amount"),
+        ("history", "unity", "discrete:3", "learned as continuous"),
         ("buttons", "onnx", "discrete:2", "--target"),
         ("buttons", "unreal", None, "no target"),
     ],

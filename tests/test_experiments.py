@@ -9,10 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import unbraid
 from unbraid.data.timeline import Timeline
-from unbraid.evaluation.matching import matched_styles
+from unbraid.evaluation.statistics import match_styles
 from unbraid.extend.contract import two_pushes
-from unbraid.report.seeds import over_seeds, seed_groups
-from unbraid.storage.records import loss_curves
+from unbraid.report.comparison import over_seeds, seed_groups
+from unbraid.storage.metrics import loss_curves
 
 RUNS = Path(__file__).parent / "runs"
 
@@ -21,7 +21,7 @@ def test_styles_are_matched_by_their_shared_steps():
     lengths = np.array([10, 30, 20, 5])
     first = Timeline.of_episodes(lengths, np.eye(3)[[0, 0, 1, 2]])
     other = Timeline.of_steps(lengths, np.eye(2)[np.repeat([0, 1, 0], [15, 25, 25])])
-    assert matched_styles(first, other) == [(1, 25 / 40), (0, 20 / 40), None]
+    assert match_styles(first, other) == [(1, 25 / 40), (0, 20 / 40), None]
 
 
 def test_an_interval_over_seeds_is_students():

@@ -13,12 +13,10 @@ from sklearn.metrics import adjusted_rand_score
 from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.geometry import separation
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
-from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.evaluation.intervals import interval
-from unbraid.learners.advantage import advantage_weights
-from unbraid.learners.advantage_estimation import advantages_from
-from unbraid.models.adapters import StyledMLP
+from unbraid.evaluation.statistics import adjusted_rand_index, interval
+from unbraid.learners.advantage import advantage_weights, advantages_from
 from unbraid.models.distributions import censored_gaussian, log_likelihood
+from unbraid.models.mlp import StyledMLP
 from unbraid.policy.layers import apply_layers
 from unbraid.training.returns import discounted_sums
 from unbraid.training.samplers import resampling_table
@@ -40,7 +38,7 @@ def test_the_papers_posterior_adds_them():
 
 
 def test_tempering_takes_a_root_of_the_odds_and_visits_multiply_them():
-    evidence = EStep("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
+    evidence = EStep("exact", 0.5, 2).combine(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
     np.testing.assert_allclose(posterior_from(evidence), [[0.25, 0.75]])
 
 
@@ -97,7 +95,7 @@ def test_a_folded_style_computes_what_the_adapted_network_does():
     blank = StyledMLP.create((3, 5, 2), 4, 2, rng)
     network = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape)), blank)
     rows = jnp.asarray(rng.normal(size=(4, 3)))
-    folded = [apply_layers(network.folded(style), rows)[style] for style in range(4)]
+    folded = [apply_layers(network.merge_adapter(style), rows)[style] for style in range(4)]
     np.testing.assert_allclose(network(rows, jnp.eye(4)), folded, rtol=1e-4, atol=1e-4)
 
 

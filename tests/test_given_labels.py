@@ -8,8 +8,8 @@ import pytest
 from players import OWNERS, STYLES
 
 import unbraid
-from unbraid.data.grouping import groups_by
-from unbraid.io.given_labels import labels_by
+from unbraid.data.metadata import groups_by
+from unbraid.io.given_labels import resolve_labels
 
 OWN_TABLE = "episode,episode_id,style,confidence,length,style_name\n"
 
@@ -24,7 +24,7 @@ def labelled(arrays, tmp_path):
         if isinstance(given, str):
             (tmp_path / "labels.csv").write_text(given, encoding="utf-8")
             given = tmp_path / "labels.csv"
-        return labels_by(
+        return resolve_labels(
             data.replace(groups=groups_by(data, "player") if group else None), given, 4
         )
 

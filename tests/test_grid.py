@@ -4,8 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from unbraid.envs import GRID_SHOOTING
-from unbraid.envs.grid import GridShooting, cells_of
-from unbraid.envs.grid_players import record_grid
+from unbraid.envs.grid import GridShooting, cells_of, record_grid
 
 STAY, RIGHT, UP, LEFT, SHOOT_RIGHT, SHOOT_UP, SHOOT_LEFT = 0, 1, 2, 3, 5, 6, 7
 

@@ -9,10 +9,10 @@ from players import LENGTH, OWNERS, PLAYERS, STYLES
 
 import unbraid
 from unbraid.clustering.em import EM
-from unbraid.clustering.tree import Split, Tree
-from unbraid.data.grouping import groups_by
-from unbraid.data.segmenting import cut_at
-from unbraid.storage.levels import levels_csv
+from unbraid.clustering.styles import Split, Tree
+from unbraid.data.metadata import groups_by
+from unbraid.data.timeline import split_episodes_at
+from unbraid.storage.tables import levels_csv
 
 
 def test_a_run_keeps_its_groups_and_does_not_observe_them(grouped):
@@ -61,7 +61,7 @@ def test_new_players_get_a_table_of_their_own(cli, grouped):
 
     del new["gamer"]
     players.write("nameless.csv", new)
-    assert "judged alone" in cli("label", "run", "nameless.csv", "--out", "alone.csv").err
+    assert "labelled separately" in cli("label", "run", "nameless.csv", "--out", "alone.csv").err
     said = cli("label", "run", "nameless.csv", "--out", "a.csv", "--groups-out", "b.csv")
     assert (said.code, list(grouped.glob("[ab].csv"))) == (2, [])
 
@@ -124,7 +124,7 @@ def test_groups_follow_their_episodes(arrays):
     data = data.replace(groups=groups_by(data, "p"))
     assert data.subset(np.array([5, 1])).groups.of_episodes.tolist() == [2, 1]
     assert data.with_known_actions()[0].groups.of_episodes.tolist() == [1, 0, 2, 1, 2]
-    pieces = cut_at(data, np.union1d(data.starts, [15]))
+    pieces = split_episodes_at(data, np.union1d(data.starts, [15]))
     assert pieces.groups.of_episodes.tolist() == [0, 1, 1, 0, 2, 1, 2]
 
 

@@ -10,9 +10,9 @@ import pytest
 from sighted import sighted
 
 import unbraid
-from unbraid.data.image_encoder import GEOMETRIES, convolved, patches
-from unbraid.models.adapters import StyledMLP
-from unbraid.models.pixel_policy import PixelPolicy, Scales, _peaks
+from unbraid.data.image_encoder import GEOMETRIES, apply_convolutions, patches
+from unbraid.models.mlp import StyledMLP
+from unbraid.models.pixel_policy import Normalisers, PixelPolicy, _max_pool
 
 SMALL = {"hidden": (16,), "batch_size": 32}
 ENCODER = {"encoder": {"steps": 100, "channels": (4, 8, 8), "features": 3, "kind": "layout"}}
@@ -42,7 +42,7 @@ def test_training_and_acting_see_alike(kind):
     network = PixelPolicy.create(sight, StyledMLP.create((13, 2), 2, 2, rng), rng)
     network = jax.tree.map(lambda each: each + np.float32(rng.normal(0, 0.03, each.shape)), network)
     steps, second = data.numbers_and_frames(np.arange(4)), np.eye(2, dtype="f")[[1] * 4]
-    trained = jax.jit(partial(network.states, sight.space))(Scales.of(sight), *steps, second)
+    trained = jax.jit(partial(network.states, sight.space))(Normalisers.of(sight), *steps, second)
     np.testing.assert_allclose(trained, network.sight(sight, 1).states(*steps), atol=1e-3)
 
 
@@ -54,12 +54,12 @@ def test_the_short_cut_to_the_peaks_has_the_gradient_of_a_plain_maximum():
     def gradient(pool):
         def total(weights):
             layers = [lambda rows, own=own: rows @ own for own in weights]
-            return pool(partial(convolved, geometry, layers, xp=jnp), images).sum()
+            return pool(partial(apply_convolutions, geometry, layers, xp=jnp), images).sum()
 
         return jax.jit(jax.grad(total))(weights)[0]
 
     plain = gradient(lambda run, images: run(images).max((1, 2)))
-    np.testing.assert_allclose(gradient(partial(_peaks, geometry)), plain, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(gradient(partial(_max_pool, geometry)), plain, rtol=1e-3, atol=1e-4)
 
 
 def test_styles_are_found_cloned_saved_exported_and_labelled(tmp_path):

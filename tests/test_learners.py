@@ -5,7 +5,7 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.learners.advantage_estimation import Valuation
+from unbraid.learners.advantage import Valuation
 from unbraid.learners.best_style import best_style
 from unbraid.training.monitor import Monitor
 

@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import check_env
 
 import unbraid
 from unbraid.envs import NAVIGATION, ONE_STATE
-from unbraid.envs.navigation import moved
+from unbraid.envs.navigation import step_positions
 
 
 @pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
@@ -16,7 +16,7 @@ def test_it_passes_gymnasiums_checks(name):
 
 def test_a_step_is_clipped_and_paid_by_where_it_ends():
     starts = np.array([[0.1, 5], [14.9, 5], [29.9, 29.75]])
-    ends, rewards, arrived = moved(starts, np.array([[-9, 9], [0.2, 0], [0.2, 0.2]]))
+    ends, rewards, arrived = step_positions(starts, np.array([[-9, 9], [0.2, 0], [0.2, 0.2]]))
     np.testing.assert_allclose(ends, [[0, 5.2], [15.1, 5], [30, 29.95]], atol=1e-5)
     assert (rewards.tolist(), arrived.tolist()) == ([-1, -2, 0], [False, False, True])
 

@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 
 import unbraid
 from unbraid.envs import ARENA, arena
-from unbraid.envs.arena_players import STYLES, record_people
+from unbraid.envs.arena import STYLES, record_people
 
 
 def test_the_arena_passes_gymnasiums_checks():
@@ -17,7 +17,7 @@ def test_coins_strikes_and_bites_are_paid():
     here, far = (0.5, 0.5), (0.0, 0.0)
     places = np.array([[here, here, far], [here, far, here], [here, far, here], [here, far, far]])
     keys = np.array([arena.NONE, arena.STRIKE, arena.NONE, arena.STRIKE])
-    _, rewards = arena.advanced(places, keys, np.random.default_rng(0))
+    _, rewards = arena.step_games(places, keys, np.random.default_rng(0))
     paid = np.diag([arena.COIN_REWARD, arena.STRIKE_REWARD, arena.BITE_REWARD])
     assert np.array_equal(rewards, [*paid, [0, 0, 0]])
 

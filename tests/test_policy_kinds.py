@@ -15,11 +15,11 @@ import optax
 import pytest
 
 import unbraid
-from unbraid.evaluation.rollouts import play
+from unbraid.evaluation.rollouts import roll_out
 from unbraid.export.onnx_model import onnx_model
 from unbraid.extend import Learner, check_learner
 from unbraid.extend.contract import two_pushes
-from unbraid.models.tracing import traced
+from unbraid.models.tracing import trace_module
 from unbraid.policy.network import Network, OnnxOutputs
 from unbraid.policy.onnx_graph import FLOAT, Graph
 from unbraid.training.transitions import Transitions, sequences
@@ -77,7 +77,7 @@ MODULES = {
 def test_a_module_computes_the_same_in_numpy_and_in_onnx(name):
     module, states = MODULES[name](), np.random.default_rng(0).normal(size=(7, 12)).astype("f")
     expected = jax.jit(jax.vmap(lambda x: eqx.nn.inference_mode(module)(x)))(states)
-    network = traced(module, 12)
+    network = trace_module(module, 12)
     np.testing.assert_allclose(network.distribution(states), expected, atol=1e-5, rtol=1e-5)
 
     width, graph = expected.shape[1], Graph()
@@ -153,7 +153,7 @@ def test_such_a_run_acts_without_the_plugin_or_jax_and_runs_no_other_operator(tm
 )
 def test_a_module_that_cannot_be_stored_is_refused_with_the_cause(module, cause):
     with pytest.raises(ValueError, match=cause):
-        traced(module, 4)
+        trace_module(module, 4)
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def test_a_networks_memory_is_carried_by_players_rollouts_and_onnx(arrays):
 
     env = gymnasium.make("Pendulum-v1", max_episode_steps=3)
     np.testing.assert_allclose(
-        [each.actions for each in play(policy, [env], [0, 1])], [encoded] * 2
+        [each.actions for each in roll_out(policy, [env], [0, 1])], [encoded] * 2
     )
 
     session = onnxruntime.InferenceSession(onnx_model(policy, None).SerializeToString())

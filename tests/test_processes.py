@@ -13,7 +13,7 @@ import synthetic
 
 import unbraid
 from unbraid.cli.distributed import process_count
-from unbraid.data.stores.shards import assign_processes
+from unbraid.data.stores.lazy import assign_processes
 from unbraid.storage.manifest import CHECKPOINT
 
 # Other processes train in full, and are compared with this one.
@@ -30,7 +30,7 @@ def test_a_process_keeps_only_its_own_episodes():
 
     data, _ = synthetic.linear_styles((2, 2))
     share = data.shared_among(Second(), data.store)
-    assert [len(each.rows.own) for each in share._columns] == [120] * 5
+    assert [len(each.rows.local) for each in share._columns] == [120] * 5
     own = share.subset(np.array([2, 3])).alone()
     assert np.array_equal(own.states(), data.states()[120:])
 
@@ -94,8 +94,8 @@ def test_two_devices_learn_what_one_does(tmp_path):
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
     job = {"styles": 1, "steps": 100, "settings": {"hidden": (32, 32)}, "progress": False}
     program = (
-        "import unbraid; from unbraid.training.devices import Layout; "
-        "assert Layout.of(256).mesh.size == 2; "
+        "import unbraid; from unbraid.training.devices import DataParallel; "
+        "assert DataParallel.of(256).mesh.size == 2; "
         f"unbraid.fit('logs.npz', **{job}).export(0, 'two.onnx')"
     )
     two = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}

@@ -12,14 +12,14 @@ import unbraid
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.stores.memmap import is_mapped
 
-BLOCKED = ("scratch", "observations", "readers.loading", "tables.columnar", "tables.spilling")
+BLOCKED = ("scratch", "observations", "readers.archives", "tables.columnar")
 
 
 def shrink_blocks(monkeypatch, size):
     for module in BLOCKED:
         monkeypatch.setattr(f"unbraid.data.{module}.BLOCK_BYTES", size)
-    monkeypatch.setattr("unbraid.io.tables.text_chunks.PIECE_BYTES", size)
-    monkeypatch.setattr("unbraid.io.readers.episodes.JOINED_AT_ONCE", 5)
+    monkeypatch.setattr("unbraid.io.tables.text.CHUNK_BYTES", size)
+    monkeypatch.setattr("unbraid.io.joining.JOIN_BATCH_SIZE", 5)
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import synthetic
 import unbraid
 from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.manifest import CHECKPOINT
-from unbraid.training import stage_progress
+from unbraid.training import checkpoints
 from unbraid.training.monitor import Monitor
 
 # One run is begun by another process, which trains in full.
@@ -67,15 +67,15 @@ def stopped(logs, tmp_path, monkeypatch):
 
 def test_a_signal_saves_the_step_that_was_reached(logs, stopped, unbroken, monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    taken, add = [], stage_progress.StageProgress.add
+    taken, add = [], checkpoints.StageProgress.add
 
     def counted(self, steps, loss):
         taken.append((self._stage, steps))
         add(self, steps, loss)
 
-    monkeypatch.setattr(stage_progress.StageProgress, "add", counted)
+    monkeypatch.setattr(checkpoints.StageProgress, "add", counted)
     fit(logs, stopped, resume=True)
-    of_the_verdict = ("finding styles", "comparing episodes")
+    of_the_verdict = ("finding styles", "fitting embeddings")
     assert [each for each in taken if each[0] not in of_the_verdict] == [
         ("training policies", 250),
         ("training policies", 100),
@@ -117,8 +117,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(logs, unbroken, tmp_path, monkeyp
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(stage_progress, "SAVE_SECONDS", -1)
-        patch.setattr(stage_progress, "MAX_SAVING_SHARE", -1)
+        patch.setattr(checkpoints, "SAVE_SECONDS", -1)
+        patch.setattr(checkpoints, "MAX_SAVING_FRACTION", -1)
         at_record(patch, "training policies", 500, lambda: patch.setattr(os, "fsync", full))
         with pytest.raises(unbraid.InputError, match=r"disk is full.*--resume"):
             fit(logs, tmp_path)

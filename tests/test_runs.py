@@ -9,7 +9,7 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.storage.folder import claim, write_files
+from unbraid.storage.folder import lock_folder, write_files
 
 FORMULA, SCRIPT = "=HYPERLINK(1)", "<script>alert(1)</script>"
 QUICK = {"steps": 50, "settings": {"hidden": (32, 32)}, "progress": False}
@@ -105,7 +105,10 @@ def test_overwrite_replaces_a_run_and_keeps_the_users_files(copy, data):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, data):
-    with claim(tmp_path / "run", False), pytest.raises(unbraid.InputError, match="another run"):
+    with (
+        lock_folder(tmp_path / "run", False),
+        pytest.raises(unbraid.InputError, match="another run"),
+    ):
         unbraid.fit(data, out=tmp_path / "run", overwrite=True)
     assert not list(tmp_path.iterdir())
 

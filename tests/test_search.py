@@ -8,14 +8,14 @@ from sklearn.metrics import adjusted_rand_score
 
 import unbraid
 from unbraid.clustering.mixture import Mixture
-from unbraid.data.grouping import groups_by
+from unbraid.data.metadata import groups_by
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.full_training
 
 
 def searched(data):
-    return Mixture(data, np.random.default_rng(0), Monitor()).cut(None)
+    return Mixture(data, np.random.default_rng(0), Monitor()).cut_tree(None)
 
 
 def test_idle_openings_hide_no_style_and_make_none():

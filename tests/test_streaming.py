@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import unbraid
 from unbraid.data.chunks import map_episodes, map_steps, subsample
 from unbraid.data.stores.array_store import ArrayStore, size_in_bytes
-from unbraid.data.stores.memmap import gathered, is_mapped
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.data.stores.memmap import is_mapped, read_rows
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import BlockSampler
 from unbraid.training.transitions import Steps
@@ -52,10 +52,10 @@ def test_parts_give_what_the_whole_would(lengths):
 
 @given(st.lists(st.integers(0, 49_999), min_size=2, max_size=50))
 def test_scattered_rows_are_read_as_indexing_would_give_them(rows):
-    array = ArrayStore(2**20).copied(np.arange(150_003).reshape(-1, 3))[1:]
+    array = ArrayStore(2**20).copy(np.arange(150_003).reshape(-1, 3))[1:]
     assert is_mapped(array)
     window = np.array([rows, np.roll(rows, 1)])
-    assert np.array_equal(gathered(array, window), array[window])
+    assert np.array_equal(read_rows(array, window), array[window])
 
 
 def test_a_sample_has_every_label():

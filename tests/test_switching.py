@@ -8,8 +8,8 @@ import synthetic
 
 import unbraid
 from unbraid.envs.datasets import DATASETS
-from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.learners.advantage_estimation import Valuation
+from unbraid.evaluation.statistics import adjusted_rand_index
+from unbraid.learners.advantage import Valuation
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.full_training

@@ -10,7 +10,7 @@ import synthetic
 from sklearn.metrics import adjusted_rand_score
 
 import unbraid
-from unbraid.clustering.geometry import SLICES
+from unbraid.clustering.geometry import UNIFORM_SEPARATION
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.report.verdict import verdict_lines
@@ -90,7 +90,7 @@ def test_halves_of_a_continuum_are_not_real():
 def test_halves_of_an_even_spread_which_is_the_borderline_are_never_called_real():
     gains = np.linspace(0.5, 1.5, 80)
     verdict = verdict_if(1 * (gains > 1), with_gains(gains))
-    assert (verdict.real, verdict.separation) == (False, pytest.approx(SLICES, abs=0.5))
+    assert (verdict.real, verdict.separation) == (False, pytest.approx(UNIFORM_SEPARATION, abs=0.5))
 
 
 def test_a_style_of_two_episodes_is_unsure_and_both_counts_are_named(run):

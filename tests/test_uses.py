@@ -13,11 +13,12 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import unbraid
-from unbraid.envs.grid_players import record_grid
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.envs.grid import record_grid
+from unbraid.envs.grid_terms import GRID_VOCABULARY
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.evaluation.video import animations
-from unbraid.report.sentences import summaries_of
-from unbraid.report.step_features import Readings
+from unbraid.report.sentences import summarise_styles
+from unbraid.report.step_features import StepSample
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
 QUICK = {"steps": 200, "settings": {"hidden": (32, 32)}, "progress": False}
@@ -85,7 +86,7 @@ def test_one_player_split_in_three_is_not_real_and_one_style_is_no_split():
     data, _ = synthetic.continuum(episodes=90)
     split = unbraid.fit(data, styles=3, learner="bc", **QUICK).evaluate(progress=False)
     assert split["styles_are_real"] is False
-    assert "slices of one cloud" in split["verdict"]
+    assert "arbitrary parts of one style" in split["verdict"]
     whole = unbraid.fit(data, styles=1, learner="bc", **QUICK).evaluate(progress=False)
     assert whole["styles_are_real"] is None
     assert "only one style" in whole["verdict"]
@@ -203,7 +204,9 @@ def test_the_grid_games_report_says_who_hunts_and_shows_them_play():
     arrays = record_grid(200, 0)
     players, _ = arrays.pop("episode_label"), arrays.pop("episode_won")
     data = unbraid.Trajectories.from_arrays(**arrays)
-    hunter, collector = summaries_of(data, players, Readings.of(data, players, True), "ab")
+    hunter, collector = summarise_styles(
+        data, players, StepSample.of(data, players, GRID_VOCABULARY), "ab"
+    )
     assert hunter.headline.startswith("It hits the opponent")
     assert collector.headline.startswith("It collects a star")
     (film,) = animations([untrained(data, np.random.default_rng(0))], "unbraid/GridShooting-v0")

@@ -5,10 +5,8 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.clustering.vq.autoencoder import SequenceBuffer
-from unbraid.clustering.vq.codebook import Codebook
-from unbraid.clustering.vq.encoder import encoder_inputs
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.clustering.vq.autoencoder import Codebook, SequenceBuffer, encoder_inputs
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.models.s5 import S5
 
 QUICK = {"vq.steps": 400}
@@ -20,19 +18,23 @@ def test_the_s5_scan_is_the_plain_loop_and_forgets_at_each_first_step():
     firsts = np.isin(np.arange(13), (4, 5, 9))[:, None]
     poles = -np.exp(layer.log_damping) + 1j * np.asarray(layer.frequencies)
     decays = np.exp(poles * np.exp(layer.log_time_steps))
-    into = np.asarray(layer.into[:, :4] + 1j * layer.into[:, 4:]) * (decays - 1) / poles
+    into = (
+        np.asarray(layer.input_matrix[:, :4] + 1j * layer.input_matrix[:, 4:])
+        * (decays - 1)
+        / poles
+    )
     state, expected = np.zeros(4), []
     for (row,), (first,) in zip(rows, firsts, strict=True):
         state = (not first) * decays * state + row @ into
-        expected.append(np.append(state.real, state.imag) @ layer.out_of + row)
+        expected.append(np.append(state.real, state.imag) @ layer.output_matrix + row)
     np.testing.assert_allclose(jax.jit(S5.__call__)(layer, rows, firsts)[:, 0], expected, atol=1e-4)
 
 
 def test_a_code_follows_its_points_and_a_dead_one_starts_again():
     book, points = Codebook(jnp.eye(2), jnp.array([1.0, 0])), jnp.array([[0.8, 0.6], [0.8, -0.6]])
-    moved = book.following(points, jnp.zeros(2, int))
+    moved = book.update(points, jnp.zeros(2, int))
     np.testing.assert_allclose(moved.sums, [[0.994, 0], [0, 1]], atol=1e-6)
-    revived = moved.revived(points, True, jax.random.key(0))
+    revived = moved.restart_unused(points, True, jax.random.key(0))
     np.testing.assert_allclose(np.abs(revived.codes), [[1, 0], [0.8, 0.6]], atol=1e-5)
 
 

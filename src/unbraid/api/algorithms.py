@@ -9,9 +9,7 @@ import msgspec
 
 from unbraid.api.settings import require_choice
 from unbraid.clustering.base import Clusterer
-from unbraid.clustering.baselines.hard_em import HardEM
-from unbraid.clustering.baselines.infogail import InfoGAIL
-from unbraid.clustering.baselines.kmeans import KMeans
+from unbraid.clustering.baselines import HardEM, InfoGAIL, KMeans
 from unbraid.clustering.em import EM
 from unbraid.clustering.switching.method import Switching
 from unbraid.clustering.vq.method import VQ
@@ -22,7 +20,7 @@ from unbraid.learners.baselines.awr import AWR
 from unbraid.learners.baselines.cql import CQL
 from unbraid.learners.baselines.iql import IQL
 from unbraid.learners.baselines.svr import SVR
-from unbraid.learners.baselines.td3_bc import TD3BC
+from unbraid.learners.baselines.td3 import TD3BC
 from unbraid.learners.bc import BC
 from unbraid.learners.lower_bound.learner import LowerBound
 

@@ -5,11 +5,11 @@ from unbraid.api.plan import Plan
 from unbraid.api.resuming import Output
 from unbraid.api.run import Run
 from unbraid.data.options import ReadOptions
-from unbraid.data.preparing import prepared
+from unbraid.data.preparing import prepare_log
 from unbraid.data.trajectories import Source, Trajectories
 from unbraid.envs import GRID_SHOOTING
 from unbraid.envs.datasets import DATASETS, encode_dataset
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.io.readers import flat
 from unbraid.io.readers.archives import Archive
 from unbraid.training.monitor import Monitor
@@ -24,7 +24,7 @@ def run_demo(output: Output, seed: int, monitor: Monitor) -> tuple[Run, float]:
     arrays = grid.record(grid.episodes, seed)
     options = ReadOptions(action_kind="discrete")
     data = Trajectories(
-        prepared(flat.read(Archive(arrays)), options),
+        prepare_log(flat.read(Archive(arrays)), options),
         options,
         [Source(str(output.folder.resolve() / DATA_FILE), flat.NAME)],
     )

@@ -10,11 +10,11 @@ from msgspec import Meta, Struct, structs, to_builtins
 
 from unbraid.api.sources import load_run_data
 from unbraid.data.fields import as_text
-from unbraid.data.options import checked
+from unbraid.data.options import convert_option
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
-from unbraid.evaluation.agreement import agreement_with
-from unbraid.evaluation.scores import PARALLEL, Evaluation
+from unbraid.evaluation.findings import PARALLEL, Evaluation
+from unbraid.evaluation.statistics import agreement_with
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.storage.results import Results
 from unbraid.storage.tables import read_episodes
@@ -34,7 +34,7 @@ class RolloutOptions(Struct, frozen=True):
     def of(cls, **given: Any) -> "RolloutOptions":
         """Validates the options. None selects the default."""
         values = {key: np.array(given[key]).tolist() for key in given if given[key] is not None}
-        return checked("The options", values, cls)
+        return convert_option("The options", values, cls)
 
     def roll_out(self, run: Results, monitor: Monitor) -> Evaluation:
         from unbraid.evaluation.rollouts import evaluate
@@ -166,7 +166,7 @@ def stored_env(run: Results, monitor: Monitor) -> str | None:
     env = next((evaluation.env for evaluation in run.manifest.evaluations), None)
     if env is None:
         return None
-    from unbraid.evaluation.environments import try_out
+    from unbraid.evaluation.environments import check_environment
 
     try:
         if ":" in env:
@@ -174,7 +174,7 @@ def stored_env(run: Results, monitor: Monitor) -> str | None:
                 f"This run names the environment {env!r}, and a run folder never decides what is "
                 "imported. If you trust that module, pass the name as --env."
             )
-        try_out(env, run.manifest.observation_space, run.manifest.action_space)
+        check_environment(env, run.manifest.observation_space, run.manifest.action_space)
     except InputError as error:
         if not run.manifest.assessment:
             raise
@@ -209,5 +209,5 @@ def _find_column(metadata: Mapping[str, list[str]], name: str) -> list[str]:
             return metadata[name if name in metadata else folded[key]]
     raise InputError(
         f"--labels names {name!r}, but the episodes' metadata has "
-        f"{abridged(list(metadata), most=40) or 'no columns'}."
+        f"{abridged(list(metadata), limit=40) or 'no columns'}."
     )

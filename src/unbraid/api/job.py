@@ -15,13 +15,11 @@ from unbraid.api.report import REPORT_FILE, render_report
 from unbraid.api.resuming import Output, describe_job, lock_run
 from unbraid.api.reuse import clones_fit, refit_clones
 from unbraid.api.run import Run, load
-from unbraid.clustering.em import EM
-from unbraid.clustering.given import styles_from_labels
-from unbraid.clustering.styles import Styles
-from unbraid.clustering.tree import Split
-from unbraid.data.image_states import encode_images
+from unbraid.clustering.em import EM, styles_from_labels
+from unbraid.clustering.styles import Split, Styles
+from unbraid.data.chunks import shard_trajectories
+from unbraid.data.image_encoder import encode_images
 from unbraid.data.normaliser import Normaliser
-from unbraid.data.sharding import sharded
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError
@@ -29,7 +27,7 @@ from unbraid.io.given_labels import GivenLabels
 from unbraid.learners.base import LearnedPolicies
 from unbraid.learners.best_style import best_style, episode_returns
 from unbraid.learners.style_selector import fit_style_selector
-from unbraid.policy.style_selector import StyleSelector
+from unbraid.policy.ensembles import StyleSelector
 from unbraid.storage import manifest as manifests
 from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.folder import write_files
@@ -57,9 +55,9 @@ def execute(
 ) -> Run:
     """Runs the job. Each of `rollouts` is a number of episodes, and whether to sample actions."""
     if plan.env:
-        from unbraid.evaluation.environments import try_out
+        from unbraid.evaluation.environments import check_environment
 
-        try_out(plan.env, data.observation_space, data.action_space)
+        check_environment(plan.env, data.observation_space, data.action_space)
     data = data.replace(groups=plan.groups)
     job = describe_job(plan, data)
     with lock_run(output, plan, job, data.store, monitor) as (start, checkpoint):
@@ -71,7 +69,7 @@ def execute(
         if data.store.mapped:
             monitor.note(f"The logs stream from disk, within {data.budget / 1e9:.3g} GB of memory.")
         if Processes().count > 1 and data.peers is None:
-            data = sharded(data, Processes(), ArrayStore(start.memory))
+            data = shard_trajectories(data, Processes(), ArrayStore(start.memory))
 
         run, data = _train(plan, job, data, checkpoint, monitor)
         run.path = output.folder if output else None
@@ -121,7 +119,7 @@ def _train(
             data = _with_image_states(data, styles.clones[0].normaliser, monitor)
         else:
             if plan.encoder:
-                encoder = plan.encoder.trained(data, encoder_rng, monitor)
+                encoder = plan.encoder.train(data, encoder_rng, monitor)
                 data = _with_image_states(data, encoder, monitor)
             styles = _find_styles(plan, data, clustering_rng, monitor)
         run = _make_run(plan, job, data, styles, LearnedPolicies(), None)
@@ -165,8 +163,8 @@ def _save_milestone(run: Run, checkpoint: Checkpoint | None, monitor: Monitor) -
 def _load_milestone(monitor: Monitor) -> Run | None:
     if not (entry := checkpoints.load_entry(MILESTONE)):
         return None
-    run = Run.from_weights(entry.arrays[0].tobytes(), convert(entry.facts["manifest"], Manifest))
-    for record in entry.facts["records"]:
+    run = Run.from_weights(entry.arrays[0].tobytes(), convert(entry.metadata["manifest"], Manifest))
+    for record in entry.metadata["records"]:
         monitor.record(**record)
     return run
 

@@ -10,15 +10,12 @@ from msgspec import structs
 
 from unbraid.api.evaluate import assess_run
 from unbraid.api.sources import as_list, load_run_data
-from unbraid.clustering.labelling import timeline_of
-from unbraid.data.conforming import conformed
-from unbraid.data.grouping import groups_by
-from unbraid.data.groups import Groups
-from unbraid.data.metadata import column_named
+from unbraid.clustering.labelling import predict_timeline
+from unbraid.data.conforming import conform_to_run
+from unbraid.data.metadata import column_named, groups_by
 from unbraid.data.options import PathLike, ReadOptions
-from unbraid.data.segmenting import cut_at
-from unbraid.data.timeline import Segments
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.timeline import Segments, split_episodes_at
+from unbraid.data.trajectories import Groups, Trajectories
 from unbraid.errors import InputError, naming
 from unbraid.evaluation.anomaly import anomaly_score
 from unbraid.io.readers import read_with_log
@@ -75,7 +72,7 @@ def label_episodes(
     with naming(f"{new.sources[0].path if new.sources else 'The new data'} does not fit the run"):
         spaces = manifest.observation_space, manifest.action_space
         normaliser = styles.clones[0].normaliser
-        new, unknown = conformed(new, *spaces, normaliser, manifest.data.action_names)
+        new, unknown = conform_to_run(new, *spaces, normaliser, manifest.data.action_names)
     new = new.replace(groups=_find_groups(run, new, groups_out is not None, monitor))
     for note in new.notes:
         monitor.note(note)
@@ -83,9 +80,11 @@ def label_episodes(
     if too_small := [style for style, model in enumerate(run.novelty_models) if model is None]:
         monitor.note(f"Styles {too_small} have too few episodes to detect novel ones.")
 
-    timeline = timeline_of(styles, new)
+    timeline = predict_timeline(styles, new)
     segments, posterior = timeline.segments, timeline.episode_posterior
-    pieces = cut_at(new, timeline.segment_firsts) if len(segments) > new.episodes else new
+    pieces = (
+        split_episodes_at(new, timeline.segment_firsts) if len(segments) > new.episodes else new
+    )
     novel_segments = _find_novel(run, pieces, segments.posterior, unknown)
     novel = np.bincount(segments.episode, novel_segments * pieces.episode_fractions) > 0.5
     if manifest.switching:

@@ -14,12 +14,11 @@ from unbraid.clustering.base import MAX_STYLES, Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.method import Switching
-from unbraid.data.grouping import groups_by
-from unbraid.data.groups import Groups
-from unbraid.data.options import checked
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.metadata import groups_by
+from unbraid.data.options import convert_option
+from unbraid.data.trajectories import Groups, Trajectories
 from unbraid.errors import InputError
-from unbraid.io.given_labels import GivenLabels, is_table, labels_by
+from unbraid.io.given_labels import GivenLabels, is_table, resolve_labels
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.base import Learner
 from unbraid.learners.bc import BC
@@ -89,7 +88,9 @@ class Plan:
             if unused := [key for key in values if key.startswith(ignored)]:
                 notes.append(f"The styles are given, so these do nothing: {', '.join(unused)}.")
         else:
-            styles = checked("The number of styles", styles, Annotated[int, Meta(ge=1)] | None)
+            styles = convert_option(
+                "The number of styles", styles, Annotated[int, Meta(ge=1)] | None
+            )
             method.check(data, styles)
         if learns:
             notes += _check_learner(learner, data, default.name)
@@ -100,8 +101,10 @@ class Plan:
             method=method,
             learner=learner.with_defaults(data) if learns else None,
             encoder=encoder.with_defaults(data) if has_images and not keeps_clones else None,
-            seed=checked("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
-            env=checked("The environment", values.get("env"), str | None) if learns else None,
+            seed=convert_option("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
+            env=convert_option("The environment", values.get("env"), str | None)
+            if learns
+            else None,
             notes=tuple(notes),
             groups=groups,
             renamed=renamed,
@@ -150,7 +153,7 @@ def _labels(data: Trajectories, styles_by: Any, styles: Any, method: Clusterer) 
             f"--styles-by gives the styles, so the method {method.name} has none to find. "
             "Leave --method out."
         )
-    return labels_by(data, styles_by, MAX_STYLES)
+    return resolve_labels(data, styles_by, MAX_STYLES)
 
 
 def _groups(data: Trajectories, group: str | None, styles: Any, method: Clusterer) -> Groups | None:

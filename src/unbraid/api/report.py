@@ -8,9 +8,8 @@ from unbraid.api.evaluate import RolloutOptions, assess_run, label_agreement
 from unbraid.api.sources import load_run_data
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
-from unbraid.evaluation.scores import Evaluation
-from unbraid.report.cards import MAX_CARDS
-from unbraid.report.page import report_html
+from unbraid.evaluation.findings import Evaluation
+from unbraid.report.page import MAX_CARDS, report_html
 from unbraid.storage.folder import require_new, write_files, write_new_file
 from unbraid.storage.metrics import loss_curves, read_loss_curves
 from unbraid.storage.results import Results
@@ -67,6 +66,11 @@ def render_report(
                 films = animations(run.policies[:MAX_CARDS], env)
             except InputError as error:
                 monitor.note(f"The report has no animations. {error}")
-        page = report_html(run, data, evaluations, films, curves, agreement or {})
+        vocabulary = None
+        if evaluations:  # Only a run that names an environment imports Gymnasium.
+            from unbraid.envs import find_vocabulary
+
+            vocabulary = find_vocabulary(result.env for result in evaluations)
+        page = report_html(run, data, evaluations, films, curves, agreement or {}, vocabulary)
         advance(1)
     return page.encode(errors="replace")

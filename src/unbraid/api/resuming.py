@@ -111,7 +111,7 @@ def lock_run(
         if output:
             stack.enter_context(signals.stoppable())
         try:
-            if any(processes.each(start.job != job)):
+            if any(processes.all_gather(start.job != job)):
                 raise TrainingError("The processes were given different logs or settings.")
             if output and checkpoint and output.dashboards:
                 listener = open_dashboards(output.dashboards, output.folder, job.settings)

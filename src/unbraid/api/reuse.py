@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from unbraid.clustering.em import EM
-from unbraid.clustering.given import styles_from_labels
+from unbraid.clustering.em import EM, styles_from_labels
 from unbraid.clustering.styles import Styles
 from unbraid.data.stores.array_store import MIN_BUDGET
 from unbraid.data.trajectories import Trajectories

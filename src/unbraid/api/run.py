@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from unbraid.data.options import PathLike
-from unbraid.data.style_names import by_number, number_of, renamed
+from unbraid.data.style_names import by_number, number_of, rename_styles
 from unbraid.errors import InputError
 from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.policy import Policy
@@ -63,7 +63,7 @@ class Run(Results):
         if self.path:
             new, skipped = write_names(self.path, self.manifest.weights_sha256, names)
         else:
-            new = renamed(self.styles.names, self.styles.count, names)
+            new = rename_styles(self.styles.names, self.styles.count, names)
         self.styles = replace(self.styles, names=new)
         self.manifest = structs.replace(self.manifest, names=new)
         for table in skipped:
@@ -97,11 +97,11 @@ class Run(Results):
 
     def tracker(self) -> "Tracker":
         """Returns a tracker, which estimates a live player's style from their steps."""
-        from unbraid.clustering.switching.transition_matrix import open_to_change
+        from unbraid.clustering.switching.transition_matrix import tracker_transitions
         from unbraid.policy.tracker import Tracker
 
         styles = self.styles
-        transitions = open_to_change(styles.transitions, styles.count)
+        transitions = tracker_transitions(styles.transitions, styles.count)
         return Tracker(styles.clones, transitions, styles.e_step.tempering)
 
     def in_support(self, observations: Any, actions: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from unbraid.data.options import checked
+from unbraid.data.options import convert_option
 from unbraid.errors import InputError
 
 Settings = TypeVar("Settings", bound=Struct)
@@ -29,7 +29,7 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
             value = values[key]
             if isinstance(field.default, tuple) and isinstance(value, str | int):
                 value = [part.strip() for part in str(value).strip("[]()").split(",") if part]
-            fields[field.name] = checked(f"The setting {key}", value, field.type)
+            fields[field.name] = convert_option(f"The setting {key}", value, field.type)
         elif field.required:
             raise InputError(f"The setting {key} has no default. Give it: --set {key}=VALUE.")
     try:

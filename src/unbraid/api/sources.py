@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
-from unbraid.data.image_states import encode_images
+from unbraid.data.image_encoder import encode_images
 from unbraid.data.log import Log
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError

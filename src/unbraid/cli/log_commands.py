@@ -140,7 +140,7 @@ def _run_jobs(
     from unbraid.api.plan import Plan, metadata_columns
     from unbraid.api.resuming import Output
     from unbraid.api.settings import read_config
-    from unbraid.data.sharding import sharded
+    from unbraid.data.chunks import shard_trajectories
     from unbraid.data.stores.array_store import MIN_BUDGET, ArrayStore
     from unbraid.training.devices import Processes
 
@@ -161,7 +161,7 @@ def _run_jobs(
         budget = reading.memory if count == 1 else MIN_BUDGET
         data = _read(sources, reading, budget, metadata=metadata, **read_overrides)
         if count > 1:
-            data = sharded(data, Processes(), ArrayStore(reading.memory))
+            data = shard_trajectories(data, Processes(), ArrayStore(reading.memory))
         runs = []
         for seed, seed_output in zip(seeds, outputs, strict=True):
             arguments["seed"] = seed

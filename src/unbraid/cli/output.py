@@ -31,7 +31,7 @@ def show_run(run: "Run") -> None:
 
 
 def show_seeds(runs: Sequence["Run"]) -> None:
-    from unbraid.report.seeds import Seeds
+    from unbraid.report.comparison import Seeds
 
     seeds = Seeds(runs)
     print(f"\n{seeds.table(None, lambda *_: None).as_text()}")
@@ -39,8 +39,7 @@ def show_seeds(runs: Sequence["Run"]) -> None:
 
 
 def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
-    from unbraid.report.tables import styles_table
-    from unbraid.report.timelines import transitions_table
+    from unbraid.report.tables import styles_table, transitions_table
     from unbraid.report.verdict import verdict_lines, warning_lines
 
     print(f"\n{styles_table(run).as_text()}")

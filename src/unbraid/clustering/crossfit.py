@@ -9,19 +9,23 @@ from scipy.special import logsumexp
 from unbraid.clustering.geometry import group_means
 from unbraid.clustering.m_step import BATCH_SIZE, FEW_ADAPTERS, HIDDEN, LEARNING_RATE, RANK
 from unbraid.clustering.sample import Sample
-from unbraid.data.chunks import gather
-from unbraid.data.indexing import deal_folds, rows_within, spread_rows, sums
+from unbraid.data.chunks import evenly_spaced_rows, gather
+from unbraid.data.indexing import max_rows_per_episode, ragged_sum, stratified_folds
 from unbraid.models.mlp_policy import MLPPolicy
 from unbraid.models.policy_model import StepBatch
 from unbraid.policy.layers import Layers
 from unbraid.policy.likelihood import clip_log_likelihoods
 from unbraid.training.budget import default_steps
-from unbraid.training.cloning import CloningConstants, CloningStep, weight_decay
-from unbraid.training.likelihoods import log_likelihood_table
+from unbraid.training.cloning import (
+    CloningConstants,
+    CloningStep,
+    log_likelihood_table,
+    weight_decay,
+)
+from unbraid.training.devices import run_in_threads
 from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.samplers import resampling_table
-from unbraid.training.threads import together
 from unbraid.training.train_state import TrainState
 
 MAX_ROWS = 100_000
@@ -39,9 +43,11 @@ class CrossFit:
         self, sample: Sample, labels: np.ndarray, count: int, rng: np.random.Generator
     ) -> None:
         self._data, self._count, self._rngs = sample.data, count, rng.spawn(2)
-        cap = rows_within(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
-        self._rows, self._counts = spread_rows(sample.data, sample.episodes, cap, OPENING_STEPS)
-        self.folds = deal_folds(labels, 2, rng)
+        cap = max_rows_per_episode(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
+        self._rows, self._counts = evenly_spaced_rows(
+            sample.data, sample.episodes, cap, OPENING_STEPS
+        )
+        self.folds = stratified_folds(labels, 2, rng)
         # Rounding up the number of adapters saves compilations.
         self._adapters = FEW_ADAPTERS if count <= FEW_ADAPTERS else max(count, MANY_ADAPTERS)
         self._networks = [
@@ -70,10 +76,10 @@ class CrossFit:
 
     def fit_both(self, members: np.ndarray, effort: int) -> None:
         folds = [fold for fold in (0, 1) if (self.folds != fold).any()]
-        together(*(partial(self.fit, fold, members, effort) for fold in folds))
+        run_in_threads(*(partial(self.fit, fold, members, effort) for fold in folds))
 
     def clone(self, fold: int, index: int) -> Layers:
-        return self._networks[fold].model.network.folded(index)
+        return self._networks[fold].model.network.merge_adapter(index)
 
     def score(self, fold: int) -> np.ndarray:
         """Returns the mean log-likelihood per step, as [episode of the fold, clone]."""
@@ -81,7 +87,7 @@ class CrossFit:
         rows, counts = self._rows[np.repeat(in_fold, self._counts)], self._counts[in_fold]
         clones = [self.clone(fold, index) for index in range(self._count)]
         table = clip_log_likelihoods(log_likelihood_table(self._data, clones, rows))
-        return sums(table.astype(float), counts) / counts[:, None]
+        return ragged_sum(table.astype(float), counts) / counts[:, None]
 
     def score_both(self) -> np.ndarray:
         scores = np.empty((len(self.folds), self._count))

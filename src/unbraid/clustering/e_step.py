@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct, field
 
-from unbraid.data.indexing import sums
+from unbraid.data.indexing import ragged_sum
 from unbraid.policy.likelihood import clip_log_likelihoods
 
 
@@ -18,7 +18,7 @@ class EStep(Struct, frozen=True):
         """Returns the unnormalised log posterior. `log_likelihoods` is [row, style]."""
         if self.posterior == "paper":
             return np.logaddexp.reduceat(log_likelihoods, counts.cumsum() - counts, dtype=float)
-        totals = sums(clip_log_likelihoods(log_likelihoods).astype(float), counts)
+        totals = ragged_sum(clip_log_likelihoods(log_likelihoods).astype(float), counts)
         return self.combine(totals, occupancy)
 
     def combine(self, episode_log_likelihoods: np.ndarray, occupancy: np.ndarray) -> np.ndarray:

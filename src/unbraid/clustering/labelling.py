@@ -11,13 +11,12 @@ from unbraid.clustering.occupancy import embed, occupancy_score
 from unbraid.clustering.sample import players_of
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.forward_backward import smooth
-from unbraid.data.chunks import map_episodes
-from unbraid.data.indexing import rows_within, spread_rows
+from unbraid.data.chunks import evenly_spaced_rows, map_episodes
+from unbraid.data.indexing import max_rows_per_episode
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import log_likelihood_table
+from unbraid.training.cloning import layers_of, log_likelihood_table
 
 MIN_ROWS = 40
 
@@ -35,12 +34,12 @@ def pooled_evidence(
     """
     networks, cap = list(map(layers_of, clones)), 0
     if max_rows and data.steps > max_rows:
-        cap = rows_within(data.lengths, max_rows, MIN_ROWS)
+        cap = max_rows_per_episode(data.lengths, max_rows, MIN_ROWS)
 
     def of_chunk(chunk: Trajectories, _: slice) -> np.ndarray:
         rows, counts = np.arange(chunk.steps), chunk.lengths
         if cap:
-            rows, counts = spread_rows(chunk, np.arange(chunk.episodes), cap, MIN_ROWS // 2)
+            rows, counts = evenly_spaced_rows(chunk, np.arange(chunk.episodes), cap, MIN_ROWS // 2)
         return e_step.evidence(log_likelihood_table(chunk, networks, rows), counts, np.zeros(1))
 
     evidence, players = map_episodes(data, of_chunk), players_of(data)

@@ -8,7 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
 from unbraid.clustering.sample import Sample
-from unbraid.data.indexing import deal_folds, rows_within, spread_rows
+from unbraid.data.chunks import evenly_spaced_rows
+from unbraid.data.indexing import max_rows_per_episode, stratified_folds
 
 MAX_ROWS = 500_000
 PROBE_ROWS = 20_000
@@ -27,7 +28,9 @@ class LinearPolicies:
     def __init__(self, sample: Sample) -> None:
         self._data = data = sample.data
         budget = min(PROBE_ROWS, data.chunk_rows // 2)
-        probe, _ = spread_rows(data, sample.episodes, rows_within(sample.lengths, budget, 2))
+        probe, _ = evenly_spaced_rows(
+            data, sample.episodes, max_rows_per_episode(sample.lengths, budget, 2)
+        )
         inputs, continuous, one_hots = self._blocks(probe)
         self._axes = (
             _main_axes(inputs, MAX_INPUT_COLUMNS),
@@ -39,8 +42,8 @@ class LinearPolicies:
         if len(binary) > MAX_ACTION_COLUMNS:
             binary = np.zeros(MAX_ACTION_COLUMNS, bool)
         self._binary = np.append(binary, np.ones(self._axes[2].shape[1], bool))
-        cap = min(rows_within(sample.lengths, MAX_ROWS, 2), data.chunk_rows)
-        rows, counts = spread_rows(data, sample.episodes, cap)
+        cap = min(max_rows_per_episode(sample.lengths, MAX_ROWS, 2), data.chunk_rows)
+        rows, counts = evenly_spaced_rows(data, sample.episodes, cap)
         tables = map(self._table, np.split(rows, counts.cumsum()[:-1]))
         self._moments = np.stack([table.T @ table / len(table) for table in tables])
         self._lengths, self._steps = sample.lengths, sample.steps
@@ -54,7 +57,7 @@ class LinearPolicies:
         rms, runs = np.diagonal(self._moments, 0, 1, 2) ** 0.5, []
         for points in N_INIT * (self._fisher_scores(), np.hstack([self._moments[:, 0], rms])):
             labels = k_means(points, count, self._steps, rng)
-            folds = deal_folds(labels, FOLDS, rng)
+            folds = stratified_folds(labels, FOLDS, rng)
             for _ in range(MAX_ITER):
                 members = labels[:, None] == np.arange(count)
                 scores = np.where(members.any(0), self._cross_validate(members, folds), -np.inf)

@@ -6,7 +6,7 @@ It serves novelty and the report. It also labels episodes in runs older than for
 import numpy as np
 from scipy.sparse import csr_array
 
-from unbraid.data.indexing import spread_rows
+from unbraid.data.chunks import evenly_spaced_rows
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.data.trajectories import Trajectories
 
@@ -27,7 +27,7 @@ def embed(
     embeddings = []
     blocks = np.minimum(data.lengths[episodes], MAX_STEPS).cumsum() // BLOCK_ROWS
     for block in np.split(episodes, np.flatnonzero(np.diff(blocks)) + 1):
-        rows, counts = spread_rows(data, block, MAX_STEPS)
+        rows, counts = evenly_spaced_rows(data, block, MAX_STEPS)
         steps = data.states(rows)
         if with_actions:
             steps = np.hstack([steps, data.action_space.as_vectors(data.encoded_actions(rows))])

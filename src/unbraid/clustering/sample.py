@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.clustering.geometry import renumber
-from unbraid.data.indexing import positions
+from unbraid.data.indexing import ragged_arange
 from unbraid.data.trajectories import Trajectories
 
 MAX_EPISODES = 1500
@@ -38,7 +38,7 @@ class Sample:
         shuffled = rng.permutation(len(counts))[players]
         order = np.lexsort((rng.random(data.episodes), shuffled))
         per_player = max(size // len(counts), EPISODES_PER_PLAYER)
-        episodes = np.sort(order[positions(np.bincount(shuffled)) < per_player][:size])
+        episodes = np.sort(order[ragged_arange(np.bincount(shuffled)) < per_player][:size])
         return cls(data, episodes, np.maximum(counts[players[episodes]] / per_player, 1))
 
     def subset(self, indices: np.ndarray) -> "Sample":

@@ -8,12 +8,9 @@ from msgspec import Struct
 
 from unbraid.clustering.e_step import EStep
 from unbraid.clustering.embedding.discriminant import Discriminant
-from unbraid.data.assignment import Assignment
-from unbraid.data.groups import Groups
 from unbraid.data.options import ReadOptions
-from unbraid.data.segmenting import segments_of
-from unbraid.data.timeline import Segments
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.timeline import Assignment, Segments, segments_of
+from unbraid.data.trajectories import Groups, Trajectories
 from unbraid.policy.policy import Policy
 
 Kind = Literal["actions", "states", "endings"]  # The embedding in which two styles differ.

@@ -5,14 +5,15 @@ from scipy.special import softmax, stdtrit
 
 from unbraid.clustering.occupancy import embed, occupancy_score
 from unbraid.data.actions import ActionSpace
-from unbraid.data.indexing import spread_rows, sums
+from unbraid.data.chunks import evenly_spaced_rows
+from unbraid.data.indexing import ragged_sum
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.novelty import NoveltyModel, NoveltyModels, discount_short
 from unbraid.models.policy_model import StepBatch
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.training.likelihoods import step_log_likelihoods
+from unbraid.training.cloning import step_log_likelihoods
 
 MAX_STEPS = 256
 BLOCK_EPISODES = 256
@@ -40,15 +41,15 @@ def anomaly_features_of(
 
 
 def _action_features(data: Trajectories, episodes: np.ndarray, clone: Layers) -> np.ndarray:
-    space, (rows, counts) = data.action_space, spread_rows(data, episodes, MAX_STEPS)
+    space, (rows, counts) = data.action_space, evenly_spaced_rows(data, episodes, MAX_STEPS)
     later = rows > np.repeat(data.starts[episodes], counts)
     now, before = StepBatch.of(data, rows), StepBatch.of(data, rows - later)
     max_nats = MAX_NATS_PER_COLUMN * len(space.columns)
     surprisal = np.minimum(-step_log_likelihoods(space, clone, *now), max_nats)
     error, previous = _errors(space, clone, now), _errors(space, clone, before)
-    squares = sums((error**2 + previous**2).sum(1) / 2, counts) + 1
-    autocorrelation = sums(later * (error * previous).sum(1), counts) / squares
-    return np.column_stack([sums(surprisal, counts) / counts, autocorrelation])
+    squares = ragged_sum((error**2 + previous**2).sum(1) / 2, counts) + 1
+    autocorrelation = ragged_sum(later * (error * previous).sum(1), counts) / squares
+    return np.column_stack([ragged_sum(surprisal, counts) / counts, autocorrelation])
 
 
 def _errors(space: ActionSpace, clone: Layers, batch: StepBatch) -> np.ndarray:

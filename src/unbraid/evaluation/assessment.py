@@ -3,8 +3,9 @@
 import numpy as np
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.image_states import states_for
-from unbraid.data.indexing import rows_within, spread_rows
+from unbraid.data.chunks import evenly_spaced_rows
+from unbraid.data.image_encoder import states_for
+from unbraid.data.indexing import max_rows_per_episode
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation import diversity
 from unbraid.evaluation.anomaly import fit_novelty_models
@@ -59,8 +60,8 @@ def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> 
         if not mask.any():
             continue
         episodes = held_out.sample.episodes[mask]
-        cap = rows_within(data.lengths[episodes], CONSISTENCY_ROWS, 2)
-        rows, _ = spread_rows(data, episodes, cap)
+        cap = max_rows_per_episode(data.lengths[episodes], CONSISTENCY_ROWS, 2)
+        rows, _ = evenly_spaced_rows(data, episodes, cap)
         recorded.append(data.encoded_actions(rows))
         greedy.append(greedy_actions(policy, data, rows))
         outputs = policy.network.distribution(states_for(policy.normaliser, data, rows))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.image_states import states_for
+from unbraid.data.image_encoder import states_for
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Consistency
 from unbraid.policy.policy import Policy

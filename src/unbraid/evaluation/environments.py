@@ -34,7 +34,7 @@ def make(
     try:
         if atari.is_atari(name):
             # ALE has its own limit of half an hour. `MAX_STEPS` would be under three minutes.
-            return atari.game_for(name, observations.shape, actions, **options)
+            return atari.make_for_log(name, observations.shape, actions, **options)
         env = gymnasium.make(name, **options)
     except Exception as error:
         raise InputError(f"The environment {env_id!r} cannot be made: {error}") from None

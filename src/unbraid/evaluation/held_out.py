@@ -9,7 +9,7 @@ from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Styles
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.layers import Layers
-from unbraid.training.encoder_pretraining import unseen_episodes
+from unbraid.training.encoder_pretraining import held_out_from_encoder
 
 
 class HeldOut:
@@ -22,7 +22,7 @@ class HeldOut:
         self.labels = styles.labels[episodes]
         # Episodes that trained a shared image encoder cannot serve as a test.
         origins = styles.timeline_in(data).segments.episode
-        testable = unseen_episodes(np.bincount(origins, data.has_actions) > 0)[origins]
+        testable = held_out_from_encoder(np.bincount(origins, data.has_actions) > 0)[origins]
         self._testable = testable[episodes] | (not data.observation_space.images)
         self.networks = CrossFit(self.sample, self.labels, self.count, rng)
         self.networks.fit_both(self.labels[:, None] == np.arange(self.count), effort=3)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
-from unbraid.data.indexing import spread_rows, sums
+from unbraid.data.chunks import evenly_spaced_rows
+from unbraid.data.indexing import ragged_sum
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.consistency import greedy_actions
 from unbraid.policy.policy import Policy
@@ -39,7 +40,7 @@ def rank_by_quality(measures: np.ndarray) -> np.ndarray:
 def _measure_steps(
     data: Trajectories, episodes: np.ndarray, labels: np.ndarray, clones: Sequence[Policy]
 ) -> tuple[np.ndarray, ...]:
-    space, (rows, counts) = data.action_space, spread_rows(data, episodes, MAX_EPISODE_STEPS)
+    space, (rows, counts) = data.action_space, evenly_spaced_rows(data, episodes, MAX_EPISODE_STEPS)
     times = rows - np.repeat(data.starts[episodes], counts)
     lagged = [rows - np.minimum(times, lag) for lag in range(3)]
     now, last, earlier = map(data.encoded_actions, lagged)
@@ -57,5 +58,5 @@ def _measure_steps(
 
 
 def _nan_means(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    known = sums(np.isfinite(values).astype(float), counts)
-    return sums(np.nan_to_num(values), counts) / np.where(known > 0, known, np.nan)
+    known = ragged_sum(np.isfinite(values).astype(float), counts)
+    return ragged_sum(np.nan_to_num(values), counts) / np.where(known > 0, known, np.nan)

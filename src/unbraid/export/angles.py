@@ -23,7 +23,7 @@ def encode_angles(graph: Graph, angles: Sequence[Angle], rows: Value, width: int
             distance = graph("Abs", graph("Sub", values, angle.wrap))
             at_wrap = graph("Less", distance, ROUNDING * angle.turn)
             replaced[angle.column] = graph("Where", at_wrap, angle.wrap, values)
-    return graph.joined([_replace_columns(graph, rows, width, replaced), *cosines])
+    return graph.concat([_replace_columns(graph, rows, width, replaced), *cosines])
 
 
 def decode_angles(
@@ -39,8 +39,8 @@ def decode_angles(
             radians = _arctan2(graph, values, graph.columns(rows, [next(cosines)]))
             values = graph("Mul", radians, angle.turn / (2 * np.pi))
         values = _wrap(graph, values, angle.low, angle.turn)
-        replaced[index] = graph.clipped(values, angle.low, angle.low + angle.turn)
-    return _replace_columns(graph, graph.sliced(rows, 0, width), width, replaced)
+        replaced[index] = graph.clip(values, angle.low, angle.low + angle.turn)
+    return _replace_columns(graph, graph.slice(rows, 0, width), width, replaced)
 
 
 def _arctan2(graph: Graph, sine: Value, cosine: Value) -> Value:
@@ -57,5 +57,5 @@ def _wrap(graph: Graph, values: Value, low: float, turn: float) -> Value:
 
 def _replace_columns(graph: Graph, rows: Value, width: int, replaced: dict[int, Value]) -> Value:
     sources = {column: i for i, column in enumerate(replaced, width)}
-    joined = graph.joined([rows, *replaced.values()])
+    joined = graph.concat([rows, *replaced.values()])
     return graph.columns(joined, [sources.get(column, column) for column in range(width)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.data.action_kinds import MAX_IDS
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
-from unbraid.data.engine_spec import EngineSpec
+from unbraid.data.log import EngineSpec
 from unbraid.errors import InputError
 from unbraid.export.observations import codes_of
 from unbraid.export.policies import Outputs, to_log_units
@@ -81,7 +81,7 @@ def control_values(
         if i in columns:
             parts.append(graph("Gather", ids_of(column), graph("ArgMax", scores, axis=1)))
             order.append(i)
-    return graph.columns(graph.joined(parts), map(order.index, columns))
+    return graph.columns(graph.concat(parts), map(order.index, columns))
 
 
 def control_logits(graph: Graph, space: ActionSpace, control: Control, outputs: Outputs) -> Value:

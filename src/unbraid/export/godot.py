@@ -37,7 +37,7 @@ def godot_model(policy: Policy, controls: Sequence[Control]) -> onnx.ModelProto:
             values = control_values(graph, space, control.columns, outputs.greedy, outputs.logits)
             parts += [values] * copies
     width = sum(control.size * (1 if control.discrete else copies) for control in controls)
-    graph.output("output", graph.joined(parts), FLOAT, [width])
+    graph.output("output", graph.concat(parts), FLOAT, [width])
     graph.output("state_outs", graph.input("state_ins", []), FLOAT, [])
     return graph.model({"actions": layout_of(controls)})
 

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
-from unbraid.data.fields import Field, KeyPath, side_by_side
+from unbraid.data.fields import Field, KeyPath, stack_columns
 from unbraid.data.log import Log
 from unbraid.data.observations import Part
 from unbraid.io.readers.minari import ACTED, BOOKKEEPING, HDF5_FILE, MASK, UNREWARDED
@@ -124,11 +124,11 @@ def _observations(fields: Sequence[Field]) -> list[Leaf]:
 def _actions(log: Log, space: ActionSpace) -> list[Leaf]:
     fields, space = log.actions, space.recorded
     if space.one_hot:
-        table = side_by_side([field.table for field in fields])
+        table = stack_columns([field.table for field in fields])
         flags = {"type": "MultiBinary", "n": table.shape[1]}
         return [Leaf((), flags, table, None, partial(np.asarray, dtype=np.int8))]
-    if not log.nested_actions and space.kind != "hybrid" and not any(f.words for f in fields):
-        table = side_by_side([field.table for field in fields])
+    if not log.nested_actions and space.kind != "hybrid" and not any(f.strings for f in fields):
+        table = stack_columns([field.table for field in fields])
         fields = (Field((), table.reshape(len(table), *space.shape)),)
     leaves, columns = [], iter(space.columns)
     for field in fields:
@@ -150,11 +150,11 @@ def _leaves(
     field: Field, ids: Sequence[Sequence[int | str]], ranges: Sequence[Continuous] = ()
 ) -> list[Leaf]:
     """`ids` lists each column's values if they are discrete. Only actions have `ranges`."""
-    if field.words:
-        words = np.array(field.words, object)
-        lengths = [len(word) for word in field.words]
+    if field.strings:
+        words = np.array(field.strings, object)
+        lengths = [len(word) for word in field.strings]
         text = {"type": "Text", "min_length": min(lengths), "max_length": max(lengths)}
-        text["charset"] = "".join(sorted(set("".join(field.words))))
+        text["charset"] = "".join(sorted(set("".join(field.strings))))
         paths = [(*field.path, i) if field.shape else field.path for i in range(prod(field.shape))]
         return [Leaf(p, text, field.table[:, i], None, words.take) for i, p in enumerate(paths)]
     if ids:

@@ -27,14 +27,14 @@ def make_states_fn(
         if space.angles:
             steps = encode_angles(graph, space.angles, steps, space.numbers)
         width = space.numbers + len(full_circles(space.angles))
-        numeric = [graph.shaped(steps, space.history * width)]
+        numeric = [graph.reshape(steps, space.history * width)]
 
     @cache
     def states_fn(normaliser: Normaliser) -> Value:
         parts = numeric
         if isinstance(normaliser, ImageEncoder):
             parts = numeric + _encode_images(graph, normaliser, images)
-        return _standardise(graph, graph.joined(parts), normaliser.mean, normaliser.gain)
+        return _standardise(graph, graph.concat(parts), normaliser.mean, normaliser.gain)
 
     return states_fn
 
@@ -49,12 +49,12 @@ def codes_of(values: Sequence[int | str], among: Sequence[int | str]) -> list[in
 
 
 def _standardise(graph: Graph, values: Value, mean: np.ndarray, gain: np.ndarray) -> Value:
-    return graph.clipped(graph("Mul", graph("Sub", values, mean), gain), -LIMIT, LIMIT)
+    return graph.clip(graph("Mul", graph("Sub", values, mean), gain), -LIMIT, LIMIT)
 
 
 def _encode_numbers(graph: Graph, space: ObservationSpace, observation: Value) -> Value:
     """Subtracts offsets and one-hot encodes categories. An unknown category becomes all zeros."""
-    rows = graph.shaped(observation, number_count(space))
+    rows = graph.reshape(observation, number_count(space))
     inputs = [(part, i) for part in space.number_parts for i in range(prod(part.shape))]
     outputs = [
         (source, offset, bool(part.categories))
@@ -84,7 +84,7 @@ def _encode_images(graph: Graph, model: ImageEncoder, images: list[Value]) -> li
         )
         frames = _standardise(graph, _frames(graph, spec, image), mean, gain)
         height, width, channels = spec.frame
-        stack = graph.shaped(frames, space.history * channels, height, width)
+        stack = graph.reshape(frames, space.history * channels, height, width)
         features.append(_convnet(graph, model.geometry, encoder, stack, (height, width)))
     return features
 
@@ -92,11 +92,11 @@ def _encode_images(graph: Graph, model: ImageEncoder, images: list[Value]) -> li
 def _frames(graph: Graph, spec: ImageSpec, images: Value) -> Value:
     """Computes `ImageSpec.frames`, with channels first and a row for each step of the history."""
     if spec.channels_first:
-        images = graph.shaped(images, *spec.shape)
+        images = graph.reshape(images, *spec.shape)
     else:
-        images = graph("Transpose", graph.shaped(images, *spec.layout), perm=[0, 3, 1, 2])
+        images = graph("Transpose", graph.reshape(images, *spec.layout), perm=[0, 3, 1, 2])
     levels = graph("Mul", graph("Sub", images, spec.low), spec.gain)
-    frames = graph("Floor", graph.clipped(graph("Add", levels, ROUNDING), 0, 255))
+    frames = graph("Floor", graph.clip(graph("Add", levels, ROUNDING), 0, 255))
     if spec.shrink == (1, 1):
         return frames
     means = graph("AveragePool", frames, kernel_shape=spec.shrink, strides=spec.shrink)
@@ -114,5 +114,5 @@ def _convnet(
     if geometry.pooled:
         images = graph("GlobalMaxPool", images)
     weight, bias = encoder[-1]
-    rows = graph.shaped(graph("Transpose", images, perm=[0, 2, 3, 1]), len(weight))
+    rows = graph.reshape(graph("Transpose", images, perm=[0, 2, 3, 1]), len(weight))
     return graph("Gemm", rows, weight, bias)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from unbraid.data.actions import ActionSpace, Discrete
-from unbraid.data.masks import mask_places
+from unbraid.data.masks import mask_indices
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.export.observations import codes_of, make_states_fn, number_count
 from unbraid.export.policies import Outputs, add_policy, to_log_units
@@ -21,7 +21,7 @@ def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
     id_count = sum(len(_ids(column)) for column in space.discrete.values())
     if space.discrete and space.masked:
         width = mask_width or id_count
-        flags = graph.columns(graph.input("action_mask", [width]), mask_places(space, width))
+        flags = graph.columns(graph.input("action_mask", [width]), mask_indices(space, width))
         legal = graph("Greater", flags, 0.5)
     memory = graph.input("memory", [policy.memory_size]) if policy.memory_size else None
     outputs = add_policy(graph, policy, states_fn, legal, memory)
@@ -56,7 +56,7 @@ def _add_action(graph: Graph, space: ActionSpace, outputs: Outputs) -> None:
         codes = graph.ints(codes_of(column.values, _ids(column)))
         ids = graph("Gather", codes, graph("ArgMax", logits, axis=1))
         parts.append(graph("Cast", ids, to=kind))
-    action = graph.joined(parts)
+    action = graph.concat(parts)
     if space.kind == "hybrid":
         action = graph.columns(action, np.argsort([*space.recorded.continuous, *space.discrete]))
     if space.one_hot:
@@ -73,7 +73,7 @@ def _probabilities(graph: Graph, space: ActionSpace, outputs: Outputs) -> Value:
             spread = graph.columns(probabilities, [known.get(value, 0) for value in ids])
             probabilities = graph("Mul", spread, [value in known for value in ids])
         parts.append(probabilities)
-    return graph.joined(parts)
+    return graph.concat(parts)
 
 
 def _ids(column: Discrete) -> tuple[int | str, ...]:

@@ -53,7 +53,7 @@ def to_log_units(graph: Graph, space: ActionSpace, encoded: Value) -> Value:
     """Decodes continuous actions into the continuous columns of `space.recorded`."""
     columns = space.continuous.values()
     low, high, centre, scale = np.transpose([(c.low, c.high, c.centre, c.scale) for c in columns])
-    values = graph.clipped(graph("Add", graph("Mul", encoded, scale), centre), low, high)
+    values = graph.clip(graph("Add", graph("Mul", encoded, scale), centre), low, high)
     if not space.angles:
         return values
     return decode_angles(graph, space.angles, values, list(space.continuous))
@@ -84,7 +84,7 @@ def _mix(
 
     greedy = sampled = None
     if space.continuous:
-        greedy = total([graph.clipped(str(member.greedy), *space.bounds) for member in members])
+        greedy = total([graph.clip(str(member.greedy), *space.bounds) for member in members])
         sampled = total([member.sampled for member in members], picks) if picks else greedy
     probabilities = (
         total([graph("Softmax", logits, axis=1) for logits in column])
@@ -109,4 +109,4 @@ def _switch(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple
     stays = graph("And", graph("Greater", age, 0), keeps)
     style = graph("Where", stays, style, graph.to_float(graph("ArgMax", values, axis=1)))
     age = graph("Where", stays, graph("Add", age, 1), 1)
-    return graph.to_float(one_hot(style)), graph.joined([style, age])
+    return graph.to_float(one_hot(style)), graph.concat([style, age])

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.engine_spec import EngineSpec, sensor_name
+from unbraid.data.log import EngineSpec, sensor_name
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import Control, control_logits, control_values, ids_of, layout_of
@@ -38,18 +38,18 @@ def unity_model(
     split, past = policy.memory_size, (obs_space.history - 1) * width
     size, kept, memory = split + (past and past + 1), [], ""
     if size:
-        memory = graph.shaped(graph.input("recurrent_in", [1, size]), size)
+        memory = graph.reshape(graph.input("recurrent_in", [1, size]), size)
     if past:
-        begun = graph("Greater", graph.sliced(memory, split, split + 1), 0)
-        padding = graph.joined([row] * (obs_space.history - 1))
-        previous = graph("Where", begun, graph.sliced(memory, split + 1, size), padding)
-        row = graph.joined([previous, row])
-        kept = [graph("Max", graph.to_float(begun), 1), graph.sliced(row, width, past + width)]
+        begun = graph("Greater", graph.slice(memory, split, split + 1), 0)
+        padding = graph.concat([row] * (obs_space.history - 1))
+        previous = graph("Where", begun, graph.slice(memory, split + 1, size), padding)
+        row = graph.concat([previous, row])
+        kept = [graph("Max", graph.to_float(begun), 1), graph.slice(row, width, past + width)]
 
-    numbers, images = _split(graph, obs_space, graph.shaped(row, obs_space.history, width))
+    numbers, images = _split(graph, obs_space, graph.reshape(row, obs_space.history, width))
     states_fn = make_states_fn(graph, obs_space, numbers, images)
     legal = _legal(graph, space, branches, masks) if masks and space.discrete else None
-    state = graph.sliced(memory, 0, split) if split else None
+    state = graph.slice(memory, 0, split) if split else None
     outputs = add_policy(graph, policy, states_fn, legal, state, sample=True)
     graph.constant_output("version_number", [MODEL_VERSION])
     graph.constant_output("memory_size", [size])
@@ -58,7 +58,7 @@ def unity_model(
     if masks:
         _add_discrete(graph, space, branches, masks, outputs)
     if size:
-        next_memory = graph.joined([*filter(None, [outputs.next_memory]), *kept])
+        next_memory = graph.concat([*filter(None, [outputs.next_memory]), *kept])
         graph.output("recurrent_out", next_memory, FLOAT, [1, size])
     return graph.model({"sensors": legend, "actions": layout_of(controls)})
 
@@ -82,10 +82,10 @@ def _sensors(graph: Graph, space: ObservationSpace, engine: EngineSpec | None) -
             # Unity's cameras give values from 0 to 1.
             value = graph("Add", graph("Mul", value, image.high - image.low), image.low)
         if parts:
-            flat[parts[0].path] = graph.shaped(value, prod(shape))
+            flat[parts[0].path] = graph.reshape(value, prod(shape))
         names = ", ".join(part.name for part in parts) or "not used"
         legend.append(f"{name} {list(shape)}" + f" ({names})" * (names != name))
-    row = graph.joined([flat[part.path] for part in space.all_parts if part.path in flat])
+    row = graph.concat([flat[part.path] for part in space.all_parts if part.path in flat])
     return row, "; ".join(legend)
 
 
@@ -111,8 +111,8 @@ def _derive_sensors(space: ObservationSpace) -> Sensors:
 
 def _split(graph: Graph, space: ObservationSpace, steps: Value) -> tuple[Value | None, list[Value]]:
     edges = list(accumulate([number_count(space), *(prod(image.shape) for image in space.images)]))
-    numbers = graph.sliced(steps, 0, edges[0], axis=2) if edges[0] else None
-    return numbers, [graph.sliced(steps, start, stop, axis=2) for start, stop in pairwise(edges)]
+    numbers = graph.slice(steps, 0, edges[0], axis=2) if edges[0] else None
+    return numbers, [graph.slice(steps, start, stop, axis=2) for start, stop in pairwise(edges)]
 
 
 def _legal(graph: Graph, space: ActionSpace, branches: Sequence[Control], masks: Value) -> Value:
@@ -139,11 +139,11 @@ def _add_discrete(
     logits, start = [], 0
     for branch in branches:
         # If the mask allows no learned id, an unlearned id that it allows is chosen.
-        legal = graph("Greater", graph.sliced(masks, start, start := start + branch.size), 0.5)
+        legal = graph("Greater", graph.slice(masks, start, start := start + branch.size), 0.5)
         logits.append(graph("Where", legal, control_logits(graph, space, branch, outputs), ILLEGAL))
 
     def output(name: str, scores: Sequence[Value]) -> None:
-        ids = graph.joined([graph("ArgMax", row, axis=1) for row in scores])
+        ids = graph.concat([graph("ArgMax", row, axis=1) for row in scores])
         graph.output(name, ids, INT64, [len(branches)])
 
     output("discrete_actions", [_perturb(graph, row) for row in logits])
@@ -153,5 +153,5 @@ def _add_discrete(
 
 def _perturb(graph: Graph, logits: Value) -> Value:
     """Adds Gumbel noise, so that the argmax of the result is a sample."""
-    uniform = graph.clipped(graph("RandomUniformLike", logits), 1e-9, 1 - 1e-7)
+    uniform = graph.clip(graph("RandomUniformLike", logits), 1e-9, 1 - 1e-7)
     return graph("Sub", logits, graph("Log", graph("Neg", graph("Log", uniform))))

@@ -13,7 +13,7 @@ from unbraid.api.fit import fit
 from unbraid.api.plan import Plan
 from unbraid.api.run import Run, load
 from unbraid.data.trajectories import Trajectories
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 
 EPISODES, LENGTH = 24, 20
 TRUE_STYLES = np.arange(EPISODES) % 2

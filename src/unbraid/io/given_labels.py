@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.fields import as_text
-from unbraid.data.metadata import column_named, episode_column, is_blank, title_of
+from unbraid.data.metadata import column_named, describe_sources, episode_column, is_blank
 from unbraid.data.roles import key_of, role_by_name
-from unbraid.data.style_names import NUMBER, fault_of, name_key
+from unbraid.data.style_names import NUMBER, name_key, why_invalid_name
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged, naming
 from unbraid.io.scores import ID_NAMES, is_id
@@ -52,7 +52,7 @@ def resolve_labels(data: Trajectories, given: Any, max_styles: int) -> GivenLabe
         notes.append(note)
     elif isinstance(given, str):
         column = episode_column(data, given, "--styles-by")
-        place, texts = f"{title_of(data)}: {column}", data.metadata[column]
+        place, texts = f"{describe_sources(data)}: {column}", data.metadata[column]
     elif np.asarray(given, object).shape == (data.episodes,):
         place, texts = "styles_by", as_text(["" if item is None else item for item in given])
     else:
@@ -97,7 +97,7 @@ def _number_styles(
 
     styles = [names.get(key, "") if NUMBER.fullmatch(key) else spellings[key] for key in order]
     for style, name in enumerate(styles):
-        if fault := fault_of(name):
+        if fault := why_invalid_name(name):
             notes.append(f"Style {style} is labelled {name!r}, which cannot be its name: {fault}.")
             styles[style] = ""
     # Every label is shown, because a misspelt label would become a separate style.
@@ -240,8 +240,8 @@ def _match_rows(columns: Columns, key: str, data: Trajectories) -> tuple[list[li
         given = [id_ if id_ in episodes_of else id_.rsplit(".", 1)[0] for id_ in given]
     if unknown := [id_ or "(empty)" for id_ in given if id_ not in episodes_of]:
         raise InputError(
-            f"it labels {noun} that the logs lack: {abridged(unknown, most=5)}. The logs have "
-            f"{abridged(list(episodes_of), most=5)}. Remove those rows, or give their logs."
+            f"it labels {noun} that the logs lack: {abridged(unknown, limit=5)}. The logs have "
+            f"{abridged(list(episodes_of), limit=5)}. Remove those rows, or give their logs."
         )
     if noun == "episodes" and (repeated := [id_ for id_ in given if len(episodes_of[id_]) > 1]):
         raise InputError(

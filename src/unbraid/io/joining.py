@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unbraid.data.arrays import common_length, fields_of, flags_of, one_per_row
-from unbraid.data.fields import Field, as_text, concatenated, leaves, numbers_of
+from unbraid.data.fields import Field, as_text, concatenate_fields, leaves, require_numbers
 from unbraid.data.images import MAX_AS_NUMBERS
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import current_store
@@ -33,7 +33,7 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
             _require_compatible(first, log)
 
     def stack(name: str) -> np.ndarray:
-        return current_store().joined([getattr(log, name) for log in logs])
+        return current_store().concatenate([getattr(log, name) for log in logs])
 
     counts = [len(log.lengths) for log in logs]
     metadata = {column: np.repeat(names, counts).tolist()} if column else {}
@@ -52,8 +52,8 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         for note in log.notes:
             notes.setdefault(note, []).append(name)
     return Log(
-        observations=tuple(map(concatenated, zip(*observations, strict=True))),
-        actions=tuple(map(concatenated, zip(*actions, strict=True))),
+        observations=tuple(map(concatenate_fields, zip(*observations, strict=True))),
+        actions=tuple(map(concatenate_fields, zip(*actions, strict=True))),
         rewards=None if first.rewards is None else stack("rewards"),
         lengths=stack("lengths"),
         terminated=stack("terminated"),
@@ -66,14 +66,14 @@ def join(logs: Sequence[Log], names: Sequence[str], column: str | None = "source
         },
         action_known=known,
         masks=None if first.masks is None else stack("masks"),
-        origins=current_store().joined([_origins(log) for log in logs]),
+        origins=current_store().concatenate([_origins(log) for log in logs]),
         mask_names=first.mask_names,
         nested_actions=first.nested_actions,
         never_one_hot=any(log.never_one_hot for log in logs),
         roles={name: role for log in logs for name, role in log.roles.items()},
         unread=tuple(dict.fromkeys(name for log in logs for name in log.unread)),
         engine=next((log.engine for log in logs if log.engine), None),
-        notes=tuple(f"{abridged(where, most=3)}: {note}" for note, where in notes.items()),
+        notes=tuple(f"{abridged(where, limit=3)}: {note}" for note, where in notes.items()),
     )
 
 
@@ -87,7 +87,7 @@ def _fill_masks(log: Log) -> Log:
 def _origins(log: Log) -> np.ndarray:
     if log.origins is not None:
         return log.origins
-    return current_store().filled(log.steps, lambda block: np.arange(block.start, block.stop))
+    return current_store().from_blocks(log.steps, lambda block: np.arange(block.start, block.stop))
 
 
 def _align_fields(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> tuple[Field, ...]:
@@ -118,7 +118,7 @@ def _align_fields(ours: Sequence[Field], theirs: Sequence[Field], role: str) -> 
                 f"their {name} have different column names: {abridged(one.labels)} against "
                 f"{abridged(other.labels)}."
             )
-        if bool(one.words) != bool(other.words):
+        if bool(one.strings) != bool(other.strings):
             raise InputError(f"{name} holds strings in one, and numbers in the other.")
         if {one.discrete, other.discrete} == {True, False}:
             raise InputError(f"one declares {name} discrete, and the other continuous.")
@@ -194,7 +194,7 @@ def _episode_log(episode: Episode) -> Log:
         observed = tuple(replace(f, values=f.values[:-1], final=f.values[-1:]) for f in observed)
     rewards, masks, known = episode.rewards, episode.masks, episode.action_known
     if rewards is not None:
-        rewards = numbers_of("rewards", one_per_row("rewards", rewards))
+        rewards = require_numbers("rewards", one_per_row("rewards", rewards))
     suffix = ", without the final one," if episode.has_final else ""
     lengths = [(f.name or "actions", len(f.values)) for f in actions]
     lengths += [((f.name or "observations") + suffix, len(f.values)) for f in observed]

@@ -27,7 +27,7 @@ def apply_scores(log: Log, options: ReadOptions) -> Log:
         return log
     with naming(options.scores):
         scores, notes = _read_scores(log, Path(options.scores).expanduser(), options.decimal)
-        rewards = current_store().copied(np.broadcast_to(0.0, log.steps))
+        rewards = current_store().copy(np.broadcast_to(0.0, log.steps))
         rewards[log.lengths.cumsum() - 1] = scores
         if log.rewards is not None:
             notes.append("The scores replace the log's own rewards.")
@@ -69,8 +69,8 @@ def _read_scores(log: Log, path: Path, decimal: str | None) -> tuple[np.ndarray,
     scores = dict(zip(ids, values, strict=True))
     if missing := [id_ for id_ in log_ids if id_ not in scores]:
         raise InputError(
-            f"{len(missing)} episodes have no score: {abridged(missing, most=5)}. "
-            f"The file has scores for {abridged(ids, most=5)}."
+            f"{len(missing)} episodes have no score: {abridged(missing, limit=5)}. "
+            f"The file has scores for {abridged(ids, limit=5)}."
         )
     notes = [f"Each episode's last reward is its {score_name} in {path.name}, joined by {by}."]
     if len(scores) > len(log_ids):

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from unbraid.data.grouping import group_suggestions
+from unbraid.data.metadata import group_suggestions
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import abridged
 
@@ -44,9 +44,9 @@ def summary_lines(data: Trajectories) -> list[tuple[str, str]]:
         ("observations", data.observation_space.describe()),
         ("actions", data.action_space.describe()),
         ("returns", returns),
-        *((f"as {role}", abridged(names, most=60)) for role, names in by_role.items()),
+        *((f"as {role}", abridged(names, limit=60)) for role, names in by_role.items()),
         *(
-            ("names", f"{array}: {abridged(names, most=60)}")
+            ("names", f"{array}: {abridged(names, limit=60)}")
             for array, names in data.options.names.items()
         ),
         ("metadata", abridged(list(data.metadata)) or "none"),

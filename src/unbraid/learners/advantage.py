@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array
 from msgspec import field, structs
 
-from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import gather, map_episodes, map_steps, steps_of, subsample
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.bc import BC
 from unbraid.models.mlp import StyledMLP

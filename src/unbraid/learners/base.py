@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from msgspec import Struct, structs
 
-from unbraid.data.assignment import Assignment
-from unbraid.data.image_states import states_for
+from unbraid.data.image_encoder import states_for
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, TrainingError
 from unbraid.models.tracing import trace_module

@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 import numpy as np
 from msgspec import structs
 
-from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import gather, map_episodes
-from unbraid.data.stores.history import LazyRows
+from unbraid.data.stores.lazy import LazyRows
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import best_style

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unbraid.data.assignment import Assignment
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import subsample
-from unbraid.data.indexing import positions
+from unbraid.data.indexing import ragged_arange
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.mlp import MultiHeadMLP, init_layers, outputs_of
 from unbraid.policy.ensembles import Hysteresis, StyleSelector
@@ -88,7 +88,7 @@ def fit_classifier(
     # Visits are counted per episode. Per step, a style that falls at once would be the only
     # credible one near the start. Early steps get more weight, because they are few but decisive.
     weights = data.per_step((posterior / (posterior.sum(0) + 1e-12)).astype(np.float32))
-    sampler = resampling_table(weights.sum(1) * included / np.sqrt(1 + positions(data.lengths)))
+    sampler = resampling_table(weights.sum(1) * included / np.sqrt(1 + ragged_arange(data.lengths)))
     targets = weights / weights.sum(1, keepdims=True)
     return fit_state_classifier(data.states(), targets, sampler, trainer)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from numpy.random import Generator
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.image_encoder import Geometry, ImageEncoder, convolved, stacks
+from unbraid.data.image_encoder import Geometry, ImageEncoder, apply_convolutions, stack_frames
 from unbraid.data.normaliser import LIMIT
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.trajectories import Trajectories
@@ -87,9 +87,14 @@ class PixelPolicy(PolicyModel):
         def linear(layer: AdaptedLinear, rows: Array) -> Array:
             return layer(rows, jnp.repeat(style, len(rows) // len(style), axis=0))
 
-        features, cameras = [], stacks(self.space, self.geometry, constants.pixels, frames, jnp)
+        features, cameras = (
+            [],
+            stack_frames(self.space, self.geometry, constants.pixels, frames, jnp),
+        )
         for (*layers, last), images in zip(self.encoders, cameras, strict=True):
-            run = partial(convolved, self.geometry, [partial(linear, e) for e in layers], xp=jnp)
+            run = partial(
+                apply_convolutions, self.geometry, [partial(linear, e) for e in layers], xp=jnp
+            )
             maps = _max_pool(self.geometry, run, images) if self.geometry.pooled else run(images)
             features.append(linear(last, maps.reshape(len(images), -1)))
         mean, gain = constants.states

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.data.given_actions import encoded_action
+from unbraid.data.actions import encode_single_action
 from unbraid.data.masks import encode_mask
 from unbraid.errors import InputError
 from unbraid.policy.likelihood import clip_log_likelihoods, log_likelihood
@@ -39,7 +39,7 @@ class Tracker:
         features = clone.observation_space.features(observation)
         if features.ndim != 1:
             raise InputError("A tracker takes one observation at a time. Make one for each player.")
-        encoded = None if action is None else encoded_action(space, action)
+        encoded = None if action is None else encode_single_action(space, action)
         legal = None if mask is None else encode_mask(space, mask, 1)
         inputs, belief = self._recent.push(features), self._prior
         if encoded is not None:

@@ -10,14 +10,13 @@ import msgspec
 import numpy as np
 
 from unbraid.data.timeline import Timeline
-from unbraid.evaluation.intervals import interval
-from unbraid.evaluation.matching import matched_styles
+from unbraid.evaluation.statistics import interval, match_styles
 from unbraid.report.formatting import number, with_interval
 from unbraid.report.rendering import render_page
 from unbraid.report.run_figures import plot_radar
 from unbraid.report.tables import Table, table_of_columns
-from unbraid.storage.episodes import read_episodes
 from unbraid.storage.results import Results
+from unbraid.storage.tables import read_episodes
 
 MARK = '<meta name="generator" content="unbraid compare">'
 METRICS = (
@@ -58,7 +57,7 @@ class Seeds:
             run.styles.timeline or Timeline.of_episodes(lengths, run.styles.posterior)
             for run in self.runs
         ]
-        return [matched_styles(timelines[0], timeline) for timeline in timelines]
+        return [match_styles(timelines[0], timeline) for timeline in timelines]
 
     def styles(self, return_of: ReturnOf) -> list[dict[str, Any]]:
         def summarise(matches: Sequence[tuple[int, float] | None]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from unbraid.clustering.occupancy import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
-from unbraid.evaluation.anomaly import signs_of
-from unbraid.evaluation.motion_quality import MEASURES, motion_quality, ranks_of
+from unbraid.evaluation.anomaly import anomaly_features_of
+from unbraid.evaluation.motion_quality import MEASURES, motion_quality, rank_by_quality
 from unbraid.report.formatting import number, plural, short_number, shorten
 from unbraid.report.metadata import strip_common_folder
 from unbraid.report.tables import Table, style_label
@@ -56,7 +56,7 @@ class Episodes:
             vectors, targets = embed(known, members, run.styles.frequencies), indices[members]
             self._distances[targets] = np.linalg.norm(vectors - vectors.mean(0), axis=1)
             if run.novelty_models and (model := run.novelty_models[style]):
-                signals = signs_of(known, members, vectors, model.clone, model.centre)
+                signals = anomaly_features_of(known, members, vectors, model.clone, model.centre)
                 self._anomaly[targets] = model.anomaly_score(signals, known.lengths[members])
 
     def typical(self, style: int) -> list[int]:
@@ -89,7 +89,7 @@ class Episodes:
         labels, names = self._labels[self._shown], self._run.styles.names
         styles, quality = np.unique(labels), np.ma.masked_invalid(self._quality)
         medians = np.array([np.ma.median(quality[labels == k], 0).filled(np.nan) for k in styles])
-        places = ranks_of(medians)
+        places = rank_by_quality(medians)
         rows = [
             [style_label(names, styles[i]), str(places[i]), *map(number, _round(medians[i], 4))]
             for i in np.argsort(places, kind="stable")
@@ -118,7 +118,7 @@ class Episodes:
         }
         if data.returns is not None:
             columns["return"] = [float(f"{value:.6g}") for value in data.returns[shown]]
-        columns["rank"] = ranks_of(self._quality).tolist()
+        columns["rank"] = rank_by_quality(self._quality).tolist()
         for name, measured in list(zip(MEASURES, self._quality.T, strict=True))[1:]:
             columns[name] = _round(measured, 3)
         size, left_out = len(json.dumps(columns)), []
@@ -148,7 +148,9 @@ class Episodes:
         """Projects episodes onto the styles' two best discriminants, or else by PCA."""
         known, episodes = self._known, self._in_known
         if discriminant := self._run.styles.discriminant:
-            return discriminant.points(discriminant.views.of_some(known, episodes))[:, :2]
+            return discriminant.project(discriminant.embedder.embed_episodes(known, episodes))[
+                :, :2
+            ]
         width = known.state_size + sum(known.action_space.output_sizes[1:])
         frequencies = random_frequencies(width, np.random.default_rng(0))
         vectors = embed(known, episodes, frequencies, with_actions=True)

@@ -10,11 +10,11 @@ import numpy as np
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.roles import key_of, names_a_person
+from unbraid.data.style_names import NUMBER
 from unbraid.data.trajectories import Trajectories
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.report.formatting import number, percent, plural, quote, shorten
 from unbraid.report.tables import Table
-from unbraid.storage.episodes import NUMBER
 
 MAX_VALUES = 20
 MAX_TABLES = 8

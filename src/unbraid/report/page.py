@@ -11,8 +11,7 @@ import numpy as np
 from markupsafe import Markup
 
 from unbraid.data.trajectories import Trajectories
-from unbraid.evaluation.findings import Assessment
-from unbraid.evaluation.scores import Evaluation
+from unbraid.evaluation.findings import Assessment, Evaluation
 from unbraid.report import style_figures as plots
 from unbraid.report import tables
 from unbraid.report.episodes import Episodes

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.clustering.styles import Styles
-from unbraid.evaluation.findings import Assessment, Estimate, Estimates
-from unbraid.evaluation.scores import Evaluation
+from unbraid.evaluation.findings import Assessment, Estimate, Estimates, Evaluation
 from unbraid.report.formatting import number, with_interval
 from unbraid.storage.results import Results
 

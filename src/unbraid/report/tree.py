@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.clustering.tree import Split, Tree
+from unbraid.clustering.styles import Split, Tree
 from unbraid.report.formatting import percent, quote
 from unbraid.report.tables import Table
 

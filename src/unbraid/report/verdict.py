@@ -54,5 +54,5 @@ def warning_lines(verdict: Verdict) -> list[str]:
     return [
         f"The styles track {'episode length' if factor.column is None else repr(factor.column)}, "
         f"which alone predicts the style of {factor.accuracy:.0%} of the episodes. {advice}."
-        for factor in verdict.tracked
+        for factor in verdict.confounders
     ]

@@ -7,17 +7,16 @@ from typing import Any
 from msgspec import DecodeError, Struct, field, json
 
 from unbraid.clustering.e_step import EStep
-from unbraid.clustering.tree import Split
+from unbraid.clustering.styles import Split
 from unbraid.data.actions import ActionSpace
-from unbraid.data.engine_spec import EngineSpec
+from unbraid.data.log import EngineSpec
 from unbraid.data.observations import ObservationSpace
 from unbraid.data.options import ReadOptions
 from unbraid.data.trajectories import Source
 from unbraid.errors import InputError
-from unbraid.evaluation.findings import Assessment
-from unbraid.evaluation.scores import Evaluation
+from unbraid.evaluation.findings import Assessment, Evaluation
 from unbraid.models.kinds import PolicyDescription
-from unbraid.policy.style_selector import Hysteresis
+from unbraid.policy.ensembles import Hysteresis
 
 MANIFEST_FILE = "manifest.json"
 CHECKPOINT = "unbraid-checkpoint"  # An unfinished run has this subfolder.

@@ -10,17 +10,15 @@ import numpy as np
 import safetensors.numpy
 
 from unbraid.clustering.embedding.discriminant import Discriminant
-from unbraid.clustering.styles import Styles
-from unbraid.clustering.tree import Tree
-from unbraid.data.groups import Groups
+from unbraid.clustering.styles import Styles, Tree
 from unbraid.data.image_encoder import restore_normaliser
 from unbraid.data.timeline import Timeline
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.trajectories import Groups, Trajectories
 from unbraid.errors import InputError, naming
 from unbraid.evaluation.novelty import NoveltyModels, novelty_tensors, restore_novelty_models
 from unbraid.models.kinds import NETWORKS, PolicyDescription
+from unbraid.policy.ensembles import StyleSelector
 from unbraid.policy.policy import Policy
-from unbraid.policy.style_selector import StyleSelector
 from unbraid.storage.manifest import Manifest, read_manifest
 
 WEIGHTS_FILE = "weights.safetensors"

@@ -12,10 +12,9 @@ import msgspec
 import numpy as np
 
 from unbraid.clustering.styles import Styles
-from unbraid.data.groups import Groups
-from unbraid.data.style_names import NUMBER, renamed
+from unbraid.data.style_names import NUMBER, rename_styles
 from unbraid.data.timeline import Segments
-from unbraid.data.trajectories import Trajectories
+from unbraid.data.trajectories import Groups, Trajectories
 from unbraid.errors import InputError, naming, reading
 from unbraid.storage.folder import lock_folder, write_files
 from unbraid.storage.manifest import MANIFEST_FILE, encode_manifest, read_manifest
@@ -115,7 +114,7 @@ def write_names(folder: Path, checksum: str, changes: object) -> tuple[tuple[str
             stored = read_manifest(folder)
             if stored.weights_sha256 != checksum:
                 raise InputError("it holds another run by now. Load it again.")
-            names = renamed(stored.names, len(stored.styles), changes)
+            names = rename_styles(stored.names, len(stored.styles), changes)
         files, skipped = {}, []
         for table in [EPISODES_FILE, SEGMENTS_FILE] + ([GROUPS_FILE] if stored.groups else []):
             try:

@@ -13,11 +13,10 @@ from numpy.random import Generator
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.chunks import map_steps
-from unbraid.data.image_encoder import GEOMETRIES, ImageEncoder
-from unbraid.data.image_states import states_for
+from unbraid.data.image_encoder import GEOMETRIES, ImageEncoder, states_for
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
-from unbraid.data.stores.history import LazyRows
+from unbraid.data.stores.lazy import LazyRows
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import init_layers

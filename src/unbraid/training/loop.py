@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.stores.history import Column, LazyRows
+from unbraid.data.stores.lazy import Column, LazyRows
 from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers
 from unbraid.training import signals

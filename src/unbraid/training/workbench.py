@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.chunks import gather
-from unbraid.data.stores.history import LazyRows
+from unbraid.data.stores.lazy import LazyRows
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from unbraid.data.chunks import map_episodes
-from unbraid.data.indexing import spread_rows, sums
+from unbraid.data.chunks import evenly_spaced_rows, map_episodes
+from unbraid.data.indexing import ragged_sum
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.layers import Layers, apply_layers
 
@@ -45,7 +45,7 @@ class StepSample(NamedTuple):
 
     @classmethod
     def of(cls, data: Trajectories, episodes: np.ndarray, cap: int) -> "StepSample":
-        rows, counts = spread_rows(data, episodes, cap)
+        rows, counts = evenly_spaced_rows(data, episodes, cap)
         history, states = np.hsplit(data.states(rows), [-current_size(data)])
         actions = data.action_space.as_vectors(data.encoded_actions(rows))
         return cls(states, data.legal_actions(rows).astype(np.float32), actions, counts, history)
@@ -57,7 +57,7 @@ class StepSample(NamedTuple):
     def activity(self, values: np.ndarray) -> np.ndarray:
         """Returns about 0 where `values` rest, and 1 from half of their episode's mean speed."""
         speeds = self.speeds(values)
-        means = np.repeat(sums(speeds, self.counts) / self.counts, self.counts)
+        means = np.repeat(ragged_sum(speeds, self.counts) / self.counts, self.counts)
         single = np.repeat(self.counts == 1, self.counts)
         return np.minimum(2 * speeds / (means + 1e-12) + single, 1) ** 2 + IDLE_WEIGHT
 
@@ -69,7 +69,7 @@ class StepSample(NamedTuple):
         return speeds
 
     def state_weights(self) -> np.ndarray:
-        moves = np.repeat(sums(self.speeds(self.states), self.counts) > 0, self.counts)
+        moves = np.repeat(ragged_sum(self.speeds(self.states), self.counts) > 0, self.counts)
         return np.where(moves, self.activity(self.states), self.activity(self.actions))
 
     def action_weights(self) -> np.ndarray:
@@ -77,7 +77,7 @@ class StepSample(NamedTuple):
 
     def progress(self, weights: np.ndarray) -> np.ndarray:
         """Returns the fraction of its episode's weight that has passed after each row."""
-        totals = sums(weights.astype(float), self.counts)
+        totals = ragged_sum(weights.astype(float), self.counts)
         before = np.repeat(totals.cumsum() - totals, self.counts)
         return (weights.cumsum(dtype=float) - before) / np.repeat(totals, self.counts)
 
@@ -136,12 +136,14 @@ class Embedder:
         steps = StepSample.of(data, episodes, MAX_EPISODE_STEPS)
         counts, moving = steps.counts, steps.state_weights()
         progress, edges = steps.progress(moving), np.append(0, counts.cumsum())
-        active_steps = sums(moving, counts) * data.lengths[episodes] / counts
+        active_steps = ragged_sum(moving, counts) * data.lengths[episodes] / counts
         early = progress * np.repeat(active_steps, counts) <= until
         early[edges[:-1]] = True
 
         def means(weights: np.ndarray) -> csr_array:
-            fractions = (weights / np.repeat(sums(weights, counts), counts)).astype(np.float32)
+            fractions = (weights / np.repeat(ragged_sum(weights, counts), counts)).astype(
+                np.float32
+            )
             return csr_array((fractions, np.arange(len(fractions)), edges))
 
         phases, speeds = steps.states @ self.frequencies, steps.speeds(steps.states)

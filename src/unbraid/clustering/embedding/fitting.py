@@ -19,8 +19,8 @@ from unbraid.clustering.embedding.embedder import (
     deviations,
 )
 from unbraid.clustering.sample import Sample
-from unbraid.data.indexing import rows_within
-from unbraid.data.stores.history import LazyRows
+from unbraid.data.indexing import max_rows_per_episode
+from unbraid.data.stores.lazy import LazyRows
 from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.budget import default_steps
@@ -42,7 +42,7 @@ MAX_ACTION_COLUMNS = 32
 def fit_embedder(
     sample: Sample, rng: np.random.Generator, monitor: Monitor, history: bool = False
 ) -> Embedder:
-    cap = rows_within(sample.lengths, min(TRAINING_ROWS, sample.data.chunk_rows // 2), 2)
+    cap = max_rows_per_episode(sample.lengths, min(TRAINING_ROWS, sample.data.chunk_rows // 2), 2)
     steps = StepSample.of(sample.data, sample.episodes, cap)
     actions = _fit_actions(steps, sample.players, history, rng, monitor)
     # Each frequency uses two columns. A kernel on all columns would hide a difference in a few.

@@ -22,7 +22,7 @@ from unbraid.clustering.geometry import (
 )
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Kind
-from unbraid.data.indexing import deal_folds
+from unbraid.data.indexing import stratified_folds
 
 MAX_COMPONENTS = 48
 RESTING_SPEED = 0.8  # An episode that ends below this fraction of its mean speed has come to rest.
@@ -47,7 +47,7 @@ class Units:
         """Pools the `embeddings` of the sample's episodes."""
         players, durations = sample.players, embeddings[:, ACTIVE_STEPS]
         parts = 1 if players.max() + 1 >= ENOUGH_PLAYERS else UNITS_PER_PLAYER
-        keys = players * parts + deal_folds(players, parts, np.random.default_rng(0))
+        keys = players * parts + stratified_folds(players, parts, np.random.default_rng(0))
         keys, owners = np.unique(keys, return_inverse=True)
         pooled = group_means(embeddings, owners, durations)
         return cls(sample, embedder, owners, keys // parts, pooled, durations)

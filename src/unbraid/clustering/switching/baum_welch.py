@@ -11,9 +11,8 @@ from unbraid.clustering.m_step import HIDDEN, LEARNING_RATE, RANK, STAGE, MStep
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.switching.forward_backward import MAX_NATS, forward_backward, log_emissions
 from unbraid.clustering.switching.transition_matrix import estimate_transitions, sticky
-from unbraid.data.indexing import positions
-from unbraid.data.segmenting import cut_at
-from unbraid.data.timeline import Timeline
+from unbraid.data.indexing import ragged_arange
+from unbraid.data.timeline import Timeline, split_episodes_at
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
@@ -36,14 +35,14 @@ def even_cuts(data: Trajectories, length: int) -> np.ndarray:
     """Cuts each episode into equal pieces of one to two `length`s, and returns their first rows."""
     counts = np.maximum(data.lengths // length, 1)
     starts, lengths, pieces = (np.repeat(x, counts) for x in (data.starts, data.lengths, counts))
-    return starts + positions(counts) * lengths // pieces
+    return starts + ragged_arange(counts) * lengths // pieces
 
 
 def cluster_windows(
     data: Trajectories, window: int, count: int, rng: np.random.Generator
 ) -> tuple[Timeline, float]:
     """Returns up to `count` clusters, with zeros for unsampled windows, and the tempering."""
-    windows = cut_at(data, even_cuts(data, window))
+    windows = split_episodes_at(data, even_cuts(data, window))
     known, with_actions = windows.with_known_actions()
     sample = Sample.of(known, rng)
     linear = LinearPolicies(sample)

@@ -9,13 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.chunks import map_steps
-from unbraid.data.indexing import positions
+from unbraid.data.indexing import ragged_arange
 from unbraid.data.timeline import Timeline
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.likelihood import clip_log_likelihoods
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import log_likelihood_table
+from unbraid.training.cloning import layers_of, log_likelihood_table
 
 BLOCK_STEPS = 2**14  # Blocks of one size compile once.
 MAX_NATS = 4.0  # One step counts at most this against a style, so that outliers cause no switch.
@@ -49,7 +48,7 @@ def forward_backward(
 ) -> Smoothed:
     """All styles are equally likely at the start of an episode."""
     likelihoods, matrix = np.exp(emissions, dtype=np.float32), transitions.astype(np.float32)
-    firsts = positions(lengths) == 0
+    firsts = ragged_arange(lengths) == 0
     forward = likelihoods * _predict(likelihoods, firsts, matrix)
     evidence = forward.sum(1)
     forward /= evidence[:, None]
@@ -64,7 +63,7 @@ def forward_backward(
 def log_evidence(emissions: np.ndarray, lengths: np.ndarray, transitions: np.ndarray) -> float:
     """Returns the log-likelihood of all the episodes."""
     likelihoods = np.exp(emissions, dtype=np.float32)
-    priors = _predict(likelihoods, positions(lengths) == 0, transitions.astype(np.float32))
+    priors = _predict(likelihoods, ragged_arange(lengths) == 0, transitions.astype(np.float32))
     return float(np.log(np.einsum("ts,ts->t", likelihoods, priors)).sum(dtype=float))
 
 

@@ -18,8 +18,7 @@ from unbraid.clustering.switching.baum_welch import HMM, BaumWelch, cluster_wind
 from unbraid.clustering.switching.forward_backward import smooth
 from unbraid.clustering.switching.state_merging import GateTest, merge_states, tree_of_styles
 from unbraid.data.chunks import subsample
-from unbraid.data.segmenting import cut_at
-from unbraid.data.timeline import Timeline
+from unbraid.data.timeline import Timeline, split_episodes_at
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.training.monitor import Monitor
@@ -146,7 +145,10 @@ class Switching(Clusterer, frozen=True):
             clones, transitions = [hmm.clones[i] for i in kept], hmm.transitions[np.ix_(kept, kept)]
             transitions /= transitions.sum(1, keepdims=True)
             timeline = smooth(data, clones, transitions, tempering)
-            segments, labels = cut_at(data, timeline.segment_firsts), timeline.segments.style
+            segments, labels = (
+                split_episodes_at(data, timeline.segment_firsts),
+                timeline.segments.style,
+            )
             if len(used := np.unique(labels[segments.has_actions])) == len(kept):
                 break
             kept = kept[used]
@@ -181,7 +183,7 @@ def _sample_pieces(
     """Returns a sample of the log with its long episodes cut up, and each piece's episode."""
     max_rows = min(MAX_ROWS, data.chunk_rows)
     length = max(min(LONGEST_PIECE, min(data.steps, max_rows) // MIN_PIECES), 2 * window)
-    pieces = cut_at(data, even_cuts(data, length))
+    pieces = split_episodes_at(data, even_cuts(data, length))
     sample, kept = subsample(pieces, max_rows, np.zeros(pieces.episodes, int), rng)
     return sample, data.episode_of(pieces.starts[kept])
 

@@ -22,8 +22,8 @@ from unbraid.clustering.switching.forward_backward import log_evidence
 from unbraid.clustering.switching.transition_matrix import estimate_transitions
 from unbraid.models.mlp import outputs_of
 from unbraid.training.budget import steps_for_epochs
-from unbraid.training.classifier import StateRows, fit_state_classifier
-from unbraid.training.loop import Sizes, batched_map
+from unbraid.training.loop import Trainer, batched_map
+from unbraid.training.supervised import fit_state_classifier
 
 ABRUPT_NATS = np.log(2)  # An undecided gate loses at most this.
 LOSS_WEIGHT = 2 / 3
@@ -104,11 +104,12 @@ class GateTest:
 
     def _fit_gate(self, extra_inputs: np.ndarray) -> np.ndarray:
         trainer, data = self._trainer, self._trainer.data
-        rows = StateRows(np.hstack([data.states(), extra_inputs]), self.posterior)
-        sizes = Sizes(HIDDEN, steps_for_epochs(data.steps, 8, BATCH_SIZE, 500, 2500), BATCH_SIZE)
+        inputs = np.hstack([data.states(), extra_inputs])
+        n_steps = steps_for_epochs(data.steps, 8, BATCH_SIZE, 500, 2500)
+        classifier_trainer = Trainer(HIDDEN, n_steps, BATCH_SIZE, trainer.rng, trainer.monitor)
         sampler = np.flatnonzero(~self._test_rows)
-        layers = fit_state_classifier(rows, sampler, sizes, trainer.rng, trainer.monitor)
-        return softmax(batched_map(partial(outputs_of, layers), rows.states), 1) + MIN_PROBABILITY
+        layers = fit_state_classifier(inputs, self.posterior, sampler, classifier_trainer)
+        return softmax(batched_map(partial(outputs_of, layers), inputs), 1) + MIN_PROBABILITY
 
     def _log_likelihood(self, styles: np.ndarray) -> float:
         """Scores the held-out episodes, with the gate choosing the policy within each style."""

@@ -13,8 +13,8 @@ from unbraid.training.loop import Stage, stage_seed, train
 from unbraid.training.monitor import Monitor
 from unbraid.training.returns import discounted_sums, monte_carlo_returns
 from unbraid.training.samplers import resampling_table
+from unbraid.training.supervised import RegressionStep
 from unbraid.training.train_state import TrainState
-from unbraid.training.value_fitting import RegressionStep
 
 HIDDEN = (128, 128)
 BATCH_SIZE = 256

@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.clustering.styles import Styles
 from unbraid.data.chunks import map_episodes, subsample
-from unbraid.data.indexing import positions
+from unbraid.data.indexing import ragged_arange
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.consistency import greedy_actions
 from unbraid.evaluation.findings import Estimate, Estimates
@@ -16,8 +16,7 @@ from unbraid.evaluation.off_policy.fitted_q import Sums, cap_length, eligibility
 from unbraid.evaluation.statistics import jackknife_interval
 from unbraid.models.policy_model import StepBatch
 from unbraid.policy.policy import Policy
-from unbraid.training.cloning import layers_of
-from unbraid.training.likelihoods import step_log_likelihoods
+from unbraid.training.cloning import layers_of, step_log_likelihoods
 from unbraid.training.monitor import Monitor
 
 MAX_STYLE_STEPS = 200_000
@@ -102,7 +101,7 @@ class _Estimator:
     def _rows(self, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the episodes' rows, and each row's step within its episode."""
         lengths = self._data.lengths[episodes]
-        steps = positions(lengths)
+        steps = ragged_arange(lengths)
         return np.repeat(self._data.starts[episodes], lengths) + steps, steps
 
     def _state_features(self, states: np.ndarray, steps: np.ndarray) -> np.ndarray:

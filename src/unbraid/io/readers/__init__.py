@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec import structs
 
-from unbraid.data.column_names import with_column_names
 from unbraid.data.log import Log
 from unbraid.data.options import PathLike, ReadOptions
-from unbraid.data.preparing import cut, prepared
+from unbraid.data.preparing import limit_episode_length, prepare_log, with_column_names
 from unbraid.data.stores.array_store import Memory, memory_budget
 from unbraid.data.trajectories import Source, Trajectories
 from unbraid.errors import EmptyRecordingError, InputError, naming, reading
@@ -105,7 +104,7 @@ def read_with_log(
                 kept = [name for name in log.metadata if options.role_of(name) == "metadata"]
                 options.require_matched([*log.roles, *actions, *log.unread, *kept])
             if options.episode_length:
-                log = cut(log, options.episode_length)
+                log = limit_episode_length(log, options.episode_length)
             return Trajectories(log, options, sources), log
 
 
@@ -126,7 +125,7 @@ def _read_sources(
                 note = "Nothing marks episodes, so each file is one. --episode-length cuts them."
                 notes = (*log.notes, note)
                 log = replace(log, bounded=True, episode_ids=[Path(name).stem], notes=notes)
-            logs.append(prepared(log, options))
+            logs.append(prepare_log(log, options))
     return logs, sources
 
 

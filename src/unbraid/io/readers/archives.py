@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
-from unbraid.data.fields import leaves, nest_of
+from unbraid.data.fields import leaves, unflatten
 from unbraid.data.options import ReadOptions
 from unbraid.data.stores.array_store import BLOCK_BYTES, current_store
 from unbraid.errors import InputError, abridged, reading
@@ -88,7 +88,7 @@ def _load_npy(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         content = array.reshape(-1).view(np.uint8)
         for start in range(0, size, 2**20):
             content[start : start + 2**20] = np.frombuffer(file.read(2**20), np.uint8)
-    return current_store().copied(array.T) if fortran_order else array
+    return current_store().copy(array.T) if fortran_order else array
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Archive:
         with reading(f"the array {name!r}"):
             if isinstance(self.root, NpzFile) and self.root.zip:
                 return _load_npy(self.root.zip, name)
-            return nest_of(
+            return unflatten(
                 (path, self.load(leaf) if isinstance(leaf, h5py.Dataset) else leaf)
                 for path, leaf in leaves(self.root[name])
             )

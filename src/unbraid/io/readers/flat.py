@@ -42,7 +42,7 @@ def read(
         notes.append(f"{chosen['terminals']} is read as termination. Add timeouts for truncation.")
         dones, timeouts = np.ravel(arrays["terminals"]), np.ravel(arrays.get("timeouts", []))
         if dones.shape == timeouts.shape and dones[timeouts != 0].all():
-            arrays["terminals"] = current_store().filled(
+            arrays["terminals"] = current_store().from_blocks(
                 len(dones), lambda rows: np.where(timeouts[rows] != 0, 0, dones[rows])
             )
             notes[-1] = f"{chosen['terminals']} marks termination wherever there is no time-out."

@@ -18,7 +18,7 @@ import pyarrow.parquet
 from msgspec import structs
 
 from unbraid.data.fields import Field
-from unbraid.data.images import MAX_SIDE, ImageSpec, left_out
+from unbraid.data.images import MAX_SIDE, ImageSpec, unused_image_notes
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.data.stores.array_store import current_store
@@ -64,7 +64,7 @@ def read(folder: Path, options: ReadOptions) -> Log:
 
     cameras, unread = _read_cameras(folder, info, sorted(images), table, options)
     order = slice(None) if log.origins is None else log.origins
-    notes = [note for reason, names in unread.items() for note in left_out(names, reason)]
+    notes = [note for reason, names in unread.items() for note in unused_image_notes(names, reason)]
     if not log.observations and not cameras and notes:
         raise InputError(f"nothing is left to observe. {' '.join(notes)}")
     unused = [n for n, role in log.roles.items() if role == "ignore" and not options.role_of(n)]

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unbraid.data.fields import MAX_DEPTH, Field, KeyPath, dotted, nest_of, require_shallow
-from unbraid.data.images import is_image, left_out
+from unbraid.data.fields import MAX_DEPTH, Field, KeyPath, dotted, require_shallow, unflatten
+from unbraid.data.images import is_image, unused_image_notes
 from unbraid.data.log import Log
 from unbraid.data.options import ReadOptions
 from unbraid.errors import InputError, naming, reading
@@ -80,7 +80,7 @@ def read(root: Path, options: ReadOptions) -> Log:
     if metadata.get(UNREWARDED):
         log = replace(log, rewards=None)
     log = replace(log, unread=tuple(dotted(path) or "observations" for path in images))
-    notes = left_out(log.unread)
+    notes = unused_image_notes(log.unread)
     actions = tuple(_apply_space(field, action_space[field.path]) for field in log.actions)
     if log.masks is not None and not any(field.discrete for field in actions):
         log = replace(log, masks=None)
@@ -147,7 +147,7 @@ def _episode(
         return values.reshape(len(values), *shape)
 
     def load_tree(column: str) -> Any:
-        return nest_of((path, load_leaf(column, path)) for path in spaces[column])
+        return unflatten((path, load_leaf(column, path)) for path in spaces[column])
 
     observations = load_tree("observations")
     masks = load("infos", (MASK,)) if MASK in infos else None

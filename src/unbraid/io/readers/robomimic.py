@@ -7,8 +7,8 @@ from typing import Any
 
 import h5py
 
-from unbraid.data.fields import as_text, dotted, is_whole, leaves, nest_of
-from unbraid.data.images import is_image, left_out
+from unbraid.data.fields import as_text, dotted, is_whole, leaves, unflatten
+from unbraid.data.images import is_image, unused_image_notes
 from unbraid.data.log import Log
 from unbraid.data.stores.array_store import current_store
 from unbraid.errors import InputError, naming
@@ -35,7 +35,9 @@ def read(archive: Archive) -> Log:
         _episode(name, replace(archive, root=demos[name]), masks[name], images, notes)
         for name in sorted(demos, key=natural_order)
     )
-    log = replace(log, unread=tuple(images), notes=(*log.notes, *notes, *left_out(images)))
+    log = replace(
+        log, unread=tuple(images), notes=(*log.notes, *notes, *unused_image_notes(images))
+    )
     return as_robot_actions(log)
 
 
@@ -87,8 +89,8 @@ def _load_observations(obs: Any, next_obs: Any, images: dict[str, None], arrays:
             after = next_obs["/".join(map(str, path))] if path else next_obs
             if after.shape[1:] != dataset.shape[1:]:
                 raise InputError(f"{after.name} and {dataset.name} differ in shape.")
-            values = current_store().joined([values, after[-1:]])
+            values = current_store().concatenate([values, after[-1:]])
         observed.append((path, values))
     if not observed:
         raise InputError("nothing is left to observe. Keep one of its images.")
-    return nest_of(observed)
+    return unflatten(observed)

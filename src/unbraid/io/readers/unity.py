@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unbraid.data.engine_spec import EngineSpec, sensor_name
 from unbraid.data.fields import Field, as_text
 from unbraid.data.images import MAX_AS_NUMBERS
-from unbraid.data.log import Log
+from unbraid.data.log import EngineSpec, Log, sensor_name
 from unbraid.data.options import ReadOptions
 from unbraid.data.stores.array_store import current_store
 from unbraid.errors import EmptyRecordingError, abridged
@@ -46,7 +45,7 @@ def read(path: Path, options: ReadOptions) -> Log:
         raise EmptyRecordingError("every record closes an episode, so it holds no step.")
     lasts = np.union1d(np.flatnonzero(records.done[rows + 1]), [len(rows) - 1])
     closings = rows[lasts] + 1
-    actions = current_store().taken(records.actions, rows + (pairing == "next"))
+    actions = current_store().take(records.actions, rows + (pairing == "next"))
     known = ~np.isnan(actions[:, 0])
     ends = lasts[records.done[closings]]
     if pairing == "next" and np.array_equal(actions[ends], records.actions[rows[ends]]):
@@ -55,7 +54,7 @@ def read(path: Path, options: ReadOptions) -> Log:
     actions[~known] = actions[known.argmax()]
     masks = None
     if not records.legal.all():
-        masks = current_store().taken(records.legal, rows)
+        masks = current_store().take(records.legal, rows)
         if count := _allow_actions(masks, records.engine, actions, known):
             notes.append(f"{count:,} actions are forbidden by their mask, but count as legal.")
     if named := [f"{sensor_name(i)} is {name}" for i, name in enumerate(records.names) if name]:
@@ -65,8 +64,8 @@ def read(path: Path, options: ReadOptions) -> Log:
         observations=tuple(
             Field(
                 (sensor_name(i),),
-                current_store().taken(values, rows),
-                final=current_store().taken(values, closings),
+                current_store().take(values, rows),
+                final=current_store().take(values, closings),
                 image=values.ndim == 4 and prod(values.shape[1:]) > MAX_AS_NUMBERS,
             )
             for i, values in enumerate(records.sensors)
@@ -90,7 +89,7 @@ def read(path: Path, options: ReadOptions) -> Log:
 def _action_fields(engine: EngineSpec, actions: np.ndarray) -> tuple[Field, ...]:
     """Splits the actions by kind. A hybrid action becomes a dict with both kinds."""
     values, ids = np.split(actions, [engine.continuous], 1)
-    ids = current_store().copied(ids, np.int32)
+    ids = current_store().copy(ids, np.int32)
     hybrid = bool(values.size and ids.size)
     fields = (
         Field(("continuous",) * hybrid, values, discrete=False),

@@ -14,9 +14,8 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from unbraid.data.action_kinds import MAX_COLUMNS, MAX_IDS
-from unbraid.data.engine_spec import EngineSpec
 from unbraid.data.images import MAX_CHANNELS, ImageSpec
-from unbraid.data.log import LARGEST_VALUE
+from unbraid.data.log import LARGEST_VALUE, EngineSpec
 from unbraid.data.stores.array_store import current_store
 from unbraid.errors import EmptyRecordingError, InputError, reading
 from unbraid.io.limits import check_size

@@ -117,7 +117,7 @@ def parse_numbers(
 def to_array(name: str, column: Column) -> np.ndarray:
     """Converts a column without empty rows to an array, with an axis for each level of lists."""
     shape = _block_to_array(name, column[:1], 0, ()).shape[1:]
-    return current_store().filled(
+    return current_store().from_blocks(
         len(column), lambda rows: _block_to_array(name, column[rows], rows.start, shape)
     )
 
@@ -160,9 +160,9 @@ def parse_flags(name: str, column: Column) -> np.ndarray:
         codes, texts = _factorise(column)
         meanings = {"": 0, "null": 0} | dict.fromkeys(NO, 0) | dict.fromkeys(YES, 1)
         known = np.array([meanings.get(text.casefold().replace(",", "."), 2) for text in texts])
-        values = current_store().taken(known.astype(np.int8), codes)
+        values = current_store().take(known.astype(np.int8), codes)
     else:
-        values = current_store().filled(
+        values = current_store().from_blocks(
             len(column), lambda rows: column[rows].cast(pa.float64()).fill_null(0).to_numpy()
         )
     if invalid := first_not_flag(values):
@@ -171,7 +171,7 @@ def parse_flags(name: str, column: Column) -> np.ndarray:
             f"{name} must be true or false (or 1 or 0), but is {column[row].as_py()!r} at row "
             f"{row} (counted from 0). Correct it, or name its role: --column '{name}=ROLE'."
         )
-    return current_store().copied(values, bool).reshape(len(values), -1)
+    return current_store().copy(values, bool).reshape(len(values), -1)
 
 
 def parse_scores(name: str, column: Column, decimal: DecimalMark) -> np.ndarray:
@@ -200,7 +200,7 @@ def encode_strings(
     code_of = {text: code for code, text in enumerate(strings)}
     replaced = [f"{old!r} as {new!r}" for old, new in zip(texts, folded, strict=True) if old != new]
     new_codes = np.array([code_of.get(text, 0) for text in folded])
-    return current_store().taken(new_codes, codes), tuple(strings), replaced
+    return current_store().take(new_codes, codes), tuple(strings), replaced
 
 
 def encode_ids(column: Column) -> tuple[np.ndarray, list[str]]:
@@ -208,7 +208,7 @@ def encode_ids(column: Column) -> tuple[np.ndarray, list[str]]:
     codes, texts = _factorise(column)
     ids = ["" if text.casefold() in (*NOT_AVAILABLE, "nan") else clean_id(text) for text in texts]
     distinct, inverse = np.unique(ids, return_inverse=True)
-    return current_store().taken(inverse, codes), distinct.tolist()
+    return current_store().take(inverse, codes), distinct.tolist()
 
 
 def clean_id(text: str | None) -> str:
@@ -225,7 +225,7 @@ def as_strings(column: Column) -> Column:
 
 def _factorise(column: Column) -> tuple[np.ndarray, list[str]]:
     distinct = column.unique()
-    codes = current_store().filled(
+    codes = current_store().from_blocks(
         len(column), lambda rows: pc.index_in(column[rows], distinct).to_numpy().astype(np.intp)
     )
     texts = as_strings(pa.chunked_array([distinct])).to_pylist()

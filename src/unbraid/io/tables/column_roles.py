@@ -61,7 +61,7 @@ def assign_roles(sheet: Sheet, options: ReadOptions) -> Columns:
     if not columns.with_role(*ACTION_ROLES):
         raise InputError(
             "no column holds the actions. Name them with --column NAME=action. The columns are: "
-            f"{abridged(list(roles), most=40)}."
+            f"{abridged(list(roles), limit=40)}."
         )
 
     def guessed(*roles: str) -> list[str]:

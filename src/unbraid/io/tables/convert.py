@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from unbraid.data.arrays import log_from_rows, one_per_row
-from unbraid.data.fields import Field, is_whole, side_by_side
+from unbraid.data.fields import Field, is_whole, stack_columns
 from unbraid.data.log import Log
 from unbraid.data.options import ACTION_ROLES, ReadOptions
 from unbraid.data.roles import followed_key, key_of
@@ -70,9 +70,11 @@ def _actions(columns: Columns, missing: str | None) -> tuple[list[Field], np.nda
     for (field, _), empty in zip(actions, empties, strict=True):
         # An empty string beside other actions means that a button was not pressed.
         if partial := (empty & ~all_empty).any():
-            meaning = "a value of its own" if field.words else "a missing action; write 0 for none"
+            meaning = (
+                "a value of its own" if field.strings else "a missing action; write 0 for none"
+            )
             columns.notes.append(f"In {field.name}, an empty cell is {meaning}.")
-        if not (partial and field.words):
+        if not (partial and field.strings):
             known &= ~empty
     return [field for field, _ in actions], known
 
@@ -90,7 +92,7 @@ def _action(name: str, columns: Columns, missing: str | None) -> tuple[Field, np
             if not (discrete and cells.is_text(column)):
                 raise
     field = _string_field(name, columns)
-    return field, field.values == 0 if field.words[0] == "" else None
+    return field, field.values == 0 if field.strings[0] == "" else None
 
 
 def _string_field(name: str, columns: Columns) -> Field:
@@ -100,7 +102,7 @@ def _string_field(name: str, columns: Columns) -> Field:
     codes, strings, replaced = cells.encode_strings(columns.table[name], fold, null_texts)
     if replaced:
         columns.notes.append(
-            f"In {name}, took {abridged(replaced, most=4)}. To keep them apart, pass "
+            f"In {name}, took {abridged(replaced, limit=4)}. To keep them apart, pass "
             f"--column '{name}={role if role == 'category' else 'discrete-action'}'."
         )
     if strings[0] == "" and role == "category":
@@ -114,7 +116,7 @@ def _next_observations(observations: list[Field], columns: Columns) -> list[Fiel
     fields = []
     for field in observations:
         name = names.get(key_of(field.name))
-        if name is None or field.words or columns.table[name].null_count:
+        if name is None or field.strings or columns.table[name].null_count:
             break
         values = columns.numbers(name)
         if values.shape != field.values.shape:
@@ -147,10 +149,10 @@ def _masks(
                 "as mask_move_left for action_move."
             )
         groups = [dict.fromkeys(names, "")]
-    masks = side_by_side([flags[name] for group in groups for name in group])
+    masks = stack_columns([flags[name] for group in groups for name in group])
     ids = [_mask_ids(field, group) for field, group in zip(discrete, groups, strict=False)]
     if not discrete or not all(ids) or masks.shape[1] != len(names):
-        if any(field.words for field in actions):
+        if any(field.strings for field in actions):
             raise InputError(
                 "the actions are strings, so the mask needs a column for each, such as legal_jump. "
                 f"It has: {abridged(names)}."
@@ -171,7 +173,7 @@ def _mask_ids(action: Field, suffixes: dict[str, str]) -> tuple[int | str, ...]:
     """Returns the action ids that the suffixes name, or nothing if they name none."""
     if action.table.shape[1] > 1 or not all(suffixes.values()):
         return ()
-    if action.words:
-        spellings = {key_of(word): word for word in action.words}
+    if action.strings:
+        spellings = {key_of(word): word for word in action.strings}
         return tuple(spellings.get(suffix, suffix) for suffix in suffixes.values())
     return tuple(map(int, suffixes.values())) if all(map(str.isdecimal, suffixes.values())) else ()

@@ -53,7 +53,7 @@ def episode_marks(columns: Columns, files: Files | None) -> Marks:
 
     steps = None
     for name in columns.with_role("step"):
-        steps = current_store().copied(columns.numbers(name).reshape(table.num_rows), float)
+        steps = current_store().copy(columns.numbers(name).reshape(table.num_rows), float)
         if not np.isfinite(steps).all():
             raise InputError(f"{name} is not a number at row {np.isfinite(steps).argmin()}.")
     ids = None
@@ -62,14 +62,18 @@ def episode_marks(columns: Columns, files: Files | None) -> Marks:
         _check_ids(name, table[name], codes, texts)
         ids = by_first_appearance(codes) if ids is None else _combine_ids(ids, codes, len(texts))
     if files:
-        file_ids = current_store().filled(table.num_rows, lambda rows: files.file_of(np.r_[rows]))
+        file_ids = current_store().from_blocks(
+            table.num_rows, lambda rows: files.file_of(np.r_[rows])
+        )
         if not _ids_are_global(ids, steps, file_ids):
             ids = file_ids if ids is None else _combine_ids(ids, file_ids, len(files.names))
     return Marks(terminals, timeouts, ids, steps)
 
 
 def _combine_ids(ids: np.ndarray, more: np.ndarray, count: int) -> np.ndarray:
-    keys = current_store().filled(len(ids), lambda i: ids[i].astype(np.int64) * count + more[i])
+    keys = current_store().from_blocks(
+        len(ids), lambda i: ids[i].astype(np.int64) * count + more[i]
+    )
     return by_first_appearance(keys)
 
 
@@ -143,7 +147,7 @@ def add_episode_metadata(
             rows = log.origins_of(np.arange(block.start, block.stop))
             return rows - firsts[files.file_of(rows)]
 
-        log = replace(log, origins=current_store().filled(log.steps, file_rows))
+        log = replace(log, origins=current_store().from_blocks(log.steps, file_rows))
     return replace(log, varying={name: log.place_of(row) for name, row in changed.items()})
 
 

@@ -80,7 +80,7 @@ def read_delimited(
     table = _parse_csv(path, start, header, stays_text, decimal)
     _require_closed_quotes(table, header)
     title = [line.strip(f"{header.separator} \t\r\n")[:60] for line in lines[: header.line]]
-    note = f"Skipped above the header: {abridged([repr(line) for line in title if line], most=3)}."
+    note = f"Skipped above the header: {abridged([repr(line) for line in title if line], limit=3)}."
     return table.rename_columns(header.names), (note,) if any(title) else ()
 
 

@@ -14,9 +14,9 @@ from jaxtyping import Array, ArrayLike
 from msgspec import structs
 
 from unbraid.data.actions import ActionSpace
-from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import gather
-from unbraid.data.stores.history import LazyRows
+from unbraid.data.stores.lazy import LazyRows
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.policy.layers import Layers, apply_layers

@@ -9,8 +9,8 @@ import numpy as np
 from msgspec import Meta, field, structs
 from scipy.stats import chi2
 
-from unbraid.data.assignment import Assignment
 from unbraid.data.chunks import subsample
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.advantage import Advantage, rewards_differ
 from unbraid.learners.base import LearnedPolicies, Learner

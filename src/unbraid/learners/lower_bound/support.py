@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.data.assignment import Assignment
-from unbraid.data.indexing import deal_folds
+from unbraid.data.indexing import stratified_folds
+from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.style_selector import fit_classifier
 from unbraid.models.mlp_policy import MLPPolicy
@@ -54,7 +54,7 @@ def fit_support(
 def _held_out_steps(data: Trajectories, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Flags the steps of a tenth of the episodes, in each style that has at least ten."""
     has_enough = np.bincount(labels)[labels] >= HELD_OUT_ONE_IN
-    episodes = has_enough & (deal_folds(labels, HELD_OUT_ONE_IN, rng) == 0)
+    episodes = has_enough & (stratified_folds(labels, HELD_OUT_ONE_IN, rng) == 0)
     held_out = data.per_step(episodes) & data.action_known
     return held_out & (data.action_known & ~held_out).any()
 
