@@ -58,7 +58,9 @@ def normalised():
 def activations(x):
     functions = jax.nn.silu, jax.nn.elu, jax.nn.softplus, jax.nn.log_softmax, jax.nn.relu6, jnp.sin
     exact = jax.nn.gelu(x, approximate=False)
-    return jnp.concatenate([*(function(x) for function in functions), exact, x**3, jnp.ones(2)])
+    return jnp.concatenate(
+        [*(function(x) for function in functions), exact, x**3, x.clip(0).astype(bool), jnp.ones(2)]
+    )
 
 
 MODULES = {
@@ -77,7 +79,7 @@ MODULES = {
 def test_a_module_computes_the_same_in_numpy_and_in_onnx(name):
     module, states = MODULES[name](), np.random.default_rng(0).normal(size=(7, 12)).astype("f")
     expected = jax.jit(jax.vmap(lambda x: eqx.nn.inference_mode(module)(x)))(states)
-    network = trace_module(module, 12)
+    network = trace_module(module, states)
     np.testing.assert_allclose(network.distribution(states), expected, atol=1e-5, rtol=1e-5)
 
     width, graph = expected.shape[1], Graph()
@@ -149,11 +151,16 @@ def test_such_a_run_acts_without_the_plugin_or_jax_and_runs_no_other_operator(tm
 
 
 @pytest.mark.parametrize(
-    ("module", "cause"), [(jnp.sort, "sort"), (lambda x: x[x.argmax(), None], "integers")]
+    ("module", "cause"),
+    [
+        (jnp.sort, "sort"),
+        (lambda x: x[x.argmax(), None], "integers"),
+        (lambda x: (x * 1e5).astype("f2"), "other outputs"),
+    ],
 )
 def test_a_module_that_cannot_be_stored_is_refused_with_the_cause(module, cause):
     with pytest.raises(ValueError, match=cause):
-        trace_module(module, 4)
+        trace_module(module, np.ones((2, 4), "f"))
 
 
 @dataclass(frozen=True)

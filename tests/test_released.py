@@ -84,12 +84,11 @@ def test_settings(role, name):
     defaults = planned({})
     for names in RELEASED[f"{role}s"][name].split():
         stored, *_ = names.split("/")
-        default = defaults[stored]
-        # Another valid value than the default shows that the setting has an effect.
-        value = {float: lambda: default * 0.9 or 0.5, int: lambda: default + 1}.get(
-            type(default), lambda: "random" if stored == "start" else default
-        )()
-        value = 4 if value is None and stored in ("window", "states", "slope") else value
+        # A value other than the default shows that the setting has an effect.
+        value = {"start": "random", "window": 4, "states": 4, "slope": 4}.get(
+            stored, defaults[stored]
+        )
+        value = value + 1 if type(value) is int else 0.9 * value if type(value) is float else value
         for key in names.split("/"):
             assert planned({prefix + key: value})[stored] == value, key
 

@@ -28,5 +28,5 @@ gymnasium.register(
 
 def find_vocabulary(env_ids: Iterable[str]) -> Vocabulary | None:
     """Returns the first vocabulary that the environments declare. An id may start `module:`."""
-    names = (env_id.rpartition(":")[2] for env_id in env_ids)
+    names = (env_id.split(",")[0].rpartition(":")[2].strip() for env_id in env_ids)
     return next((VOCABULARIES[name] for name in names if name in VOCABULARIES), None)

@@ -31,7 +31,7 @@ def check_learner(learner: Any, *, settings: Mapping[str, Any] | None = None) ->
     must keep their styles, and act the same after resuming, saving or exporting.
     """
     arguments = {"learner": learner, "settings": {**SMALL, "steps": 300, **(settings or {})}}
-    instance = Plan.of(two_pushes(), None, learns=True, learner=learner).learner
+    instance = Plan.of(two_pushes(), settings, learns=True, learner=learner).learner
     for discrete in (False,) if instance and instance.needs_continuous else (False, True):
         data = two_pushes(discrete)
         run = _fit_twice(data, arguments | {"method": "kmeans"})

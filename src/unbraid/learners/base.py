@@ -84,7 +84,7 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def _network(self, model: Any, data: Trajectories) -> Network:
         states, width = data.states(slice(16)), sum(data.action_space.output_sizes)
         try:
-            network = trace_module(model, data.state_size) if callable(model) else _mlp(model)
+            network = trace_module(model, states) if callable(model) else _mlp(model)
             outputs = np.asarray(network.distribution(states))
             if outputs.shape != (len(states), width):
                 raise ValueError(f"it has {outputs.shape[-1]} outputs")

@@ -55,18 +55,23 @@ class Variable(NamedTuple):
     shape: tuple[int, ...]
 
 
-def trace_module(module: Callable[[Any], Any], state_size: int) -> TracedNetwork:
+def trace_module(module: Callable[[Any], Any], states: np.ndarray) -> TracedNetwork:
     """Raises `ValueError` if the module uses an operation that has no translation."""
+    state_size = states.shape[1]
     module, program = eqx.nn.inference_mode(module), _Program()
     with jax.disable_jit():  # Loops are then unrolled.
         jaxpr = jax.make_jaxpr(lambda state: module(state))(np.zeros(state_size, np.float32))
     with jax.default_matmul_precision("highest"):
+        expected = jax.jit(jax.vmap(lambda state: module(state)))(states).reshape(len(states), -1)
         (outputs,) = program.translate(jaxpr, [Variable("x0", (state_size,))])
     if not isinstance(outputs, Variable):
         zeros = program.op("MatMul", "x0", np.zeros((state_size, outputs.size)))
         outputs = Variable(program.op("Add", zeros, np.ravel(outputs)), outputs.shape)
     program.reshape(outputs, prod(outputs.shape))
-    return TracedNetwork(tuple(program.operations), program.constants)
+    network = TracedNetwork(tuple(program.operations), program.constants)
+    if not np.allclose(network.distribution(states), expected, 1e-3, 1e-3, equal_nan=True):
+        raise ValueError("its stored form would compute other outputs; use float32 throughout")
+    return network
 
 
 class _Program:
@@ -127,6 +132,8 @@ class _Program:
         result = equation.outvars[0].aval
         if np.issubdtype(result.dtype, np.integer):
             raise ValueError(f"it computes integers from the state, with {name}")
+        if name == "convert_element_type" and result.dtype == bool:
+            name, inputs = "ne", [*inputs, 0]
         if name in UNCHANGED:
             return inputs
         if name in REARRANGING:

@@ -38,7 +38,7 @@ class RegressionStep:
             arguments.append(jnp.eye(state.model.styles)[styles])
 
         def loss(model: Callable[..., Array]) -> Array:
-            return jnp.mean((model(*arguments) - targets.reshape(len(inputs), -1)) ** 2)
+            return jnp.mean((model(*arguments).reshape(targets.shape) - targets) ** 2)
 
         rate = warmup_cosine(self.learning_rate, context.progress)
         return state.gradient_step(loss, rate, self.weight_decay)
