@@ -20,6 +20,7 @@ class Bench:
     cache: Path
     data_seed: int
     seeds: int
+    sets: Sequence[str]
     handicap: float = 10  # How many times our wall time d3rlpy gets in the race.
 
     @cached_property

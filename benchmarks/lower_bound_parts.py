@@ -18,7 +18,7 @@ def codes(bench: Bench) -> None:
         name: bench.start(trials.codes, bench.paths[name], {}) for name in MEDIUM_SETS + MIXTURES
     }
     table(
-        "The quantised encoder, untold",
+        "The quantised encoder, without --styles",
         "set | styles found | ARI | unweighted | NMI | most seconds",
         (
             [name, each(own, "count", 0)]

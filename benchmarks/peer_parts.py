@@ -113,7 +113,7 @@ def scale(bench: Bench) -> None:
             save(path, _mixture(bench, size))
         seconds[size] = [command_cost("cluster", path, cached=kept) for kept in (False, True, True)]
     table(
-        "unbraid cluster, untold",
+        "unbraid cluster, without --styles",
         "steps | seconds | with compiled code kept | peak GB",
         (
             [f"{size:,}", f"{cold['seconds']:.1f}", f"{warm['seconds']:.1f}", f"{cold['GB']:.2f}"]

@@ -16,6 +16,7 @@ import sorl_parts
 import sorl_tables
 import switching_parts
 from harness import Bench
+from locomotion_sets import SETS
 
 MODULES = (
     sorl_parts,
@@ -43,6 +44,7 @@ def take_a_core(cores: "multiprocessing.Queue[int]") -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS, help="of locomotion")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--data-seed", type=int, default=1, help="defaults were chosen on 0")
     parser.add_argument("--handicap", type=float, default=10, help="d3rlpy's, in the race")
@@ -56,7 +58,9 @@ def main() -> None:
     for core in usable:
         cores.put(core)
     with ProcessPoolExecutor(len(usable), context, take_a_core, (cores,)) as pool:
-        bench = Bench(pool, options.cache, options.data_seed, options.seeds, options.handicap)
+        bench = Bench(
+            pool, options.cache, options.data_seed, options.seeds, options.sets, options.handicap
+        )
         for part in options.parts:
             PARTS[part](bench)
 

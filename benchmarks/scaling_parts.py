@@ -52,7 +52,7 @@ def invaders(bench: Bench) -> None:
 
     trials = [*(("em", seed) for seed in range(min(bench.seeds, SCORE_SEEDS))), ("vq", 0)]
     header = "method | seed | styles found | ARI | discrimination | seconds"
-    table("Space Invaders from pixels, untold", header, (row(*each) for each in trials))
+    table("Space Invaders from pixels, without --styles", header, (row(*each) for each in trials))
 
 
 def _pacman(seed: int, split: str, kind: str | None) -> Figures:

@@ -11,7 +11,7 @@ from reading import reading_cost, table_file
 def grid(bench: Bench) -> None:
     runs = bench.start_scored(trials.grid)
     found = [each(runs, "count", 0), spread(runs, "ARI"), spread(runs, "unweighted")]
-    table("The grid game, untold", "styles found | ARI | unweighted", [found])
+    table("The grid game, without --styles", "styles found | ARI | unweighted", [found])
     keys = ("return", "won", "shoot", "star")
     table(
         "The grid game's policies",
@@ -30,13 +30,14 @@ def pendulum(bench: Bench) -> None:
     table("The pendulum files", "styles found | best policy | one clone", [row])
 
 
-def untold(bench: Bench) -> None:
+def locomotion(bench: Bench) -> None:
     runs = {
         name: bench.start_scored(trials.locomotion, path, scored=name in SCORED_SETS)
         for name, path in bench.paths.items()
+        if name in bench.sets
     }
     table(
-        "Locomotion, untold",
+        "Locomotion, without --styles",
         "set | sources | styles found | ARI | unweighted",
         (
             [name, len(SETS[name]), each(own, "count", 0)]
@@ -51,7 +52,7 @@ def untold(bench: Bench) -> None:
         return [name, *cells, f"{best / source:.2f}", f"{best / clone:.2f}"]
 
     header = "set | best policy | best source | one clone | ÷ source | ÷ clone"
-    table("Locomotion scores", header, map(scores, SCORED_SETS))
+    table("Locomotion scores", header, (scores(name) for name in runs if name in SCORED_SETS))
 
 
 def given(bench: Bench) -> None:
@@ -123,4 +124,4 @@ def reading(bench: Bench) -> None:
     table("Reading a CSV of 30 columns", header, map(row, (100_000, 1_000_000)))
 
 
-PARTS = (grid, pendulum, untold, given, variants, speed, reading)
+PARTS = (grid, pendulum, locomotion, given, variants, speed, reading)

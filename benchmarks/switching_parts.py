@@ -22,7 +22,7 @@ def switches(bench: Bench) -> None:
         for name, own in runs.items()
     )
     header = "set | styles found | ARI | true policies' | switches placed | placed ones real"
-    table("Switches, untold", header, rows)
+    table("Switches, without --styles", header, rows)
 
 
 def switching_policies(bench: Bench) -> None:

@@ -72,11 +72,11 @@ def placed(seed: int, path: Path | None, data_seed: int) -> Figures:
 
 
 def segmented(seed: int, path: Path | None, data_seed: int) -> Figures:
-    """Untold, on nine episodes in ten."""
+    """Without --styles, on nine episodes in ten."""
     fitted, held = _split(_arrays(path, data_seed))
     (data, truth), unseen, figures = _read(fitted), _read(held), {}
     run = unbraid.fit(data, method="switching", seed=seed, **BRIEFLY)
-    # EM is told the count, or it would find one style and lose for that alone.
+    # EM is given the count, or it would find one style and lose for that alone.
     em = unbraid.fit(data, styles=int(truth.max()) + 1, seed=seed, **BRIEFLY)
     for name, each in (("switching", run), ("em", em)):
         for source, value in enumerate(_closest(each, *unseen)):

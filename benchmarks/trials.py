@@ -27,7 +27,7 @@ PENDULUM_EPISODES = 200
 
 
 def locomotion(seed: int, path: Path, learn: bool) -> Figures:
-    """Clusters a set untold; with `learn`, plays its best policy and one clone of everything."""
+    """Finds the styles. With `learn`, it also scores the best policy and one clone of the log."""
     data, sources = labelled(path)
     styles = unbraid.cluster(data, seed=seed, progress=False)
     figures = agreement(styles, sources, data)
