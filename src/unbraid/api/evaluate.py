@@ -142,7 +142,7 @@ def assess_run(
     run: Results, load_data: Callable[[], Trajectories], monitor: Monitor, estimates: bool
 ) -> None:
     """Adds the verdict and the estimates to `run`, in memory, if they are missing."""
-    # The first two streams are used for clustering and for learning.
+    # The seed's first two random streams are used for clustering and for learning.
     *_, verdict_rng, estimates_rng = np.random.default_rng(run.manifest.seed).spawn(4)
     load_segments = cache(lambda: run.styles.segmented(load_data()))
     if (assessment := run.manifest.assessment) is None:

@@ -63,7 +63,7 @@ def fit(
     Args:
         out: The folder to write the run to. Without it, nothing is written.
         styles: The number of styles, or the result of `cluster` on the same episodes. By default,
-            the number is found.
+            statistical tests choose the number.
         styles_by: Your own labels, to use as the styles: a metadata column, a CSV file such as an
             edited `episodes.csv`, or one label per episode. Strings become the styles' names.
             An unlabelled episode is assigned to the style that fits it best.
@@ -77,7 +77,7 @@ def fit(
         steps: The number of gradient steps for the policies. The default depends on the data size.
         seed: The random seed, 0 by default. On one machine, the same seed gives the same run.
         env: A Gymnasium id to roll out the finished policies in. It does not affect training.
-        settings: Any of docs/settings.md, such as `{"hidden": (128, 128), "em.rank": 4}`.
+        settings: Keys from docs/settings.md, such as `{"hidden": (128, 128), "em.rank": 4}`.
         overwrite: Whether to replace a run that is in `out`.
         resume: Whether to continue from any checkpoint in `out`. A finished run is just loaded.
         progress: Whether to show progress bars and notes on standard error.
@@ -102,7 +102,7 @@ def _run_job(
     if not isinstance(data, Trajectories):
         styles = arguments["styles"]
         metadata = metadata_columns(styles, arguments["group"], arguments["styles_by"])
-        # Reused clones need angles to be read as they were in training.
+        # Read angles as the earlier run did, because its clones depend on that.
         angles = styles.options.angles if isinstance(styles, Styles) and styles.options else None
         data, _ = read_with_log(as_list(data), ReadOptions.of(metadata=metadata, angles=angles))
     plan = Plan.of(data, **arguments)

@@ -109,7 +109,7 @@ def _train(
     plan: Plan, job: Job, data: Trajectories, checkpoint: Checkpoint | None, monitor: Monitor
 ) -> tuple[Run, Trajectories]:
     """Returns the trained run, and the data with any images encoded."""
-    # Separate streams make `cluster` followed by `fit` on its styles equal to one `fit`.
+    # With separate random streams, `cluster` followed by `fit` gives the same run as one `fit`.
     streams = np.random.default_rng(plan.seed).spawn(6)
     clustering_rng, learning_rng, _, _, encoder_rng, selector_rng = streams
     if run := _load_milestone(monitor):

@@ -25,7 +25,7 @@ from unbraid.storage.manifest import DataRecord
 from unbraid.storage.results import Results
 from unbraid.training.monitor import Monitor
 
-# An episode is novel if a larger fraction of its steps have an unknown category or action.
+# An episode is novel if more than this fraction of its steps have an unknown category or action.
 MAX_UNKNOWN = 0.1
 
 

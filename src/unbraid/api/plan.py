@@ -112,7 +112,7 @@ class Plan:
 
 
 def metadata_columns(styles: Any, *columns: Any) -> tuple[str, ...]:
-    """Returns the columns to read as metadata, including those that reused `styles` named."""
+    """Returns the columns to read as metadata, including those of a run with reused `styles`."""
     earlier = styles.options.metadata if isinstance(styles, Styles) and styles.options else ()
     named = (name for name in columns if isinstance(name, str) and not is_table(name))
     return tuple(dict.fromkeys([*earlier, *named]))

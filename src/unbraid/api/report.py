@@ -29,7 +29,7 @@ def write_report(
     agreement = {} if labels is None else label_agreement(run, labels)
     data, evaluations = load_run_data(run, given), run.manifest.evaluations
     if env is None:
-        # An id with a colon imports a module, which a run folder is not trusted to choose.
+        # An id with a colon imports a module, and opening a run must never import code.
         env = next((scores.env for scores in evaluations if ":" not in scores.env), None)
     elif env not in (scores.env for scores in evaluations):
         evaluations += (RolloutOptions(env, ROLLOUTS).roll_out(run, monitor),)

@@ -23,7 +23,7 @@ from unbraid.training import checkpoints, signals
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
 
-# These keys of a job's settings cannot clash with a learner's.
+# These are keys of a job's settings. The dashes keep them distinct from any learner's keys.
 GROUP, STYLES_BY = "--group", "--styles-by"
 HOW_TO_RESUME = "The last checkpoint is kept: run the same command with --resume."
 
@@ -93,7 +93,7 @@ def lock_run(
 ) -> Iterator[tuple[Start, Checkpoint | None]]:
     """Locks the folder. Only the process that writes the run receives a checkpoint.
 
-    A job that stops early keeps its checkpoint, unless it was new and its input or loss was bad.
+    Bad input or a non-finite loss removes the checkpoint, unless the job was given `--resume`.
     """
     processes, checkpoint = Processes(), None
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A finished run. Loading and acting need no JAX and no data, so other methods import lazily."""
+"""A finished run. Methods import what they need, so that loading and acting never import JAX."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -28,8 +28,8 @@ class Run(Results):
     `label`, `select`, `export`, `name`, `styles`, `best` and `path`. `best` is the style with the
     highest return. `policy("best")` is that style's policy, unless the learner trained an actor.
 
-    You can refer to a style by its number or its name. An argument `data` is the run's own logs.
-    Pass it if they have moved, or were never in files.
+    You can refer to a style by its number or its name. Several methods take `data`, the logs that
+    the run was fitted to. Pass it if those logs have moved, or were never in files.
     """
 
     def policy(self, style: int | str) -> Policy:
@@ -88,8 +88,8 @@ class Run(Results):
     def blend(self, weights: Mapping[Any, float]) -> Policy:
         """Returns a mixture of the styles' policies, such as `{0: 0.7, 1: 0.3}`.
 
-        Only the ratios of the weights matter. It takes the mixture's most likely discrete action
-        and mean continuous action. With `sample=True`, it samples a style and then an action.
+        Only the ratios of the weights matter. The blend takes the most likely discrete action
+        and the mean continuous action. With `sample=True`, it samples a style, then an action.
         """
         if isinstance(weights, Mapping):
             weights = by_number(weights, self.styles.count, self.styles.names)
@@ -180,7 +180,7 @@ class Run(Results):
         """Returns the styles of `new` episodes, and writes them to the CSV file `out` if given.
 
         `new` is `Trajectories`, or anything that `read` takes. It is read with the run's options,
-        but with its own `scores`. Only a run from before format version 3 needs `data`.
+        except that `scores` replaces the run's. Only a run before format version 3 needs `data`.
 
         If the run has a `group` and `new` has that column, a group's episodes share a style, and
         `groups_out` names a CSV file with a row for each group.
@@ -228,7 +228,7 @@ class Run(Results):
         """Writes a policy to the new file `out` as ONNX. See docs/export.md.
 
         Args:
-            style: An argument of `policy` or `blend`, or a policy that either returned.
+            style: Anything that `policy` or `blend` accepts, or a policy that they returned.
             target: "unity" or "godot" lays the model out for that engine. The result then
                 describes the `actions`, and for Unity the `sensors`, that its agent must have.
             actions: The agent's actions, such as "continuous:2,discrete:3", if they are ambiguous.

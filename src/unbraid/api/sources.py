@@ -23,7 +23,7 @@ def load_run_data(run: Results, given: Any) -> Trajectories:
 
 
 def read_run_logs(run: Results, given: Any) -> tuple[Trajectories, Log]:
-    """Reads the sources, because only they have the values in the user's own units."""
+    """Reads the run's files again. The `Log` has the values in the user's own units."""
     record = run.manifest.data
     folders = [run.path] if run.path else []
     if given is None:
@@ -64,7 +64,7 @@ def _check_and_encode(run: Results, data: Trajectories) -> Trajectories:
             "differs). Name those with --data, in the same order. For new logs, use unbraid label."
         )
     if data.action_space != manifest.action_space:
-        # Other names are harmless, but another kind of action is not.
+        # The columns may have different names, but the kind of action must be the same.
         expected, actual = manifest.action_space, data.action_space
         if (expected.kind, expected.output_sizes) != (actual.kind, actual.output_sizes):
             raise InputError(

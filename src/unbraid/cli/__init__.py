@@ -29,7 +29,7 @@ for command in (*FROM_LOGS, *FROM_RUNS):
 def enable_compilation_cache() -> None:
     from platformdirs import user_cache_path
 
-    # JAX reads these when it is imported. Machines that share a home may have different CPUs.
+    # JAX reads these when it is imported. Each machine gets its own folder, as CPUs may differ.
     folder = user_cache_path("unbraid") / "compiled" / platform.node()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))

@@ -17,7 +17,7 @@ def process_count(coordinator: str | None, processes: int | None, process_id: in
     if processes == 1 and not process_id:
         return 1
     if (coordinator, processes, process_id) == (None, None, None):
-        # Only a step that srun started has this variable. A batch script itself does not.
+        # SLURM_STEP_NODELIST is set in the tasks that srun starts, but not in a batch script.
         return int(os.environ.get("SLURM_NTASKS", 1)) if "SLURM_STEP_NODELIST" in os.environ else 1
     if coordinator is None or processes is None or process_id is None:
         raise InputError("Give --coordinator, --processes and --process-id together.")
@@ -41,7 +41,7 @@ def join_processes(
 
     from unbraid.training.devices import is_lost_peer
 
-    # That service would catch SIGTERM and keep running.
+    # JAX's preemption service would catch SIGTERM and keep running.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator,

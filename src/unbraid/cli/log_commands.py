@@ -23,7 +23,7 @@ def demo(
     overwrite: options.Overwrite = False,
     resume: options.Resume = False,
 ) -> None:
-    """Fit a built-in game, and roll out the policies."""
+    """Generate a built-in game's log, fit it, and test the policies."""
     from unbraid.api.demo import run_demo
     from unbraid.api.resuming import Output
 
@@ -89,7 +89,7 @@ def fit(
         Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same episodes.")
     ] = None,
     env: options.Env = None,
-    steps: Annotated[int | None, Option(help="The policies' number of gradient steps.")] = None,
+    steps: Annotated[int | None, Option(help="Gradient steps to train the policies.")] = None,
     job: JobFlags,
     reading: ReadFlags,
 ) -> None:

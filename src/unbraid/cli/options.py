@@ -19,20 +19,20 @@ Seed = Annotated[int, Option(min=0, help="The random seed.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Env = Annotated[
     str | None,
-    Option(metavar="ID", help="Roll out the policies in this Gymnasium id or module:Id."),
+    Option(metavar="ID", help="The Gymnasium environment for rollouts, as Id or module:Id."),
 ]
 Scores = Annotated[
-    Path | None, Option(metavar="F.csv", help="Take rewards from a table of episode_id and score.")
+    Path | None, Option(metavar="F.csv", help="A table of episode_id and score, to use as rewards.")
 ]
 Memory = Annotated[
-    str | None, Option(metavar="SIZE", help="Stream logs from disk above this budget, such as 1GB.")
+    str | None, Option(metavar="SIZE", help="The memory budget, such as 1GB. Larger logs use disk.")
 ]
 RunData = Annotated[
     list[Path] | None,
     Option("--data", metavar="DATA", help="The run's logs, if they have moved. Can be repeated."),
 ]
 Labels = Annotated[
-    str | None, Option(metavar="COLUMN", help="Compare the styles with this metadata (ARI, NMI).")
+    str | None, Option(metavar="COLUMN", help="Compare the styles with this column's true labels.")
 ]
 
 
@@ -55,7 +55,7 @@ class ReadFlags(NamedTuple):
     action_kind: str | None = Option(
         None, help="Read the actions as continuous, discrete, multi-discrete or hybrid."
     )
-    episode_length: int | None = Option(None, help="Cut recordings into episodes of this length.")
+    episode_length: int | None = Option(None, help="Cut episodes to at most this many steps.")
     history: int | None = Option(None, help="Give policies this many recent observations.")
     scores: Scores = None
     missing_action: str | None = Option(
@@ -63,7 +63,7 @@ class ReadFlags(NamedTuple):
     )
     decimal: str | None = Option(None, metavar="MARK", help="A table's decimal mark, '.' or ','.")
     pairing: str | None = Option(
-        None, help="Which record of a .demo has an observation's action: next, same or mlagents."
+        None, help="The Unity record that has an observation's action: next, same or mlagents."
     )
     no_angles: bool = Option(False, "--no-angles", help="Do not read any column as an angle.")
     memory: Memory = None
@@ -72,14 +72,14 @@ class ReadFlags(NamedTuple):
 class PlanFlags(NamedTuple):
     """How the styles are found. `Plan.of` receives these by name."""
 
-    styles: int | None = Option(None, help="The number of styles. By default, it is found.")
+    styles: int | None = Option(None, help="The number of styles. By default, tests choose it.")
     styles_by: str | None = Option(
-        None, metavar="COLUMN|F.csv", help="Use your labels as the styles. Some may be missing."
+        None, metavar="COLUMN|F.csv", help="Use your labels of some or all episodes as styles."
     )
     group: str | None = Option(
         None,
         metavar="COLUMN",
-        help="The column that names the player, whose episodes share a style.",
+        help="The column that names the player. All of a player's episodes get one style.",
     )
     method: str | None = Option(
         None,
@@ -93,7 +93,7 @@ class JobFlags(NamedTuple):
         None, metavar="0,1,2", help="Make one run per seed, in RUN/seed-0 and so on."
     )
     log: list[str] | None = Option(
-        None, metavar="WHERE", help="Also send the metrics to tensorboard or wandb."
+        None, metavar="WHERE", help="Also send the training metrics to tensorboard or wandb."
     )
     overwrite: Overwrite = False
     resume: Resume = False

@@ -48,7 +48,7 @@ def evaluate(
 
 def compare(
     *,
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders from --seeds.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders of runs.")],
     out: Annotated[Path, Option(metavar="F.html", help="The page to write.")] = COMPARISON_PAGE,
     rollouts: RolloutFlags,
     labels: Labels = None,
@@ -69,7 +69,7 @@ def compare(
 
 def report(
     run: RunFolder,
-    out: Annotated[Path | None, Option(metavar="F.html", help="Write a new file instead.")] = None,
+    out: Annotated[Path | None, Option(metavar="F.html", help="A new file for the report.")] = None,
     env: options.Env = None,
     labels: Labels = None,
     data: RunData = None,
@@ -85,7 +85,7 @@ def name(
     run: RunFolder,
     names: Annotated[
         list[str],
-        Argument(metavar="K=NAME...", help="Use 0=hunter to set a name, 0= to clear."),
+        Argument(metavar="K=NAME...", help="0=hunter names style 0, and 0= removes its name."),
     ],
 ) -> None:
     """Name styles. A name then works wherever the style's number does."""
@@ -104,7 +104,7 @@ def name(
 
 def label(
     run: RunFolder,
-    new: options.Data,
+    new: Annotated[list[Path], Argument(metavar="DATA...", help="The new logs to label.")],
     out: Annotated[Path, Option(metavar="F.csv", help="The file to write.")],
     groups_out: Annotated[
         Path | None,
@@ -138,7 +138,7 @@ def select(
     out: Annotated[Path | None, Option(metavar="PATH", help="The folder or file to write.")] = None,
     format: Annotated[
         str,
-        Option(help="minari (a dataset), lerobot (episode indices) or robomimic (a masked copy)."),
+        Option(help="minari (a dataset), lerobot (episode indices) or robomimic (a file copy)."),
     ] = "minari",
     data: RunData = None,
     memory: Memory = None,
@@ -166,7 +166,7 @@ def export(
     target: Annotated[str, Option(help="The model's layout: onnx, unity or godot.")] = "onnx",
     actions: Annotated[
         str | None,
-        Option(metavar="PARTS", help="The engine agent's actions, as in continuous:2,discrete:3."),
+        Option(metavar="PARTS", help="Your game agent's actions, as in continuous:2,discrete:3."),
     ] = None,
 ) -> None:
     """Export a policy as plain ONNX, or for a game engine."""

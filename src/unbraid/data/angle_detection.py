@@ -22,12 +22,12 @@ OVERSHOOT = 0.003  # 2π may be written as 6.3.
 CROSSING = 1 / 8 + 1e-6  # The longest step across the wrap, as between 8 compass points.
 LEAP = 1 / 4  # No smooth motion takes such a step.
 FINE_ROUNDING = 1 / 60  # One decimal of a radian.
-NEAR_WRAP = 0.02  # ±3 leaves more than twice this between its ends.
+NEAR_WRAP = 0.02  # A control from -3 to 3 leaves a gap of over twice this, so it is no angle.
 MIN_EMPTY_ARC = 1 / 4
 
 MAX_LEAPS = 0.2  # As a fraction of the steps that move. In uniform noise, half are leaps.
 MAX_CROSSING_RATIO = 3  # The median step across the wrap, divided by its expected length.
-# n crossings by steps of s leave about 2s / n between the ends, and 12s / n once in 10,000 logs.
+# With n crossings of size s, the gap at the wrap is about 2s / n. 1 log in 10,000 has 12s / n.
 MAX_GAP_RATIO = 12
 BINS = 64
 

@@ -225,7 +225,7 @@ def _match_columns(wanted: list[str], given: list[Column], role: str, notes: Not
 
 
 def _conform_frames(data: Trajectories, space: ObservationSpace, notes: Notes) -> Trajectories:
-    """Gives the frames the run's cameras, order and levels."""
+    """Converts the frames to the run's order of cameras and its range of pixel values."""
     source, wanted = (
         {part.name: part.image for part in s.parts if part.image}
         for s in (data.observation_space, space)

@@ -61,7 +61,7 @@ GEOMETRIES = {
 
 
 def patches(images: Any, kernel: int, stride: int, xp: ModuleType = np) -> Any:
-    """Returns [image, row, column, patch]. On a CPU, XLA multiplies faster than it convolves."""
+    """Returns [image, row, column, patch]. On a CPU, a matrix product beats XLA's convolution."""
     count, height, width, channels = images.shape
     cells = images.reshape(count, height // stride, stride, width // stride, stride * channels)
     span = kernel // stride

@@ -9,7 +9,7 @@ from unbraid.data.fields import Field
 from unbraid.data.stores.array_store import blocks_of
 from unbraid.errors import InputError
 
-# Beyond this, squares overflow float32. Real logs reach it only through sentinels and bad casts.
+# Beyond this, squares overflow float32. A larger value is a placeholder or an error.
 LARGEST_VALUE = 1e15
 
 
@@ -53,7 +53,7 @@ class Log:
 
     mask_names: tuple[str, ...] = ()  # The mask columns' names, if they contain the ids.
     nested_actions: bool = False  # An action is a dict or tuple, and not a row of columns.
-    never_one_hot: bool = False  # Game engines record ids.
+    never_one_hot: bool = False  # True for game engines, which record ids.
     bounded: bool = True  # False if nothing marks the ends of episodes.
     roles: dict[str, str] = field(default_factory=dict)
     unread: tuple[str, ...] = ()  # The images that were skipped.

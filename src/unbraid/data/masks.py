@@ -31,7 +31,7 @@ def encode_mask(space: ActionSpace, given: Any, rows: int) -> np.ndarray:
 
 
 def with_whole_masks(space: ActionSpace, log: Log) -> Log:
-    """Adds flags for any continuous Unity actions that were taken as discrete."""
+    """Extends the masks to cover Unity's continuous actions, if they were read as discrete."""
     continuous = log.engine.continuous if log.engine else 0
     free = sum(len(column.values) for i, column in space.discrete.items() if i < continuous)
     if log.masks is None or not free:

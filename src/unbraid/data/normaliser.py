@@ -8,7 +8,7 @@ import numpy as np
 from unbraid.data.angles import Angle, to_continuous
 from unbraid.data.observations import ObservationSpace
 
-# Keeps a rare flag, or a state far from the data, from swamping the first layer.
+# Clipping stops a rare flag, or a state far from the data, from dominating the first layer.
 LIMIT = 10.0
 
 

@@ -17,7 +17,7 @@ from unbraid.errors import InputError, abridged, naming
 
 MAX_INPUTS = 4096
 MAX_IMAGES = 16
-# A column this many times its range from zero is offset, so that float32 keeps its precision.
+# If a column's distance from zero is this many times its range, float32 needs an offset.
 FAR_FROM_ZERO = 1e3
 
 
@@ -99,7 +99,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class ObservationSpace(Struct, frozen=True, omit_defaults=True):
-    """An observation is an array of `shape`, or else `parts`, of which images come last.
+    """An observation is either one array of `shape`, or several `parts` with the images last.
 
     Parts may be given by name or as a flat row.
     """
@@ -291,7 +291,7 @@ class ObservationSpace(Struct, frozen=True, omit_defaults=True):
 
 
 def _needs_no_copy(values: np.ndarray, dtype: type) -> bool:
-    """A mapped array cannot be the user's, so it is safe to keep."""
+    """Only Unbraid creates mapped arrays, so the user cannot change one later."""
     return is_mapped(values) and values.dtype == dtype and values.flags.c_contiguous
 
 

@@ -81,7 +81,7 @@ class ReadOptions(Struct, frozen=True):
         return None
 
     def column_role(self, name: str) -> str | None:
-        """Extends `role_of` to `metadata`, unless the name implies a role such as action."""
+        """Like `role_of`, but a column in `metadata` gets that role if its name allows it."""
         free = role_by_name(name) in (None, "observation", "metadata", "ignore")
         return self.role_of(name) or ("metadata" if free and self.keeps(name) else None)
 
@@ -113,7 +113,7 @@ def convert_option(name: str, value: Any, kind: Any) -> Any:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Only `*` is special, since headers often have brackets. Nested names match their parent."""
+    """Only `*` is special, since headers often have brackets. The pattern `a` matches `a.b`."""
     name, pattern = name.casefold(), pattern.strip().casefold()
     pattern = pattern.replace("[", "[[]").replace("?", "[?]")
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

@@ -125,7 +125,7 @@ def _with_missing_actions(log: Log, marker: str | None) -> Log:
     if marker is not None:
         for block in blocks_of(max((field.table for field in log.actions), key=np.size)):
             marked = np.hstack([_is_marker(field.at(block), marker) for field in log.actions])
-            # One NaN is enough. Another marker, such as -1, may be real unless all columns have it.
+            # NaN in any column counts. A marker such as -1 counts only if all columns have it.
             acted[block] &= ~(marked.any(1) if marker.casefold() == "nan" else marked.all(1))
     if acted.all():
         notes = (f"No action is {marker}, which --missing-action names.",) if marker else ()

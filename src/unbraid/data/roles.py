@@ -66,7 +66,7 @@ def followed_key(name: str) -> str:
 def rule_for(name: str) -> tuple[int, str | None]:
     """Returns the index and the role of the first rule that matches the name."""
     key = key_of(name)
-    # The empty key would be ignored, but a name such as `%` is not empty.
+    # A name such as `%` has an empty key, but must not be ignored like an unnamed column.
     if key or not name.strip():
         for index, (role, rule) in enumerate(_RULES):
             if rule.fullmatch(key):

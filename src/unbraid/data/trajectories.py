@@ -64,7 +64,7 @@ class StepArrays(NamedTuple):
         return StepArrays(*(stack.local_only() for stack in self))
 
     def fingerprints(self, log: Log, rewards: np.ndarray | None) -> tuple[str, ...]:
-        """Returns a hash for each history from 1. Runs store it, so it must never change."""
+        """Returns a hash for each length of history. Runs store these, so never change them."""
         digest = hashlib.sha256()
         for values in self._hashed(log, rewards):
             if values is not None and values.size:
@@ -169,7 +169,7 @@ class Trajectories:
             terminals: true on the last row of an episode that terminated.
             timeouts: true on the last row of a truncated episode. A terminal flag overrides it.
             episode_id: each row's episode, instead of the flags or together with them.
-            next_observations: the observation after each row. It reveals resets without `timeouts`.
+            next_observations: the observation after each row. It can show where episodes end.
             action_mask: for each row, a flag per action id that is true where it was legal.
             metadata: columns with one value per episode, which are copied into `episodes.csv`.
         """
@@ -222,7 +222,7 @@ class Trajectories:
 
     @cached_property
     def normaliser(self) -> Normaliser:
-        """It covers only the numbers, until `encode_images` replaces it."""
+        """The normaliser of the numeric columns. `encode_images` replaces it with an encoder."""
         space = self.observation_space
         step = Normaliser.of(self.arrays.numbers.rows[ALL], angles=space.angles)
         return normaliser_for(space, *(np.tile(v, space.history) for v in (step.mean, step.gain)))
@@ -243,7 +243,7 @@ class Trajectories:
         return max(int(WORKING_FRACTION * self.budget) // (4 * width), MIN_ROWS)
 
     def with_known_actions(self) -> tuple["Trajectories", np.ndarray]:
-        """Returns the steps with known actions, and the episodes kept. Returns do not change."""
+        """Drops steps without actions, but keeps `returns`. Also gives the remaining episodes."""
         if self.action_known.all():
             return self, np.arange(self.episodes)
         rows, count = self.store.empty((int(np.count_nonzero(self.action_known)),), int), 0

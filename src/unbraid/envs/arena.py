@@ -121,7 +121,7 @@ def record_people(episodes: int, seed: int) -> dict[str, np.ndarray]:
 
 
 class People:
-    """Simulates one player per match. Skills are 0 to 1. `holds` are mean key holds, in steps."""
+    """Simulates a player per match. Skills are 0 to 1. Keys stay down for about `holds` steps."""
 
     def __init__(
         self, styles: np.ndarray, skills: np.ndarray, holds: np.ndarray, rng: np.random.Generator

@@ -51,7 +51,7 @@ def make_for_log(
     (column,) = actions.discrete.values()
     minimal = {action.value for action in env.get_wrapper_attr("ale").getMinimalActionSet()}
     ids = set(column.offered or column.values)
-    # The ids all fit the minimal set, but in the full set some would be actions the game ignores.
+    # Every id exists in the minimal set, but in the full set some would be unused actions.
     if ids <= set(range(len(minimal))) and not ids <= minimal:
         env.close()
         raise InputError(

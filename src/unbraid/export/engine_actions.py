@@ -74,7 +74,7 @@ def ids_of(column: Discrete | Continuous) -> list[int]:
 def control_values(
     graph: Graph, space: ActionSpace, columns: list[int], values: Value | None, logits: list[Value]
 ) -> Value:
-    """Returns continuous values in the log's units. An axis that keys set may be discrete."""
+    """Returns continuous values in the log's units, even for columns learned as discrete."""
     parts = [to_log_units(graph, space, values)] if values else []
     order = list(space.recorded.continuous)
     for (i, column), scores in zip(space.discrete.items(), logits, strict=True):

@@ -1,4 +1,4 @@
-"""ONNX nodes that compute a policy's actions from its states, for ensembles too."""
+"""ONNX nodes that compute the actions of a policy, a blend or `switch` from the states."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -32,8 +32,8 @@ def unity_model(
     branches = [control for control in controls if control.discrete]
     masks = graph.input("action_masks", [sum(b.size for b in branches)]) if branches else None
 
-    # The memory holds the policy's own state. With a history, a flag for whether the episode has
-    # begun follows, and then the previous observations.
+    # The memory starts with the policy's own memory. With a history, it then has a flag that says
+    # whether the episode has begun, and finally the previous observations.
     width = sum(prod(part.shape) for part in obs_space.all_parts)
     split, past = policy.memory_size, (obs_space.history - 1) * width
     size, kept, memory = split + (past and past + 1), [], ""
@@ -101,7 +101,7 @@ def _recorded_sensors(space: ObservationSpace, engine: EngineSpec) -> Sensors:
 
 
 def _derive_sensors(space: ObservationSpace) -> Sensors:
-    """Makes a sensor of each array, or one of a table's columns. Unity sorts sensors by name."""
+    """Makes a sensor per array, sorted by name as in Unity. A table's columns form one sensor."""
     sensors = [(part.shape, [part]) for part in space.all_parts]
     if all(part.shape for part in space.all_parts):
         return sorted(sensors, key=lambda sensor: sensor[1][0].path)

@@ -126,7 +126,7 @@ def _style_order(keys: list[str]) -> list[str]:
 
 
 def _style_names(keys: list[str], row_names: list[str], notes: list[str]) -> dict[str, str]:
-    """Names numeric labels by majority, because `style_name` is stale in rows that were edited."""
+    """Gives each numeric label its most common `style_name`. Edited rows have a stale one."""
     rows = [pair for pair in zip(keys, row_names, strict=True) if NUMBER.fullmatch(pair[0])]
     names: dict[str, str] = {}
     for (key, name), _ in Counter(rows).most_common():

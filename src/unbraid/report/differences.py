@@ -1,4 +1,4 @@
-"""Tests for the differences between a style and the others that are worth reporting."""
+"""Tests which differences between a style and the others are worth reporting."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +15,7 @@ MIN_EFFECT = 0.4
 # A floor on the episodes' standard deviation, as a fraction of the steps'. Without it, any
 # difference between very repeatable episodes would be a huge effect.
 MIN_STD = 0.25
-# A difference gets less weight if another style has at least this fraction of it too.
+# If another style shows the fraction `SHARED` of a difference, it gets `SHARED_WEIGHT`.
 SHARED, SHARED_WEIGHT = 0.8, 0.6
 THRESHOLD_QUANTILES = (0.2, 0.5, 0.8)
 MIN_ROWS = 30
@@ -48,7 +48,7 @@ class EpisodeMeans:
             self._residuals[self._styles == style] -= self.by_style[style]
 
     def differences(self, style: int, rival: int | None, tests: int = 0) -> list[Difference]:
-        """Returns significant differences from `rival`, or else all other styles, largest first.
+        """Returns significant differences from `rival` (None means all others), largest first.
 
         If the features were selected from a larger set, `tests` is the size of that set.
         """

@@ -19,7 +19,7 @@ from unbraid.storage.results import Results
 MAX_EPISODES = 10_000
 MAX_TABLE_BYTES = 1_500_000
 MAX_EXAMPLES = 3
-# A score of 1 is a quantile of the style's own episodes, so every large style has some above it.
+# About 0.5% of any style's own episodes score above 1, so the report uses a higher threshold.
 MIN_ANOMALY_SCORE = 1.5
 MAP_SIZE = 1000
 NEIGHBOURS = 20
@@ -162,7 +162,7 @@ class Episodes:
 
 
 def _anchors(points: np.ndarray, labels: np.ndarray) -> list[int]:
-    """Picks each style's point to label, with the purest and then the densest neighbourhood."""
+    """Picks a point to label for each style, where its points are least mixed and densest."""
     distances, nearest = KDTree(points).query(points, np.arange(min(NEIGHBOURS, len(points))) + 1)
     order = np.lexsort((distances[:, -1], (labels[nearest] != labels[:, None]).sum(1)))
     return order[np.unique(labels[order], return_index=True)[1]].tolist()

@@ -1,4 +1,4 @@
-"""The two state features in which states are plotted: the player's position, if it is known."""
+"""Chooses the two state features that are the axes of plots, preferably a position."""
 
 import re
 from collections.abc import Callable, Mapping

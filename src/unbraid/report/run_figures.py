@@ -25,7 +25,7 @@ def plot_radar(shapes: Mapping[str, Sequence[float]], return_kind: str | None) -
     angles = np.pi / 2 + np.arange(4) * 2 * np.pi / 3
     for i, (name, values) in enumerate(shapes.items()):
         closed = np.clip([*values, values[0]], 0, 1)
-        # Paths differ at their ends. The space stops Matplotlib hiding a label that starts with _.
+        # Keep the end of a long path. A leading space stops Matplotlib hiding a label like _x.
         ending = f" {name}" if len(name) <= 30 else f"…{name[-29:]}"
         label = ending if i < MAX_LEGEND_ENTRIES else None
         axes.plot(angles, closed, "o-", color=colour_of(i), markersize=3, label=label)

@@ -97,7 +97,7 @@ class _Writer:
     def _differences(self, style: int, rival: int | None, others: str) -> list[str]:
         scored = [pair for topic in self._topics for pair in topic.sentences(style, rival, others)]
         if (plane := self._sample.plane) and (region := self._favourite_region(style, rival)):
-            # A region that the style seldom visits describes it poorly, even if no other does.
+            # A seldom-visited region describes a style poorly, even if no other style visits it.
             score = region.effect * region.ours**0.5 * (1 if plane.is_position else MINOR)
             scored.append((score, _region(region, others)))
         for clause, diff, fraction in islice(self._conditions.search(style, rival), 2):
@@ -119,7 +119,7 @@ class _Writer:
             yield f"It spends {percent(times.max())} of its time {regions.names[times.argmax()]}."
 
     def _nearest(self, style: int) -> Iterator[str]:
-        """Compares the style with its nearest neighbour. The mean of many styles is like none."""
+        """Compares the style with its nearest neighbour, as a mean of many can be misleading."""
         if len(self._styles) < 3:
             return
         topics = [*self._topics[1:3], *filter(None, [self._regions])]

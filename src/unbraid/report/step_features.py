@@ -34,7 +34,7 @@ STILL = 0.05  # A fraction of the mean speed.
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A table of features. A flag (a boolean) is named by a clause or verb, a number by a noun."""
+    """A table of features. A flag (a boolean) is named by a clause, and a number by a noun."""
 
     names: list[str]
     is_flag: np.ndarray

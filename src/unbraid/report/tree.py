@@ -1,4 +1,4 @@
-"""The tree of styles, shown as a bar for each level that is divided into its styles."""
+"""The report's tree of styles. Each level is a bar, with a section for each style."""
 
 from collections.abc import Sequence
 from itertools import groupby

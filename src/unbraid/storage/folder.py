@@ -72,7 +72,7 @@ def new_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yields a temporary folder to fill, and then moves it to `path`, which may be empty."""
+    """Yields a temporary folder to fill, and then moves it to `path`, a new or empty folder."""
     partial = path.resolve().with_name(f".{path.resolve().name}.{os.getpid()}{PARTIAL}")
     with writing_to(path, ANOTHER_OUT), ExitStack() as undo:
         undo.callback(shutil.rmtree, partial, ignore_errors=True)

@@ -34,7 +34,7 @@ class DataRecord(Struct, frozen=True):
     options: ReadOptions = field(default_factory=ReadOptions)
     roles: dict[str, str] = field(default_factory=dict)
     mask_width: int | None = None
-    action_names: tuple[str, ...] = ()  # The space of a one-hot action lacks these.
+    action_names: tuple[str, ...] = ()  # `ActionSpace` omits them for a one-hot action.
     engine: EngineSpec | None = field(default=None, name="behaviour")
 
 

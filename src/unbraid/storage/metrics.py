@@ -21,7 +21,7 @@ def encode_records(records: list[dict[str, Any]]) -> bytes:
 
 
 class StepCounter:
-    """Counts each stage's steps across all its rounds. A record without a step counts as one."""
+    """Counts a stage's steps across all its rounds. A record without `step` adds one step."""
 
     def __init__(self) -> None:
         self._stages: dict[str, tuple[int, int]] = {}  # The last record's step, and the total.

@@ -47,7 +47,7 @@ class Results:
 
     @property
     def best(self) -> int | None:
-        """The style with the highest mean return, or None if the data had no rewards."""
+        """The style with the highest mean return minus its standard error. None without rewards."""
         return self.manifest.best
 
     @classmethod

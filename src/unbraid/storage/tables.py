@@ -38,7 +38,7 @@ def encode_tables(styles: Styles, data: Trajectories) -> dict[str, bytes]:
 
 
 def outdated_tables(folder: Path, styles: Styles) -> list[Path]:
-    """Returns the tables of the run in `folder` that a run of `styles` would not replace."""
+    """Returns the old run's tables in `folder` that the new run would not overwrite."""
     with suppress(InputError):
         if styles.groups is None and read_manifest(folder).groups:
             return [folder / GROUPS_FILE]
@@ -129,7 +129,7 @@ def write_names(folder: Path, checksum: str, changes: object) -> tuple[tuple[str
 
 
 def _with_names(content: bytes, names: Sequence[str]) -> bytes:
-    """Looks up each row's `style`, because the user may have sorted or edited the table."""
+    """Sets `style_name` from each row's `style`, because the user may have edited the table."""
     header, *rows = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""), strict=True)
     style_column = header.index("style")
     escaped = {str(style): escape_formula(name) for style, name in enumerate(names)}

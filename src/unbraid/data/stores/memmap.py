@@ -38,7 +38,7 @@ def is_mapped(array: Any) -> bool:
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    """Returns `array[rows]`, reading a file directly because indexing may map huge pages."""
+    """Returns `array[rows]`. It reads the file directly, as indexing may load far more pages."""
     file = _file_of(array) if psutil.LINUX and array.flags.c_contiguous else None
     if file is None or isinstance(rows, slice) or not rows.size:
         return array[rows]

@@ -39,7 +39,7 @@ ROLES = {
     "task_index": "metadata",
     "action": "action",
     "next.reward": "reward",
-    # This is not a boundary, since it may be set on every successful frame. Its last value is used.
+    # This flag may be set on every successful frame, so only its last value in an episode is used.
     "next.done": "metadata",
     "next.success": "metadata",
 }

@@ -42,7 +42,7 @@ def read(archive: Archive) -> Log:
 
 
 def as_robot_actions(log: Log) -> Log:
-    """Makes all actions continuous if any has fractions, so a gripper at ±1 is not discrete."""
+    """Makes all actions continuous, even a gripper at ±1, if any has non-integer values."""
     if all(is_whole(field.values) for field in log.actions):
         return log
     return replace(log, actions=tuple(replace(field, discrete=False) for field in log.actions))

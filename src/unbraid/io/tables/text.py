@@ -263,7 +263,7 @@ def _iter_chunks(path: Path, start: int = 0, quoted: bool = False) -> Iterator[b
 
 
 def _check_text_size(path: Path) -> None:
-    """Refuses a compression bomb before the slow parse. It stops at the first ordinary block."""
+    """Refuses a compression bomb early. It stops at the first block that compresses normally."""
     with pa.input_stream(str(path)) as stream:
         if not isinstance(stream, pa.CompressedInputStream):
             return
