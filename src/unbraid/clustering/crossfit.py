@@ -56,7 +56,7 @@ class CrossFit:
         ]
 
     def fit(self, fold: int, members: np.ndarray, effort: int) -> None:
-        """Continues to train the network that scores `fold`. `members` is [episode, clone]."""
+        """Trains on the other fold. `members` is [episode, clone]. `effort` scales the steps."""
         data, rows, counts = self._data, self._rows, self._counts
         members = np.pad(members, ((0, 0), (0, self._adapters - self._count)))
         # The square root gives a small cluster enough training.

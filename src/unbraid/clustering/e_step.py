@@ -8,14 +8,14 @@ from unbraid.policy.likelihood import clip_log_likelihoods
 
 
 class EStep(Struct, frozen=True):
-    posterior: str  # "paper" is SORL, equation 2. "exact" is Unbraid's form, `combine`.
+    posterior: str  # "paper" is SORL's equation 2. "exact" is Unbraid's form, in `combine`.
     tempering: float
     occupancy_weight: float = field(name="visits")
 
     def evidence(
         self, log_likelihoods: np.ndarray, counts: np.ndarray, occupancy: np.ndarray
     ) -> np.ndarray:
-        """Returns the unnormalised log posterior. `log_likelihoods` is [row, style]."""
+        """Maps [step, style] to each episode's unnormalised log posterior. `counts` are lengths."""
         if self.posterior == "paper":
             return np.logaddexp.reduceat(log_likelihoods, counts.cumsum() - counts, dtype=float)
         totals = ragged_sum(clip_log_likelihoods(log_likelihoods).astype(float), counts)

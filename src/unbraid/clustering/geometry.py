@@ -39,7 +39,7 @@ def regress_out(points: np.ndarray, covariates: np.ndarray) -> np.ndarray:
 
 
 def separation(points: np.ndarray, sides: np.ndarray) -> float:
-    """Returns the distance between the two sides, in their own standard deviations."""
+    """Returns the distance between the two sides, divided by their mean standard deviation."""
     if sides.all() or not sides.any():
         return 0.0
     # Each point is projected onto the line that best separates the sides of the other points.

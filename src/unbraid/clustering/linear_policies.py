@@ -79,7 +79,7 @@ class LinearPolicies:
         for mask, fold_total in zip(masks, fold_totals, strict=True):
             moments = (total - fold_total).reshape(-1, *self._pooled.shape)
             residual_map, variance = self._regress(moments / moments[:, :1, :1])
-            # A variance of its own would reward a cluster for never using a binary action.
+            # Binary actions use the pooled variance, or a cluster would gain by never taking one.
             variance[:, self._binary] = self._pooled_variance[self._binary]
             form = residual_map / variance[:, None] @ residual_map.mT
             squares = flat[mask] @ form.reshape(len(form), -1).T

@@ -23,7 +23,7 @@ HIDDEN = (64, 64)
 RANK = 9
 BATCH_SIZE = 256
 LEARNING_RATE = 5e-3
-FEW_ADAPTERS = 4  # Fewer are padded to this number, so that `CrossFit` shares the compiled code.
+FEW_ADAPTERS = 4  # Networks get at least this many, to share compiled code with `CrossFit`.
 
 
 class MStep:

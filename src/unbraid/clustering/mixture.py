@@ -46,7 +46,7 @@ class Fit(NamedTuple):
 
 
 class Mixture:
-    """`data` holds the steps that have actions. Its episodes are `with_actions` of `full_data`."""
+    """`data` is `full_data` without unknown actions. `with_actions` lists the episodes it keeps."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class Mixture:
         rank: int = RANK,
         hard: bool = False,
     ) -> Fit:
-        """Runs EM (SORL, algorithm 1). Only `free` episodes change, and they may start as zeros."""
+        """Runs EM (SORL, algorithm 1) on the `free` rows of `posterior`. Zeros mean unlabelled."""
         data, count = self.data, posterior.shape[1]
         m_step = MStep(data, count, hidden, rank, self.rng, self.monitor)
         free, occupancy = np.broadcast_to(free, data.episodes), np.zeros(posterior.shape)
@@ -163,7 +163,7 @@ class Mixture:
         )
 
     def _discriminant(self, labels: np.ndarray) -> Discriminant:
-        """Fits one to the labelled players of the sample, and the first episode of each style."""
+        """Fits a discriminant to the sample's labelled players and each style's first episode."""
         used, firsts = np.unique(labels, return_index=True)
         episodes = np.union1d(self.sample.episodes, firsts)
         episodes = episodes[labels[episodes] >= 0]

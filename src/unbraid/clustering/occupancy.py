@@ -1,6 +1,6 @@
 """A kernel embedding of the states that an episode visits.
 
-It serves novelty and the report. It also labels episodes in runs older than format version 5.
+Novelty, the report and runs older than format version 5 use it. EM uses `Discriminant` instead.
 """
 
 import numpy as np
@@ -41,8 +41,8 @@ def embed(
 def occupancy_score(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Returns `-log` of the squared distance to each centre.
 
-    Times w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance is fitted to
-    the episode. So it needs no scale, and an episode far from every centre favours none.
+    Multiplied by a weight w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance
+    is fitted to the episode. So it needs no scale, and a distant episode favours no centre.
     """
     blocks = (embeddings[rows] for rows in blocks_of(embeddings))
     squares = np.vstack([(x**2).sum(1)[:, None] - 2 * x @ centres.T for x in blocks])

@@ -88,7 +88,7 @@ class Styles(Assignment):
 
     @property
     def diversity(self) -> float:
-        """The entropy of the styles' proportions of the segments, in nats (SORL, equation 10)."""
+        """The entropy of the episodes' or segments' labels, in nats (SORL, equation 10)."""
         labels = self.labels if self.segments is None else self.segments.style
         proportions = np.unique(labels, return_counts=True)[1] / len(labels)
         return float(proportions @ np.log(1 / proportions))

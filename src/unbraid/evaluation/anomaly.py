@@ -32,7 +32,7 @@ def anomaly_features_of(
 ) -> np.ndarray:
     """Returns each episode's surprisal, autocorrelation of errors, and distance from `centre`.
 
-    The second detects a steady player among random ones, to whom every action is equally likely.
+    Autocorrelation detects a steady player even if the clone finds every action equally likely.
     """
     size = min(BLOCK_EPISODES, data.chunk_rows // (2 * MAX_STEPS))
     blocks = np.split(episodes, range(size, len(episodes), size))

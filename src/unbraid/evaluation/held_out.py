@@ -13,7 +13,7 @@ from unbraid.training.encoder_pretraining import held_out_from_encoder
 
 
 class HeldOut:
-    """`data` holds the steps that have actions, and `labels` are those of `sample`."""
+    """`data` holds the steps that have actions. `labels` has a style for each sampled episode."""
 
     def __init__(self, data: Trajectories, styles: Styles, rng: np.random.Generator) -> None:
         self.data, with_actions = data.replace(groups=styles.groups).with_known_actions()

@@ -139,7 +139,7 @@ def find_confounders(labels: np.ndarray, data: Trajectories) -> Iterator[Confoun
 
 
 def _circumstances(data: Trajectories) -> dict[str, np.ndarray]:
-    """Returns metadata that names a task or a file, and categories that no episode changes."""
+    """Returns metadata that names a task or a file, and categories constant within each episode."""
     names = [name for name in data.metadata if CIRCUMSTANCE.fullmatch(key_of(name))]
     columns = {name: np.array(data.metadata[name], object) for name in names}
     space = data.observation_space

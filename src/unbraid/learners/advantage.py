@@ -76,7 +76,7 @@ class Advantage(BC, frozen=True):
 
     def advantages(self, data: Trajectories, posterior: np.ndarray, trainer: Trainer) -> np.ndarray:
         """Returns each step's advantage, with a value function for each column of `posterior`."""
-        # Every round evaluates the whole sample, so it should not be much more than training uses.
+        # Every round evaluates the whole sample, so its size is limited to what training needs.
         max_steps = max(trainer.steps * trainer.batch_size, MIN_SAMPLE_STEPS)
         sample, episodes = subsample(data, max_steps, posterior.argmax(1), trainer.rng)
         weights = posterior[episodes].astype(np.float32)
@@ -116,7 +116,7 @@ class Advantage(BC, frozen=True):
 
 
 def advantage_weights(advantages: np.ndarray, temperature: float, cap: float) -> np.ndarray:
-    """Returns the weights of SORL, equation 9, with a cap."""
+    """Returns `exp(A / λ)` of SORL's equation 9, but at most `cap`."""
     return np.exp(np.minimum(advantages / temperature, np.log(cap)))
 
 
@@ -128,14 +128,14 @@ def advantages_from(
     discount: float,
     td_lambda: float,
 ) -> np.ndarray:
-    """Returns the λ-returns minus `values`. A terminated episode's final value must be 0."""
+    """Returns `A_t = Σ_k (γλ)^k · TD error[t + k]`. `final_values` must be 0 after termination."""
     next_values = np.append(values[1:], 0)
     next_values[lengths.cumsum() - 1] = final_values
     return discounted_sums(rewards + discount * next_values - values, lengths, discount * td_lambda)
 
 
 def rewards_differ(data: Trajectories) -> bool:
-    """A constant reward also counts, if it is not zero and episodes can terminate."""
+    """Returns whether rewards vary, or are a non-zero constant in episodes that can terminate."""
     rewards = data.step_rewards()
     return bool(np.ptp(rewards) or (rewards[0] and data.terminated.any()))
 

@@ -29,7 +29,7 @@ class LearnedPolicies:
     actor: Policy | None = None  # It combines the styles, and counts as the best policy.
 
     def require_finite(self, data: Trajectories) -> Self:
-        """Checks the last gradient step. The loop only checks the loss before each step."""
+        """Raises if the last gradient step diverged, which the training loop cannot detect."""
         for policy in (*self.policies, *filter(None, [self.actor])):
             with np.errstate(all="ignore"):
                 states = states_for(policy.normaliser, data, np.arange(min(data.steps, 64)))

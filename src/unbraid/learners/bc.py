@@ -28,7 +28,7 @@ STEP_RANGE = (1000, 20_000)
 
 
 class BC(Learner, frozen=True):
-    """Maximises `Σ_k p(k | step) · log π_k(action | state)`."""
+    """Maximises `Σ_k p(k | step) · log π_k(action | state)`. Steps are sampled by their weights."""
 
     name = "bc"
     needs_rewards = False
@@ -58,7 +58,7 @@ class BC(Learner, frozen=True):
             rows = data.starts[episodes.start] + np.arange(chunk.steps)
             return np.add.reduceat(weights(rows)[:, None] * timeline.at(rows), chunk.starts)
 
-        # The best style gets half of the samples, and the others get equal fractions of the rest.
+        # The best style gets half of the samples, and the other styles share the rest equally.
         balance = np.ones(styles.count)
         if (best := best_style(data, styles)) is not None:
             balance[best] = max(styles.count - 1, 1)

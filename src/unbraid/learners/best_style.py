@@ -26,7 +26,7 @@ def episode_returns(data: Trajectories, labels: np.ndarray) -> np.ndarray:
     """Returns each episode's return or, if styles switch, an equivalent for each segment.
 
     A style's return per episode is its total reward divided by the fractions of episodes that it
-    played. The values linearise this ratio, so they have its mean and its standard error.
+    played. The results have that ratio as their mean, and its standard error (the delta method).
     """
     assert data.returns is not None
     if data.unit == "episode":

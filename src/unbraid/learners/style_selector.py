@@ -37,7 +37,7 @@ LEARNING_RATE = 3e-3
 
 
 class ValueData(NamedTuple):
-    """What the styles' values are fitted to. The first two fields include the final states."""
+    """The values' training data. `states` and `labels` also have a row for each final state."""
 
     states: np.ndarray
     labels: np.ndarray
@@ -62,7 +62,7 @@ def fit_style_selector(
     discount, n_step = default_discount_and_n_step(data)
     data, episodes = subsample(data, min(data.chunk_rows, MAX_ROWS), styles.labels, rng)
     steps = steps_for_epochs(data.steps, 8, BATCH_SIZE, 500, 4000)
-    # A new monitor discards the losses, because the lower-bound learner uses the same stage names.
+    # These losses are not recorded, because the lower-bound learner has stages of the same names.
     trainer = Trainer(HIDDEN, steps, BATCH_SIZE, rng, Monitor(monitor.console))
     classifier = fit_classifier(data, styles.posterior[episodes], np.ones(data.steps), trainer)
     log = ValueData.of(data, styles.labels[episodes], discount, n_step)
@@ -128,7 +128,7 @@ def fit_style_values(
 def takeover_returns(
     lookahead: Lookahead, values: np.ndarray, takeover_values: np.ndarray, td_lambda: float
 ) -> np.ndarray:
-    """Returns λ-returns whose trace is cut wherever a takeover has the higher value."""
+    """Returns λ-returns that bootstrap wherever changing style (a takeover) has a higher value."""
     steps, next_rows = len(lookahead.rewards), lookahead.next_rows
     continues = (next_rows < steps) & (takeover_values <= values)[next_rows]
     traces = lookahead.discounts * td_lambda * continues

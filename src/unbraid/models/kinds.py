@@ -1,4 +1,4 @@
-"""Every kind of policy. A new kind is listed here, and nowhere else."""
+"""Every kind of policy that a run can store."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Union
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class PolicyKind(NamedTuple):
     network: type[Network]  # It acts in NumPy, and is stored and exported.
-    # Gives the Equinox module that `bc` and `advantage` train, if they can train this kind. It is
+    # Returns the Equinox module that is trained by cloning. `BC.learn` uses that of "mlp". It is
     # a function so that opening a run does not import JAX.
     model: Callable[[Trajectories], type["PolicyModel"]] | None = None
 

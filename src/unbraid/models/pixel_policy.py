@@ -24,7 +24,7 @@ from unbraid.models.policy_model import PolicyModel, StepBatch
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 
-# A convolution has few outputs and many rows, so each rank adds a tenth to its cost.
+# A convolution has few outputs, so each unit of an adapter's rank adds a tenth to its cost.
 MAX_RANK = 2
 
 

@@ -1,4 +1,4 @@
-"""What cloning needs of an Equinox module in order to train a kind of policy."""
+"""The base class of the Equinox modules that are trained by cloning."""
 
 from abc import abstractmethod
 from typing import Any, NamedTuple, Self
@@ -15,7 +15,7 @@ from unbraid.policy.policy import Policy
 
 
 class StepBatch(NamedTuple):
-    """What was observed and done at some steps, with a row for each."""
+    """The inputs and actions of some steps, with a row for each step."""
 
     inputs: Any  # The states, unless a model asks for something else.
     actions: np.ndarray  # Encoded.

@@ -87,7 +87,7 @@ class StyleSelector:
     values: Layers
 
     def select(self, states: np.ndarray, memory: np.ndarray) -> np.ndarray:
-        """Returns the next memory. Each row holds a style, and how many steps it has played."""
+        """Returns the next memory. Each row is a style and the steps since it was selected."""
         hysteresis, (style, age) = self.hysteresis, memory.T
         credible = credible_styles(apply_layers(self.classifier, states), hysteresis.credibility)
         values = np.where(credible, apply_layers(self.values, states), -np.inf)

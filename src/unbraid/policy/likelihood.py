@@ -55,5 +55,5 @@ def log_normal_cdf(z: Any, xp: ModuleType = np, special: ModuleType = scipy.spec
 
 
 def clip_log_likelihoods(log_likelihoods: np.ndarray) -> np.ndarray:
-    """Limits how far any style falls behind the best one in a row of [step, style]."""
+    """Raises each entry of [step, style] to within `MAX_NATS_PER_STEP` of its row's maximum."""
     return np.maximum(log_likelihoods, log_likelihoods.max(1, keepdims=True) - MAX_NATS_PER_STEP)

@@ -57,7 +57,7 @@ def z_scores(actions: Any, mean: Any, std: Any, space: ActionSpace, xp: ModuleTy
 
 
 def credible_styles(logits: np.ndarray, credibility: float) -> np.ndarray:
-    """Flags styles within a factor `credibility` of the most likely (the paper's appendix C.1)."""
+    """Flags styles with `p ≥ max p / credibility` (the lower-bound paper, appendix C.1)."""
     return logits >= logits.max(-1, keepdims=True) - np.log(credibility)
 
 
@@ -87,7 +87,7 @@ class Support:
         return credible_styles(apply_layers(self.classifier, states), self.region.credibility)
 
     def covers(self, states: np.ndarray, encoded: np.ndarray) -> np.ndarray:
-        """Flags the actions that are outside the OOD set of the paper's equation 1."""
+        """Flags the actions in the support. The rest are OOD (lower-bound paper, equation 1)."""
         actions = self.coordinates.transform(encoded)[:, None]
         z = z_scores(actions, *self.gaussians(states), self.coordinates.space)
         return (self.credible(states) & ((z**2).sum(-1) <= self.region.threshold)).any(1)

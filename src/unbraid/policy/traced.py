@@ -1,6 +1,6 @@
 """The kind of policy that a plugin's Equinox module becomes: a list of array operations.
 
-The list is data, drawn from the fixed operators below. So the policy is saved, run and exported
+The list is data, and names only the operators below. So the policy is saved, run and exported
 without the plugin's code, and a run folder still cannot make Unbraid execute anything.
 """
 

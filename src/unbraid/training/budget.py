@@ -17,7 +17,7 @@ def steps_for_epochs(rows: int, epochs: int, batch_size: int, minimum: int, maxi
 
 @contextmanager
 def capped_steps(cap: int) -> Iterator[None]:
-    """Shortens every stage of default length. On a test's tiny log, the minimum is needless."""
+    """Caps every stage's default number of steps, so that tests on tiny logs run quickly."""
     token = _CAP.set(cap)
     try:
         yield

@@ -25,13 +25,13 @@ Model = TypeVar("Model", bound=PolicyModel)
 
 
 class CloningConstants(NamedTuple):
-    weight_decay: float  # As a field of the step, it would cause a compilation for every log.
+    weight_decay: float  # As a field of `CloningStep`, each value would need a new compilation.
     model: Any = ()
 
 
 @dataclass(frozen=True)
 class CloningStep:
-    """Minimises `−Σ_k w_k log π_k(a | s)` (SORL, equations 4 and 9). A batch is `(steps, w)`."""
+    """Minimises `−log π_k(a | s)` (SORL, equations 4 and 9). The sampler must apply the weights."""
 
     space: ActionSpace
     learning_rate: float
@@ -41,7 +41,7 @@ class CloningStep:
         self, state: TrainState[Model], batch: tuple[StepBatch, np.ndarray], context: StepContext
     ) -> tuple[TrainState[Model], Array]:
         (steps, weights), (decay, constants) = batch, context.constants
-        style = sample_styles(weights, context.key)
+        style = sample_styles(weights, context.key)  # Here the weights only choose the style k.
         return state.gradient_step(
             lambda model: model.loss(self.space, steps, style, constants, self.balanced),
             warmup_cosine(self.learning_rate, context.progress),

@@ -57,7 +57,7 @@ class Processes:
         self.count, self.index = jax.process_count(), jax.process_index()
 
     def combined(self, array: np.ndarray) -> np.ndarray:
-        """Returns each entry from the one process in which it is not zero."""
+        """Merges the processes' arrays. Each entry may be non-zero in at most one process."""
         if self.count == 1:
             return array
         words = np.zeros(-(-array.nbytes // 4), np.uint32)

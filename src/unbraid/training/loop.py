@@ -78,7 +78,7 @@ def train(
 ) -> State:
     """Runs a stage on batches of `rows`, a tree of arrays, and returns the final state.
 
-    `state` is donated, so it cannot be used again. Every update receives `constants`. `advance`
+    JAX reuses the memory of `state`, so do not use it again. Updates receive `constants`. `advance`
     moves the progress bar of a longer job, and `metrics` gives extra values to record.
     """
     progress, processes = StageProgress(stage.name, stage.seed, monitor), Processes()

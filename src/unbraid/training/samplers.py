@@ -71,7 +71,7 @@ def resampling_table(weights: np.ndarray) -> np.ndarray:
 
 
 def sample_styles(weights: np.ndarray, key: Array) -> Array:
-    """Samples a one-hot style for each row, so that one pass estimates the sum over styles."""
+    """Samples a one-hot style for each row. One forward pass then estimates the sum over styles."""
     cdf = jnp.cumsum(weights, axis=1)
     point = jax.random.uniform(key, (len(weights), 1)) * cdf[:, -1:]
     return jax.nn.one_hot((cdf[:, :-1] <= point).sum(1), weights.shape[1])

@@ -61,7 +61,7 @@ def warmup_cosine(learning_rate: float, progress: Array) -> Array:
 
 
 def deep_copy(model: Model) -> Model:
-    """The loop donates its state, so no array may appear in it twice. Targets need a copy."""
+    """Copies a model to be its target network. The loop's state may not hold an array twice."""
     return jax.device_put(jax.tree.map(np.array, model))
 
 

@@ -10,7 +10,7 @@ from unbraid.data.trajectories import Trajectories
 
 
 class Lookahead(NamedTuple):
-    """Where some rows lead. A row's TD target is `rewards + discounts · V(next_rows)`.
+    """N-step transitions, as row numbers. A TD target is `rewards + discounts · V(next_rows)`.
 
     The rows are those of `all_states`, so row `data.steps + e` is the final state of episode `e`.
     """
@@ -45,7 +45,7 @@ def all_states(data: Trajectories) -> np.ndarray:
 
 
 class Transitions(NamedTuple):
-    """A `Lookahead` with the states and actions filled in."""
+    """A batch of transitions. A TD target is `rewards + discounts · V(next_states)`."""
 
     states: np.ndarray
     actions: np.ndarray

@@ -46,7 +46,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class _PluginStep:
-    """Runs a plugin's update. What is not an array, such as an activation, is kept static."""
+    """Runs a plugin's update. Leaves that are not arrays, such as activations, are kept static."""
 
     update: Callable[..., tuple[Any, Array]]
     structure: Any
@@ -139,7 +139,7 @@ class Workbench:
             rows = gather(data, self._batch)
         sampler = step_sampler(data, lambda rows: data.action_known[rows])
 
-        # A plain number is part of the state, unless it is a module's setting.
+        # Plain numbers become arrays so that they can change, except for those inside a module.
         state = jax.tree.map(lambda x: x if callable(x) else np.array(x), state, is_leaf=callable)
         arrays, static = eqx.partition(state, eqx.is_array)
         leaves, structure = jax.tree.flatten(static)

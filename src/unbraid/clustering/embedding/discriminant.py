@@ -50,7 +50,7 @@ class Discriminant:
         return np.vstack([embeddings[rows] @ self.projection for rows in blocks_of(embeddings)])
 
     def occupancy_score(self, points: np.ndarray) -> np.ndarray:
-        """Returns [point, style]. Five times the score is a Student's t log-density."""
+        """Returns `c` of the E-step as [point, style]. `5 · c` is a Student's t log-density."""
         squares = np.stack([((points - centre) ** 2).sum(1) for centre in self.centres], 1)
         return -(DEGREES_OF_FREEDOM + points.shape[1]) / 10 * np.log(DEGREES_OF_FREEDOM + squares)
 

@@ -41,7 +41,7 @@ class StepSample(NamedTuple):
     legal: np.ndarray
     actions: np.ndarray
     counts: np.ndarray
-    history: np.ndarray  # It is kept apart, since it predicts a held key better than a style does.
+    history: np.ndarray  # Earlier steps, which predict a held key better than a style does.
 
     @classmethod
     def of(cls, data: Trajectories, episodes: np.ndarray, cap: int) -> "StepSample":
@@ -55,7 +55,7 @@ class StepSample(NamedTuple):
         return np.hstack([self.history] * history + [self.states, self.legal])
 
     def activity(self, values: np.ndarray) -> np.ndarray:
-        """Returns about 0 where `values` rest, and 1 from half of their episode's mean speed."""
+        """Returns about 0 where `values` rest, rising to 1 at half of the episode's mean speed."""
         speeds = self.speeds(values)
         means = np.repeat(ragged_sum(speeds, self.counts) / self.counts, self.counts)
         single = np.repeat(self.counts == 1, self.counts)

@@ -84,7 +84,7 @@ def _update(
         residuals, directions = deviations(layers, inputs, targets, jnp)
         scores = (directions * residuals[..., None]).sum(1)
         earlier = scores.reshape(-1, 2, STEPS_PER_HALF, DIRECTIONS)[:, :1].mean(2)
-        # Only the later half gets the other's scores, because later states reveal earlier noise.
+        # The earlier half predicts the later one. The reverse would leak noise through the states.
         habits = (earlier * jnp.arange(2)[:, None]).reshape(-1, DIRECTIONS)
         habits = jnp.repeat(habits, STEPS_PER_HALF, 0)
         return ((residuals - (directions * habits[:, None]).sum(2)) ** 2).sum(1).mean()

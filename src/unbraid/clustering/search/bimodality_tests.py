@@ -59,7 +59,7 @@ def saddle_evidence(scores: np.ndarray, sides: np.ndarray) -> float:
 
 
 def valley_evidence(scores: np.ndarray, sides: np.ndarray, depth: float = 1.0) -> float:
-    """Returns the log-likelihood ratio that an interval has under `depth` of its sides' density."""
+    """Returns the log-likelihood ratio that a valley's relative density is below `depth`."""
     ordered, low = np.sort(scores), int((~sides).sum())
     floor = MIN_WIDTH * (np.median(ordered[low:]) - np.median(ordered[:low])) + 1e-12
     left, right = low - _ranks(low), low - 1 + _ranks(len(sides) - low)
@@ -67,7 +67,7 @@ def valley_evidence(scores: np.ndarray, sides: np.ndarray, depth: float = 1.0) -
     width = ordered[right] - ordered[left, None]
 
     def against(counts: np.ndarray, widths: np.ndarray) -> np.ndarray:
-        """Takes the peaks as [left edge, right edge, far edge], and uses the best far edge."""
+        """Compares each valley with one side. The axes are [left edge, right edge, side's end]."""
         count, size = inside[..., None], depth * width[..., None]
         expected, total = size / (size + np.abs(widths) + floor), count + counts.clip(0)
         fraction = np.minimum(count / np.maximum(total, 1), expected)

@@ -29,7 +29,7 @@ MIN_UNITS_FOR_POLICIES = 40
 MAX_STEPS_FOR_POLICIES = 150
 UNITS_PER_DIMENSION = 8
 MAX_DIMENSIONS = 12
-MIN_NATS = 3.0  # Sorting episodes by an event of chance p gains up to log(1 / p) nats on each.
+MIN_NATS = 3.0  # A split by a chance event of probability p gains up to log(1 / p) per episode.
 
 
 class Candidate(NamedTuple):
@@ -48,7 +48,7 @@ def candidates(units: Units, members: np.ndarray, rng: np.random.Generator) -> I
         lengths = np.bincount(labels, steps) / np.bincount(labels)
         for first, second in combinations(range(len(centres)), 2):
             square = units.embedder.distance(kind, centres[first] - centres[second]) ** 2
-            # One step shows no habit, however unusual it is.
+            # One step counts at most 1 nat, because a single unusual action is not a habit.
             nats = min(square, 1) * (lengths[first] + lengths[second]) / 2
             if (kind == "actions" and nats < MIN_NATS) or square < MIN_DISTANCE**2:
                 return Candidate(labels, kind, 1.0)

@@ -36,7 +36,7 @@ class Node:
 
 
 def search(units: Units, count: int | None, rng: np.random.Generator, monitor: Monitor) -> Tree:
-    """Returns the units' tree. `count` makes it deep enough for that level, but moves no split."""
+    """Returns the units' tree, with at least `count` levels. `count` changes no split."""
     root = Node(np.arange(len(units)))
     with monitor.progress("finding styles", len(units)) as advance:
         waiting = [root]

@@ -72,7 +72,7 @@ class Units:
         return np.flatnonzero(np.isin(self.owners, members))
 
     def points(self, members: np.ndarray) -> dict[Kind, np.ndarray]:
-        """Returns the embeddings to test. The start state is regressed out of those of states."""
+        """Returns the embeddings to test. The start is regressed out of "states" and "endings"."""
         embeddings = self.embeddings[members]
         points: dict[Kind, np.ndarray] = {"actions": embeddings[:, COLUMNS["actions"]]}
         # An episode that is stopped by a fall or a time limit has no meaningful destination.

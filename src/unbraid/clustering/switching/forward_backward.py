@@ -17,7 +17,7 @@ from unbraid.policy.policy import Policy
 from unbraid.training.cloning import layers_of, log_likelihood_table
 
 BLOCK_STEPS = 2**14  # Blocks of one size compile once.
-MAX_NATS = 4.0  # One step counts at most this against a style, so that outliers cause no switch.
+MAX_NATS = 4.0  # This caps a step's evidence against a style, so that outliers cause no switch.
 
 
 class Smoothed(NamedTuple):

@@ -95,7 +95,7 @@ class GateTest:
         trainer, rows = self._trainer, self._test_rows
         gate = self._fit_gate(trainer.data.per_step(em_posterior.astype(np.float32)))
         baseline = np.log(np.average(self._emissions[rows], 1, gate[rows])).sum(dtype=float)
-        # The gate is charged for each episode's style, but no more than the model's start costs.
+        # The gate is given each episode's style, so it loses log(the smaller number of styles).
         cost = self._held_out.sum() * np.log(min(em_posterior.shape[1], styles.max() + 1))
         gain = self._log_likelihood(styles) - baseline + cost / trainer.tempering
         gain /= max(rows.sum(), 1)

@@ -32,7 +32,7 @@ PREFIXES_PER_WINDOW = 4
 STEPS_PER_PREFIX = 6
 LEARNING_RATE = 4e-3
 DECAY = 0.97
-MIN_USAGE = 0.02  # A code is unused below this fraction of an equal share.
+MIN_USAGE = 0.02  # A code counts as unused if its usage is below this fraction of the mean.
 RESTART_UNTIL = 0.7  # Unused codes are restarted during this fraction of the first phase.
 FORCE_UNTIL = 0.8  # Codes are forced during this fraction of the second phase.
 FORCED_COMMITMENT = 10.0
@@ -162,7 +162,7 @@ class Autoencoder(NamedTuple):
 
 @dataclass(frozen=True)
 class AutoencoderStep:
-    """Maximises the ELBO (the lower-bound paper, equations 5 and 6). A batch is window starts."""
+    """Minimises the lower-bound paper's trajectory clustering loss (from equations 5 and 6)."""
 
     space: ActionSpace
     state_size: int
@@ -177,7 +177,7 @@ class AutoencoderStep:
         buffer: SequenceBuffer = context.constants
         prefix_key, step_key, restart_key = jax.random.split(context.key, 3)
         times = jnp.arange(WINDOW)[:, None]
-        rows = (batch + times) % len(buffer.owners)
+        rows = (batch + times) % len(buffer.owners)  # `batch` holds each window's first row.
         owners = buffer.owners[rows]
         firsts = rows == buffer.starts[owners]
         ends = jax.random.randint(prefix_key, (PREFIXES_PER_WINDOW, len(batch)), 0, WINDOW)
@@ -211,7 +211,7 @@ class AutoencoderStep:
     def _log_likelihood(
         self, networks: Networks, buffer: SequenceBuffer, steps: Array, codes: Array
     ) -> Array:
-        """Returns the decoders' log-likelihood (the lower-bound paper, equation 8)."""
+        """Returns `log β + λ_T · log P + λ_R · log R` (the lower-bound paper, equation 8)."""
         inputs, changes = buffer.inputs[steps], buffer.changes[steps]
         given = jnp.hstack([inputs[:, : self.state_size], CODE_SIZE**0.5 * codes])
         outputs = apply_layers(networks.action, given, jnp)

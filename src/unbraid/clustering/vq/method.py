@@ -63,7 +63,7 @@ class VQ(Clusterer, frozen=True):
         return mixture.styles(mixture.fit(one_hot(labels), free=self.merge), resolved)
 
     def _train(self, mixture: Mixture, cut: np.ndarray | None, count: int | None) -> np.ndarray:
-        """Runs both phases, and returns labels. The second starts from the tree's `cut`, if any."""
+        """Runs both phases, and returns labels. `cut` holds the search's labels, if it ran."""
         data, lengths, rng = mixture.full_data, mixture.data.lengths, mixture.rng
         weights = (self.transition_weight, self.reward_weight, self.commitment)
         sample, episodes = subsample(data, data.chunk_rows, np.zeros(data.episodes, int), rng)

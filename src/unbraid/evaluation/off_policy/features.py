@@ -22,7 +22,7 @@ LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.03
 DISCOUNTS = (0.9, 0.98, 0.995)
 BLOCK_ROWS = 8192
-MAX_Z_SCORE = 6.0  # Without a cap, a rare reward would take all the features.
+MAX_Z_SCORE = 6.0  # Without a cap, a rare reward would dominate the loss.
 
 
 class Features(NamedTuple):

@@ -23,7 +23,7 @@ class Sums(NamedTuple):
     steps: np.ndarray
     gram: np.ndarray  # c × c
     fit: np.ndarray  # c × outcome
-    # The last step of a truncated episode is kept apart. Its action causes a reward, not the end.
+    # A truncated episode's last step fits only the reward, since its action did not cause the end.
     truncated_gram: np.ndarray  # c × c
     truncated_fit: np.ndarray  # c × reward
     traces: np.ndarray  # z

@@ -20,7 +20,7 @@ from unbraid.training.cloning import layers_of, step_log_likelihoods
 from unbraid.training.monitor import Monitor
 
 MAX_STYLE_STEPS = 200_000
-MAX_FITTED_STEPS = 2**21  # The features' training samples fewer steps than this.
+MAX_FITTED_STEPS = 2**21  # Training the features never uses more steps than this.
 GROUPS = 8
 MAIN_AXES = 96
 STEPS_PER_AXIS = 100
@@ -41,7 +41,7 @@ def estimate_returns(
     rng: np.random.Generator,
     monitor: Monitor,
 ) -> Estimates:
-    """Evaluates each policy on its style's episodes. `actor` names the style to use for it."""
+    """Evaluates each policy on its style's episodes. `actor` is a policy and the style to use."""
     sample, sampled = subsample(data, min(data.chunk_rows, MAX_FITTED_STEPS), styles.labels, rng)
     features, results = Features.fit(sample, styles.labels[sampled], rng, monitor), []
     for style, (clone, policy) in enumerate(zip(styles.clones, policies, strict=True)):

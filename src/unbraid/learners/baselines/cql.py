@@ -101,7 +101,7 @@ class CQL(PerStyleLearner, frozen=True):
             for critic, scores in zip(critics, all_scores, strict=True):
                 kept = jnp.take_along_axis(samples, resample(scores, offsets)[..., None], 1)
                 q = _q_of_samples((critic,), states, jnp.hstack([actions[:, None], kept]))[0]
-                # The value comes from all the samples, and the gradient from the kept ones.
+                # `gap` gets its value from all the samples, and its gradient from the kept ones.
                 kept_q = q[:, 1:].mean(1)
                 gap = logsumexp(scores, 1) + kept_q - jax.lax.stop_gradient(kept_q) - q[:, 0]
                 total += ((q[:, 0] - td_targets) ** 2 + self.alpha * gap).mean()

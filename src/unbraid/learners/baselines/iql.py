@@ -45,7 +45,8 @@ class IQL(PerStyleLearner, frozen=True):
         size = np.abs(returns).max() or RETURN_SPAN
         # If all returns are nearly equal, their size sets the scale.
         span = np.ptp(returns) if np.ptp(returns) > 0.01 * size else size
-        critics = tuple(job.network(1, sum(space.output_sizes[1:])) for _ in range(2))
+        action_size = sum(space.output_sizes[1:])  # The width of `space.as_vectors`.
+        critics = tuple(job.network(1, action_size) for _ in range(2))
         actor, value = job.network(sum(space.output_sizes)), job.network(1)
         state = State(adam(actor), adam(value), adam(critics), deep_copy(critics))
         state = job.train(self, state, constants=np.float32(RETURN_SPAN / span))

@@ -1,6 +1,6 @@
 """The base of the published actor-critics, which train each style separately on its own steps.
 
-To add one, copy `iql.py`. A learner declares its settings, and defines `train_style` and `update`.
+To add one, copy `iql.py`, and change its `name`, its settings, `train_style` and `update`.
 """
 
 from dataclasses import dataclass
@@ -31,11 +31,11 @@ from unbraid.training.train_state import TrainState
 from unbraid.training.transitions import Transitions
 
 Critics = tuple[Layers, ...]
-adam = partial(TrainState.of, standard_adam=True)
+adam = partial(TrainState.of, standard_adam=True)  # Pairs a model with a new Adam state.
 
 
 class StyleJob(NamedTuple):
-    """Everything that is needed to train one style."""
+    """One style's training. `network` makes an MLP whose input is a state and maybe an action."""
 
     style: int
     data: Trajectories

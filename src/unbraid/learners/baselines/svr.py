@@ -23,8 +23,8 @@ MIN_TERM = -1e4
 class SVR(TD3, frozen=True):
     """Adds `penalty · ((Q(s, u) − floor)² − μ(a) / β(a) · (Q(s, a) − floor)²)` to the critic loss.
 
-    μ is a Gaussian around the policy, β is one around a clone, and `u` is sampled from μ. Inside
-    the support, the two terms cancel in expectation.
+    μ and β are Gaussians around the policy and a clone, `u` is sampled from μ, and `floor` is the
+    lowest possible return. Inside the support, the two terms cancel in expectation.
     """
 
     name = "svr"

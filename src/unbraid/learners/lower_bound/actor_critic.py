@@ -57,11 +57,11 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class ActorCriticStep:
-    """Minimises the critic's loss (the paper's equation 14), and then the actor's."""
+    """Minimises `TD loss + penalty · OOD loss` (the paper's equation 14), then the actor's loss."""
 
     space: ActionSpace
-    threshold: float
-    radius: float | None  # None selects the paper's form, which has a single, ordinary critic.
+    threshold: float  # The squared Mahalanobis distance at the edge of a style's region.
+    radius: float | None  # The residual's maximum length. None selects the paper's form.
     penalty: float
     residual_penalty: float
     learning_rate: float
@@ -86,7 +86,7 @@ class ActorCriticStep:
         next_q = self.q_values(state.targets.critics, later, scale, next_actions).min(0)
         td_targets = jnp.clip(steps.rewards + steps.discounts * next_q, scale.floor, scale.ceiling)
 
-        # Half of the samples come from the actor, and half from the chosen style, twice as wide.
+        # Half of the samples come from the actor, and half from the chosen style with doubled stds.
         samples, chosen = self.act(state.networks, now, scale, noise[1])
         rows = jnp.arange(len(samples))
         wide = now.means[rows, chosen] + 2 * now.stds[rows, chosen] * noise[2]
@@ -139,7 +139,7 @@ class ActorCriticStep:
         if self.radius is not None:
             z = z_scores(actions, cache.means[:, 0], cache.stds[:, 0], self.space, jnp)
             z = z.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
-            # The squares make the edge of the support linear, and a peak inside it smooth.
+            # The support's edge is linear in the squares, and they let Q have a smooth peak.
             features += [z, z**2 / 2 - 1]
             baseline = cache.values[:, 0]
         inputs, layer_norm = jnp.hstack(features), self.radius is not None

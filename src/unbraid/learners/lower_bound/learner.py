@@ -90,7 +90,7 @@ class LowerBound(Learner, frozen=True):
         if sample is not data:
             monitor.note(f"The actor learns from the {sample.steps:,} steps that fit in --memory.")
             styles = replace(styles, posterior=styles.posterior[episodes], timeline=None)
-        # These networks are smaller than the policies, because stage III runs many at each step.
+        # The actor's networks are smaller than the policies, because stage III runs many per step.
         hidden = tuple(max(2 * width // 3, 1) for width in self.hidden[:2])
         steps = steps_for_epochs(sample.steps, 10, self.batch_size, 1000, 8000)
         trainer = Trainer(hidden, steps, self.batch_size, rng, monitor)

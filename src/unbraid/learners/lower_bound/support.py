@@ -70,7 +70,7 @@ def report_coverage(coverage: float | None, alpha: float, monitor: Monitor) -> N
 
 
 class SupportCache(NamedTuple):
-    """Each recorded state with its candidates: the credible styles, the highest value first."""
+    """Each recorded state with its candidates, which are its credible styles, best value first."""
 
     states: np.ndarray
     credible: np.ndarray  # [state, candidate]
