@@ -50,7 +50,7 @@ class Plan:
         """Returns a valid plan. Each of `given` overrides `settings`, unless it is None."""
         values = flatten(settings or {})
         if isinstance(given.get("styles"), Styles) and "styles" in values:
-            raise InputError("The styles are given, so the setting styles cannot be. Remove one.")
+            raise InputError("Give either existing styles or the setting styles, not both.")
         values |= {key: value for key, value in given.items() if value is not None}
         method_kind, method_values = METHODS.resolve(values.get("method", EM.name))
         default = Advantage if data.has_rewards or not learns else BC

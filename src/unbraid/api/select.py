@@ -74,7 +74,7 @@ def _whole_episodes(
     """Returns the source file, and its ids of the episodes whose main style is `style`."""
     if (formats := [source.format for source in run.manifest.data.sources]) != [format]:
         raise InputError(
-            f"A selection for {format} names episodes of one {format} dataset, and this run is of: "
+            f"A selection for {format} names episodes of one {format} dataset, but this run read "
             f"{', '.join(formats) or 'no file'}. Cluster one such dataset, or use --format minari."
         )
     data, _ = read_run_logs(run, given)

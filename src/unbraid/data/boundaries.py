@@ -90,7 +90,7 @@ def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray | range)
         if unflagged := int((resets & ~terminals & ~stopped).sum()):
             notes.append(
                 f"{unflagged} episodes stop without a flag, where the step number restarts or the "
-                "next observation differs. They count as time-outs; flags can say otherwise."
+                "next observation differs. They count as time-outs, unless you add flags."
             )
         stopped |= resets
     # Some loggers repeat the terminal flag while the goal stays reached. But if every row has the
@@ -100,8 +100,8 @@ def _split(marks: Marks, resets: np.ndarray | None, origins: np.ndarray | range)
         repeated[:] = False
     if repeated.any():
         notes.append(
-            f"{repeated.sum()} terminal flags are followed at once by another; each such run is "
-            "one end. If they are episodes of one step, add episode_id."
+            f"{repeated.sum()} terminal flags are followed at once by another; a series counts "
+            "as one end. If they are episodes of one step, add episode_id."
         )
     stopped |= terminals & ~repeated
     if not stopped.any():

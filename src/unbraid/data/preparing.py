@@ -128,7 +128,7 @@ def _with_missing_actions(log: Log, marker: str | None) -> Log:
             # NaN in any column counts. A marker such as -1 counts only if all columns have it.
             acted[block] &= ~(marked.any(1) if marker.casefold() == "nan" else marked.all(1))
     if acted.all():
-        notes = (f"No action is {marker}, which --missing-action names.",) if marker else ()
+        notes = (f"No action is {marker}, so --missing-action does nothing.",) if marker else ()
         return replace(log, action_known=None, notes=log.notes + notes)
     if not acted.any():
         raise InputError("every action is missing, so there is nothing to learn.")
@@ -139,7 +139,7 @@ def _with_missing_actions(log: Log, marker: str | None) -> Log:
     )
     note = (
         f"{(~acted).sum()} rows have no action, the first being "
-        f"{log.place_of(int(acted.argmin()))}. They serve as context, and are never cloned."
+        f"{log.place_of(int(acted.argmin()))}. Only their observations and rewards are used."
     )
     actions = tuple(field.at(substitutes) for field in log.actions)
     return replace(log, actions=actions, action_known=acted, notes=(*log.notes, note))

@@ -50,7 +50,7 @@ def controls_of(
     if first != len(space.columns):
         raise InputError(
             f"--actions covers {first} columns, and the actions have {len(space.columns)}: "
-            f"{space.describe()}. A discrete part covers one."
+            f"{space.describe()}. Each discrete part counts as one column."
         )
     for control in controls:
         for i in control.columns:

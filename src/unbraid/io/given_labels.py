@@ -105,7 +105,7 @@ def _number_styles(
     shown = (f"{spellings[key]!r} is style {i} ({counts[i]:,})" for key, i in style_of.items())
     notes.append(f"The labels, and their episodes: {', '.join(shown)}.")
     if missing := int((labels < 0).sum()):
-        notes.append(f"{missing:,} of {data.episodes:,} episodes have no label. It is inferred.")
+        notes.append(f"{missing:,} of {data.episodes:,} episodes have no label, so it is inferred.")
     return GivenLabels(labels, tuple(styles) if any(styles) else (), tuple(notes))
 
 

@@ -139,7 +139,7 @@ def _estimates_table(run: Results, assessment: Assessment, estimates: Estimates)
         "is the fraction of states in which the policy's action is unusual for its style."
     )
     if any(text.endswith("*") for row in rows for text in row):
-        footnote += " * Unreliable: it is often outside, or beyond every recorded return."
+        footnote += " * Unreliable: the policy often leaves the style, or no episode is as extreme."
     header = ["style", "recorded", "its clone", "its policy", "outside"]
     return Table("Returns estimated without an environment", header, rows, footnote)
 
