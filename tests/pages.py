@@ -9,7 +9,7 @@ from kinds import untrained
 from msgspec import structs
 
 import unbraid
-from unbraid.clustering.occupancy import random_frequencies
+from unbraid.clustering.kernel_means import random_frequencies
 from unbraid.clustering.styles import Split, Tree
 from unbraid.data.trajectories import Groups
 from unbraid.report.page import report_html

@@ -17,10 +17,10 @@ from unbraid.clustering.mixture import Mixture
 from unbraid.data.actions import ActionSpace
 from unbraid.data.chunks import gather, map_episodes
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.distributions import log_likelihood
+from unbraid.models.distributions import log_likelihood, sample_actions
 from unbraid.models.mlp import init_layers
 from unbraid.models.policy_model import StepBatch
-from unbraid.policy.head import masked, split_outputs
+from unbraid.policy.head import masked
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.loop import Stage, StepContext, batched_map, stage_seed, train
 from unbraid.training.samplers import step_sampler
@@ -102,19 +102,6 @@ def _log_q(q: Layers, states: Array, vectors: Array) -> Array:
     return jax.nn.log_softmax(apply_layers(q, jnp.hstack([states, vectors]), jnp))
 
 
-def _sample_actions(space: ActionSpace, outputs: Array, key: Array) -> Array:
-    """Samples differentiably, by reparameterisation and straight-through Gumbel-softmax."""
-    mean, log_std, logits = split_outputs(space, outputs, jnp)
-    keys = jax.random.split(key, 1 + len(logits))
-    values = mean + jnp.exp(log_std) * jax.random.normal(keys[0], mean.shape)
-    vectors = [values.clip(*space.bounds) if space.continuous else values]
-    for scores, column_key in zip(logits, keys[1:], strict=True):
-        soft = jax.nn.softmax(scores + jax.random.gumbel(column_key, scores.shape))
-        hard = jax.nn.one_hot(soft.argmax(1), scores.shape[1])
-        vectors.append(soft + jax.lax.stop_gradient(hard - soft))
-    return jnp.hstack(vectors)
-
-
 @dataclass(frozen=True)
 class _Step:
     space: ActionSpace
@@ -132,7 +119,7 @@ class _Step:
         def loss(model: tuple[Layers, Layers]) -> Array:
             outputs = apply_layers(model[0], jnp.hstack([states, codes]), jnp)
             allowed = masked(self.space, outputs, legal, jnp)
-            log_q = _log_q(model[1], states, _sample_actions(self.space, allowed, action_key))
+            log_q = _log_q(model[1], states, sample_actions(self.space, allowed, action_key))
             log_pi = log_likelihood(self.space, outputs, actions, legal)
             return -(log_pi + self.information_weight * (codes * log_q).sum(1)).mean()
 

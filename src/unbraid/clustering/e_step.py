@@ -8,21 +8,19 @@ from unbraid.policy.likelihood import clip_log_likelihoods
 
 
 class EStep(Struct, frozen=True):
-    posterior: str  # "paper" is SORL's equation 2. "exact" is Unbraid's form, in `combine`.
+    posterior: str  # "paper" is SORL's equation 2. "exact" is Unbraid's form.
     tempering: float
     occupancy_weight: float = field(name="visits")
 
-    def evidence(
-        self, log_likelihoods: np.ndarray, counts: np.ndarray, occupancy: np.ndarray
-    ) -> np.ndarray:
+    def evidence(self, log_likelihoods: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Maps [step, style] to each episode's unnormalised log posterior. `counts` are lengths."""
         if self.posterior == "paper":
             return np.logaddexp.reduceat(log_likelihoods, counts.cumsum() - counts, dtype=float)
-        totals = ragged_sum(clip_log_likelihoods(log_likelihoods).astype(float), counts)
-        return self.combine(totals, occupancy)
+        clipped = clip_log_likelihoods(log_likelihoods).astype(float)
+        return self.tempering * ragged_sum(clipped, counts)
 
-    def combine(self, episode_log_likelihoods: np.ndarray, occupancy: np.ndarray) -> np.ndarray:
-        return self.tempering * episode_log_likelihoods + self.occupancy_weight * occupancy
+    def with_occupancy(self, evidence: np.ndarray, occupancy: np.ndarray) -> np.ndarray:
+        return evidence + (self.posterior != "paper") * self.occupancy_weight * occupancy
 
 
 def posterior_from(evidence: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.geometry import group_means
-from unbraid.clustering.occupancy import embed, occupancy_score
+from unbraid.clustering.kernel_means import embed, kernel_similarity
 from unbraid.clustering.sample import players_of
 from unbraid.clustering.styles import Styles
 from unbraid.clustering.switching.forward_backward import smooth
@@ -40,15 +40,13 @@ def pooled_evidence(
         rows, counts = np.arange(chunk.steps), chunk.lengths
         if cap:
             rows, counts = evenly_spaced_rows(chunk, np.arange(chunk.episodes), cap, MIN_ROWS // 2)
-        return e_step.evidence(log_likelihood_table(chunk, networks, rows), counts, np.zeros(1))
+        return e_step.evidence(log_likelihood_table(chunk, networks, rows), counts)
 
     evidence, players = map_episodes(data, of_chunk), players_of(data)
     if data.groups:
         evidence = (np.bincount(players)[:, None] * group_means(evidence, players))[players]
     # `occupancy` is already pooled, so it is added after the sum over a player's episodes.
-    if e_step.posterior == "paper":
-        return evidence
-    return evidence + e_step.occupancy_weight * occupancy
+    return e_step.with_occupancy(evidence, occupancy)
 
 
 def pooled_occupancy(
@@ -80,7 +78,7 @@ def predict_posterior(styles: Styles, data: Trajectories) -> np.ndarray:
             embeddings = map_episodes(
                 known, lambda chunk, _: embed(chunk, np.arange(chunk.episodes), styles.frequencies)
             )
-            occupancy = occupancy_score(embeddings, styles.centres)
+            occupancy = kernel_similarity(embeddings, styles.centres)
         evidence = pooled_evidence(known, styles.clones, styles.e_step, occupancy)
         posterior[players[with_actions]] = posterior_from(evidence)
     return posterior[players]

@@ -13,10 +13,10 @@ from unbraid.clustering.embedding.discriminant import Discriminant
 from unbraid.clustering.embedding.embedder import Embedder, current_size
 from unbraid.clustering.embedding.fitting import fit_embedder
 from unbraid.clustering.geometry import group_means
+from unbraid.clustering.kernel_means import FREQUENCIES, random_frequencies
 from unbraid.clustering.labelling import pooled_evidence, pooled_occupancy
 from unbraid.clustering.linear_policies import LinearPolicies
 from unbraid.clustering.m_step import HIDDEN, RANK, STAGE, MStep
-from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample, players_of
 from unbraid.clustering.search.tree_search import search
 from unbraid.clustering.search.units import Units

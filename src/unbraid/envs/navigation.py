@@ -67,7 +67,7 @@ class Navigation(gymnasium.Env[np.ndarray, np.ndarray]):
 
 
 def record_navigation(episodes: int, seed: int) -> dict[str, np.ndarray]:
-    """Returns flat arrays of walks between subgoals. `episode_label` is the route."""
+    """Returns walks between subgoals, by the lower-bound paper's equation 15 and algorithm 1."""
     rng = np.random.default_rng(seed)
     labels = rng.permutation(np.arange(episodes) % len(ROUTES))
     subgoals, legs = np.array(ROUTES)[labels], np.zeros(episodes, int)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax, stdtrit
 
-from unbraid.clustering.occupancy import embed, occupancy_score
+from unbraid.clustering.kernel_means import embed, kernel_similarity
 from unbraid.data.actions import ActionSpace
 from unbraid.data.chunks import evenly_spaced_rows
 from unbraid.data.indexing import ragged_sum
@@ -37,7 +37,7 @@ def anomaly_features_of(
     size = min(BLOCK_EPISODES, data.chunk_rows // (2 * MAX_STEPS))
     blocks = np.split(episodes, range(size, len(episodes), size))
     of_actions = np.vstack([_action_features(data, block, clone) for block in blocks])
-    return np.hstack([of_actions, -occupancy_score(embeddings, centre[None])])
+    return np.hstack([of_actions, -kernel_similarity(embeddings, centre[None])])
 
 
 def _action_features(data: Trajectories, episodes: np.ndarray, clone: Layers) -> np.ndarray:

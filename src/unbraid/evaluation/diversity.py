@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from unbraid.clustering.occupancy import random_frequencies
+from unbraid.clustering.kernel_means import random_frequencies
 
 # [style][episode]: rows of a standardised state beside an action vector.
 Episodes = Sequence[Sequence[np.ndarray]]

@@ -1,4 +1,4 @@
-"""The log-likelihood of `policy/likelihood.py`, bound to JAX so that it can be trained."""
+"""The action distribution of `policy/head.py` in JAX: its log-likelihood, and samples from it."""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +6,7 @@ from jaxtyping import Array, ArrayLike
 
 from unbraid.data.actions import ActionSpace
 from unbraid.policy import likelihood
+from unbraid.policy.head import split_outputs
 
 
 def log_likelihood(
@@ -18,3 +19,19 @@ def log_likelihood(
     """
     weigh = jax.lax.stop_gradient if balanced else None
     return likelihood.log_likelihood(space, outputs, actions, legal, jnp, jax.scipy.special, weigh)
+
+
+def sample_actions(space: ActionSpace, outputs: Array, key: Array) -> Array:
+    """Samples action vectors (see `ActionSpace.as_vectors`) through which gradients pass.
+
+    It uses reparameterisation, and the straight-through Gumbel-softmax for discrete columns.
+    """
+    mean, log_std, logits = split_outputs(space, outputs, jnp)
+    keys = jax.random.split(key, 1 + len(logits))
+    values = mean + jnp.exp(log_std) * jax.random.normal(keys[0], mean.shape)
+    vectors = [values.clip(*space.bounds) if space.continuous else values]
+    for scores, column_key in zip(logits, keys[1:], strict=True):
+        soft = jax.nn.softmax(scores + jax.random.gumbel(column_key, scores.shape))
+        hard = jax.nn.one_hot(soft.argmax(1), scores.shape[1])
+        vectors.append(soft + jax.lax.stop_gradient(hard - soft))
+    return jnp.hstack(vectors)

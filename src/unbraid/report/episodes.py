@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.extmath import randomized_svd
 
-from unbraid.clustering.occupancy import embed, random_frequencies
+from unbraid.clustering.kernel_means import embed, random_frequencies
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.anomaly import anomaly_features_of
 from unbraid.evaluation.motion_quality import MEASURES, motion_quality, rank_by_quality

@@ -11,7 +11,7 @@ from unbraid.clustering.base import MAX_STYLES, Clusterer
 from unbraid.clustering.crossfit import HeldOutGains
 from unbraid.clustering.e_step import EStep
 from unbraid.clustering.em import EM
-from unbraid.clustering.occupancy import FREQUENCIES, random_frequencies
+from unbraid.clustering.kernel_means import FREQUENCIES, random_frequencies
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Styles, Tree
 from unbraid.clustering.switching.baum_welch import HMM, BaumWelch, cluster_windows, even_cuts

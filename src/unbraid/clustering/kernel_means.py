@@ -38,7 +38,7 @@ def embed(
     return np.concatenate(embeddings)
 
 
-def occupancy_score(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def kernel_similarity(embeddings: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Returns `-log` of the squared distance to each centre.
 
     Multiplied by a weight w, it is the log-likelihood of a Gaussian in 2w dimensions whose variance
