@@ -1,5 +1,6 @@
 """AWR, IQL and CQL: their formulas by hand, and tiny problems with known answers."""
 
+import jax
 import jax.numpy as jnp
 import kinds
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.special import log_ndtr, softmax
 import unbraid
 from unbraid.learners.baselines.cql import KEPT, resampled, squashed_draws
 from unbraid.learners.baselines.iql import expectile_loss
-from unbraid.models.distributions import log_tail
+from unbraid.policy.likelihood import log_normal_cdf
 
 FAST = {"hidden": (32, 32), "learning_rate": 0.003, "batch_size": 64, "steps": 1500}
 
@@ -40,9 +41,11 @@ def test_resampled_probes_come_as_often_as_the_softmax_says(scores):
     assert shares == pytest.approx(softmax(scores), abs=0.002)
 
 
-def test_the_gaussian_tail_is_scipys():
+@pytest.mark.parametrize("backend", [(), (jnp, jax.scipy.special)], ids=["NumPy", "JAX"])
+def test_the_log_normal_cdf_agrees_with_scipy(backend):
     distances = np.linspace(-40, 10, 501, dtype=np.float32)
-    np.testing.assert_allclose(log_tail(distances), log_ndtr(distances.astype(float)), atol=1e-3)
+    found = log_normal_cdf(distances, *backend)
+    np.testing.assert_allclose(found, log_ndtr(distances.astype(float)), atol=1e-3)
 
 
 @pytest.mark.parametrize("learner", ["awr", "iql", "cql"])

@@ -1,5 +1,8 @@
 """The tracker, blends, and the bot that changes style."""
 
+from functools import partial
+
+import jax
 import kinds
 import numpy as np
 import onnxruntime
@@ -12,11 +15,12 @@ import unbraid
 from unbraid.clustering.switching.transition_matrix import sticky
 from unbraid.data.given_actions import encoded_action
 from unbraid.export.onnx_model import onnx_model
-from unbraid.models.distributions import log_likelihood
+from unbraid.models import distributions
 from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.likelihood import log_likelihood
 from unbraid.policy.mlp import MLP
 from unbraid.policy.style_selector import Hysteresis, StyleSelector
-from unbraid.policy.tracker import Tracker, log_likelihoods
+from unbraid.policy.tracker import Tracker
 
 PLAIN = ["continuous", "discrete", "buttons", "one-hot", "history", "hybrid"]
 
@@ -66,8 +70,12 @@ def test_the_tracker_reads_and_weighs_an_action_as_training_does(kind):
     outputs = np.float32(rng.normal(size=(60, sum(space.output_sizes))))
     actions = [encoded_action(space, space.decode(each)) for each in recorded]
     assert np.array(actions) == pytest.approx(recorded, abs=1e-5)
-    ours = [log_likelihoods(space, outputs[at, None], actions[at])[0] for at in range(60)]
-    theirs = log_likelihood(space, outputs, recorded, np.zeros((60, 0), bool))
+    ours = [
+        log_likelihood(space, outputs[at, None], actions[at][None], None)[0] for at in range(60)
+    ]
+    theirs = jax.jit(partial(distributions.log_likelihood, space))(
+        outputs, recorded, np.zeros((60, 0), bool)
+    )
     assert ours == pytest.approx(np.array(theirs), abs=2e-3, rel=1e-4)
 
 

@@ -66,18 +66,18 @@ def two_episodes():
 
 
 def test_steps_are_joined_within_their_own_episode():
-    joined = Lookahead.of(two_episodes(), 0.5, horizon=2)
-    assert joined.following.tolist() == [2, 5, 5, 6, 6]
-    np.testing.assert_allclose(joined.rewards, [2, 4, 4, 16, 16])
-    assert joined.discounts.tolist() == [0.25, 0, 0, 0.25, 0.5]
+    ahead = Lookahead.of(two_episodes(), np.arange(5), 0.5, n_step=2)
+    assert ahead.next_rows.tolist() == [2, 5, 5, 6, 6]
+    np.testing.assert_allclose(ahead.rewards, [2, 4, 4, 16, 16])
+    assert ahead.discounts.tolist() == [0.25, 0, 0, 0.25, 0.5]
     assert return_range(two_episodes(), 0.5) == (1, 32)
 
 
 def test_a_return_leaves_the_episode_where_another_style_offers_more():
-    joined, values = Lookahead.of(two_episodes(), 0.5), np.full(7, 10.0)
-    assert trace_returns(joined, values, values - 1, 0.5).tolist() == [4.875, 5.5, 4, 15.75, 21]
+    ahead, values = Lookahead.of(two_episodes(), np.arange(5), 0.5), np.full(7, 10.0)
+    assert trace_returns(ahead, values, values - 1, 0.5).tolist() == [4.875, 5.5, 4, 15.75, 21]
     offers = np.array([0, 0, 30, 0, 0, 0, 0])
-    assert trace_returns(joined, values, offers, 1.0).tolist() == [9.5, 17, 4, 18.5, 21]
+    assert trace_returns(ahead, values, offers, 1.0).tolist() == [9.5, 17, 4, 18.5, 21]
 
 
 class Table:

@@ -18,7 +18,7 @@ from unbraid.evaluation.intervals import interval
 from unbraid.learners.advantage import advantage_weights
 from unbraid.learners.advantage_estimation import advantages_from
 from unbraid.models.adapters import StyledMLP
-from unbraid.models.distributions import censored_gaussian, log_likelihood
+from unbraid.models.distributions import log_likelihood
 from unbraid.policy.layers import apply_layers
 from unbraid.training.returns import discounted_sums
 from unbraid.training.samplers import resampling_table
@@ -63,7 +63,7 @@ def test_advantages_bootstrap_from_a_time_out_and_never_from_the_next_episode():
         final_values=np.array([0.0, 10]),
         lengths=np.array([2, 1]),
         discount=0.5,
-        trace=0.5,
+        td_lambda=0.5,
     )
     np.testing.assert_allclose(advantages, [0.5, -2, 2])
 
@@ -74,8 +74,13 @@ def test_advantage_weights_are_capped():
 
 
 def test_a_bound_has_the_whole_tail_beyond_it():
-    values = jnp.array([0.0, 1.0, -1.0])
-    found = censored_gaussian(values, jnp.ones(3), jnp.log(2.0), np.array(-1), np.array(1))
+    space, actions = (
+        ActionSpace((1,), (Continuous("a", -1, 1, 0, 1),)),
+        np.array([[0.0], [1], [-1]]),
+    )
+    # A mean of 1, and the raw output that gives a standard deviation of 2.
+    outputs = np.tile([1, 2 * np.arctanh((math.log(2) + 1) / 2.5)], (3, 1))
+    found = log_likelihood(space, outputs, actions, np.zeros((3, 0), bool))
     inside = math.exp(-1 / 8) / (2 * math.sqrt(2 * math.pi))
     np.testing.assert_allclose(np.exp(found), [inside, 0.5, 0.158655], rtol=1e-5)
 

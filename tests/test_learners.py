@@ -5,8 +5,9 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.learners.advantage_estimation import Valuation
+from unbraid.learners.advantage_estimation import estimate_advantages
 from unbraid.learners.best_style import best_style
+from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 
 SMALL = {"hidden": (32, 32)}
@@ -77,8 +78,15 @@ def test_sampling_follows_the_logs_frequencies_and_a_mask_overrules_them():
 def test_an_end_is_worth_nothing_and_a_time_out_goes_on(terminal):
     # Each step pays 1 in the one state. After a true end the last step falls short of the others.
     data = synthetic.as_data(np.zeros((200, 2, 1)), np.zeros((200, 2)), np.ones((200, 2)), terminal)
-    advantages = Valuation((32, 32), 1, 256, 800, 0.5, 1.0).advantages(
-        data, np.ones((200, 1)), np.random.default_rng(0), Monitor()
+    advantages = estimate_advantages(
+        data,
+        np.ones((200, 1)),
+        Sizes((32, 32), 800, 256),
+        1,
+        0.5,
+        1.0,
+        np.random.default_rng(0),
+        Monitor(),
     )
     np.testing.assert_allclose(advantages[:2], [0.25, -0.25] if terminal else [0, 0], atol=0.02)
 

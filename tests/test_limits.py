@@ -125,7 +125,7 @@ def test_a_claim_past_the_limits_is_refused(claim, cli, tmp_path):
 def low_limit(monkeypatch):
     """So that files which really hold too much stay quick to write."""
     for module in ("limits", "readers.loading", "tables.columnar"):
-        monkeypatch.setattr(f"unbraid.data.{module}.ALWAYS_BELIEVED", 2**22)
+        monkeypatch.setattr(f"unbraid.io.{module}.ALWAYS_BELIEVED", 2**22)
 
 
 def test_many_arrays_count_together(low_limit, tmp_path):

@@ -13,25 +13,29 @@ import synthetic
 
 import unbraid
 from unbraid.cli.distributed import process_count
-from unbraid.data.stores.shards import assign_processes
+from unbraid.data.sharding import sharded
 from unbraid.storage.manifest import CHECKPOINT
 
 # Other processes train in full, and are compared with this one.
 pytestmark = pytest.mark.full_training
 
 
-def test_shares_are_consecutive_episodes_with_about_as_many_steps():
-    assert assign_processes(np.array([50, 10, 10, 10, 10, 10]), 2).tolist() == [0, 1, 1, 1, 1, 1]
+class SecondOfTwo:
+    count, index = 2, 1
+
+
+def test_shards_are_consecutive_episodes_with_about_as_many_steps():
+    rows, episodes = np.arange(100.0), np.repeat(np.arange(6), [50, 10, 10, 10, 10, 10])
+    data = unbraid.Trajectories.from_arrays(rows, rows / 7, episode_id=episodes)
+    assert sharded(data, SecondOfTwo(), data.store).episode_process.tolist() == [0, 1, 1, 1, 1, 1]
 
 
 def test_a_process_keeps_only_its_own_episodes():
-    class Second:
-        count, index = 2, 1
-
     data, _ = synthetic.linear_styles((2, 2))
-    share = data.shared_among(Second(), data.store)
-    assert [len(each.rows.own) for each in share._columns] == [120] * 5
-    own = share.subset(np.array([2, 3])).alone()
+    shard = sharded(data, SecondOfTwo(), data.store)
+    assert [len(column.rows.own) for column in shard.arrays] == [120] * 5
+    own = shard.subset(np.array([2, 3]))
+    own = own.replace(arrays=own.arrays.alone(), peers=None)
     assert np.array_equal(own.states(), data.states()[120:])
 
 

@@ -12,18 +12,24 @@ import unbraid
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.stores.memmap import is_mapped
 
-BLOCKED = ("scratch", "observations", "readers.loading", "tables.columnar", "tables.spilling")
+BLOCKED = (
+    "data.stores.array_store",
+    "data.observations",
+    "io.readers.loading",
+    "io.tables.columnar",
+    "io.tables.spill",
+)
 
 
 def shrink_blocks(monkeypatch, size):
     for module in BLOCKED:
-        monkeypatch.setattr(f"unbraid.data.{module}.BLOCK_BYTES", size)
+        monkeypatch.setattr(f"unbraid.{module}.BLOCK_BYTES", size)
     monkeypatch.setattr("unbraid.io.tables.text_chunks.PIECE_BYTES", size)
     monkeypatch.setattr("unbraid.io.readers.episodes.JOINED_AT_ONCE", 5)
 
 
 @pytest.fixture(autouse=True)
-def own_scratch(monkeypatch, tmp_path):
+def own_temporary_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 

@@ -10,7 +10,7 @@ import synthetic
 from pages import LABELS, TREE
 
 import unbraid
-from unbraid.report import readings as sampling
+from unbraid.report import step_features
 from unbraid.report.colours import colour_of
 from unbraid.report.episodes import Episodes
 from unbraid.report.metadata import metadata_tables
@@ -42,7 +42,7 @@ def axes_of(data, labels):
 
 def test_the_others_are_the_rest_of_the_log_however_unequal_the_styles(game, monkeypatch):
     # Samples of one size, as in a large log: pooled unweighted, the gunner's others fire in 25%.
-    monkeypatch.setattr(sampling, "MAX_ROWS", 180)
+    monkeypatch.setattr(step_features, "MAX_ROWS", 180)
     columns, checked = pages.game(), set()
     truths = {
         r"^It presses action_fire .* in (\S+)% of its steps \(the others: (\S+)%": (

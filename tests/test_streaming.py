@@ -11,7 +11,7 @@ from unbraid.data.stores.memmap import gathered, is_mapped
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import BlockSampler
-from unbraid.training.transitions import Steps
+from unbraid.training.transitions import Transitions
 
 
 def counting(lengths, **more):
@@ -79,9 +79,9 @@ def test_a_sample_of_one_long_episode_spreads_over_the_steps_that_have_actions()
 
 def test_a_step_is_followed_within_its_own_episode():
     data = counting([2, 2], terminals=[0, 1, 0, 0], next_observations=[[1], [8], [3], [9]])
-    steps = Steps.of(data, 0.5, np.arange(4))
+    steps = Transitions.of(data, np.arange(4), 0.5)
     assert steps.discounts.tolist() == [0.5, 0, 0.5, 0.5]
-    assert np.array_equal(steps.following, data.normaliser(np.float32([[1], [8], [3], [9]])))
+    assert np.array_equal(steps.next_states, data.normaliser(np.float32([[1], [8], [3], [9]])))
 
 
 def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_path, monkeypatch):

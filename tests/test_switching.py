@@ -9,7 +9,8 @@ import synthetic
 import unbraid
 from unbraid.envs.datasets import DATASETS
 from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.learners.advantage_estimation import Valuation
+from unbraid.learners.advantage_estimation import estimate_advantages
+from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.full_training
@@ -89,8 +90,8 @@ def test_each_policy_learns_its_own_steps_alone(fitted):
 def test_a_styles_value_is_not_that_of_those_who_follow_it(fitted):
     run, data, labels = fitted
     pieces, styles = run.styles.segmented(data)
-    valuation, rng = Valuation((16,), 4, 64, 1600, 0.9, 0.9), np.random.default_rng(0)
-    advantages = valuation.advantages(pieces, styles.posterior, rng, Monitor())
+    sizes, rng = Sizes((16,), 1600, 64), np.random.default_rng(0)
+    advantages = estimate_advantages(pieces, styles.posterior, sizes, 4, 0.9, 0.9, rng, Monitor())
     # Every style's reward is steady. Run on into the next style's, these would be near ±5.
     before = np.flatnonzero(np.diff(labels))
     assert np.median(np.abs(advantages[before - 2])) < 0.5

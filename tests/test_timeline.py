@@ -15,7 +15,7 @@ from unbraid.clustering.switching.transition_matrix import estimated, sticky
 from unbraid.data.segmenting import cut_at, segments_of
 from unbraid.data.timeline import LEVELS, Timeline
 from unbraid.learners.best_style import best_style, episode_returns
-from unbraid.training.transitions import Lookahead, Steps
+from unbraid.training.transitions import Lookahead, Transitions
 
 LENGTHS = st.lists(st.integers(1, 4), min_size=1, max_size=3)
 
@@ -87,12 +87,12 @@ def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
     data, pieces = cut
     assert pieces.terminated.tolist() == [False, True, True]
     assert np.array_equal(pieces.states(), data.states())
-    steps = Steps.of(pieces, 0.5, np.arange(6))
-    assert np.array_equal(steps.following[0], data.states()[1])
+    steps = Transitions.of(pieces, np.arange(6), 0.5)
+    assert np.array_equal(steps.next_states[0], data.states()[1])
     assert steps.discounts.tolist() == [0.5, 0.5, 0.5, 0, 0.5, 0]
-    ahead = Lookahead.of(pieces, 0.5, horizon=3)
-    assert (ahead.rewards[0], ahead.discounts[0], ahead.following[0]) == (1, 0.5, 6)
-    assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.following[0])
+    ahead = Lookahead.of(pieces, np.arange(6), 0.5, n_step=3)
+    assert (ahead.rewards[0], ahead.discounts[0], ahead.next_rows[0]) == (1, 0.5, 6)
+    assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.next_states[0])
 
 
 def test_a_style_earns_its_rewards_over_the_portions_of_episodes_that_it_played(cut):
@@ -114,6 +114,6 @@ def test_a_score_at_the_end_is_shared_among_those_who_played():
 def test_the_step_before_a_switch_is_followed_by_what_was_legal_after_it():
     data = kinds.masked(np.random.default_rng(0), rewards=np.ones(60))
     whole, pieces = (
-        Steps.of(each, 0.5, np.arange(60)) for each in (data, cut_at(data, np.arange(60)))
+        Transitions.of(each, np.arange(60), 0.5) for each in (data, cut_at(data, np.arange(60)))
     )
-    assert np.array_equal(pieces.following_legal, whole.following_legal)
+    assert np.array_equal(pieces.next_legal, whole.next_legal)
