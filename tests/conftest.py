@@ -1,14 +1,17 @@
+import gc
 import os
 import shutil
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import players
 import pytest
+from brief import blank_figures, brief_training
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -19,10 +22,13 @@ from unbraid.cli import main
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/compiled")
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**28)
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+# Source locations in the compiled code are slow to collect under pytest's deep stacks.
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 # Compiling is half of the tests' time. XLA aborts on a flag that its version lacks.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 if version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
 
 # A core for each worker: the tests' networks are too small to gain from threads that compete.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
@@ -36,23 +42,70 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "full_training: the module clusters as a user's run does")
+# The workers take these groups of files in order, longest first, and then each remaining file.
+# The files of a group share a log or a fixture, and so they share compiled code.
+GROUPS = (
+    "contract extending experiments policy_kinds",
+    "awkward_logs",
+    "processes resuming runs",
+    "clustering search splits",
+    "actor_critics",
+    "guides curating",
+    "vq",
+    "switching",
+    "run_commands",
+    "given_labels groups names reusing",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": at for at, group in enumerate(GROUPS) for name in group.split()}
+    items.sort(key=lambda item: places.get(item.path.stem, len(GROUPS)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(places.get(item.path.stem, item.path.stem))))
+
+
+def pytest_collection_finish():
+    """Tracing and drawing allocate so much that the garbage collector would run all the time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def without_assessment():
+    """A job then saves its run as it does when the assessment fails: complete, with no report."""
+    return mock.patch("unbraid.api.job.assess_run", lambda *_, **__: None)
+
+
+@pytest.fixture(scope="session")
+def unassessed():
+    """The context manager behind the marker of this name, for a fixture."""
+    return without_assessment
 
 
 @contextmanager
-def brief_training():
-    """Clustering's least numbers of steps are hundreds of passes over a test's tiny log."""
-    # Not at the top: JAX reads the settings above when it is imported.
-    from unbraid.training.budget import capped_steps
-
-    with capped_steps(250):
+def markers_applied(node):
+    """pyproject.toml describes the markers."""
+    training = node.get_closest_marker("training", pytest.mark.training.mark)
+    with ExitStack() as stack:
+        stack.enter_context(brief_training(*training.args, **training.kwargs))
+        if node.get_closest_marker("blank_figures"):
+            stack.enter_context(blank_figures())
+        if node.get_closest_marker("unassessed"):
+            stack.enter_context(without_assessment())
         yield
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _training(request):
-    with nullcontext() if request.node.get_closest_marker("full_training") else brief_training():
+def _module_markers(request):
+    """A module's markers also apply to its fixtures."""
+    with markers_applied(request.node):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _test_markers(request):
+    with markers_applied(request.node):
         yield
 
 
@@ -103,7 +156,7 @@ def arrays():
 def grouped_original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("players")
     log = players.write(folder / "log.csv", players.columns())
-    with brief_training():
+    with brief_training(), blank_figures():
         unbraid.cluster(log, styles=2, group="gamer", out=folder / "run", progress=False)
     return folder
 

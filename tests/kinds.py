@@ -1,11 +1,14 @@
 """A small log of each kind of observation and action, and policies that need no training."""
 
+from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 import unbraid
+from unbraid.clustering.occupancy import random_frequencies
 from unbraid.policy.mlp import MLP
 
 EPISODE = np.repeat(np.arange(6), 10)
@@ -30,6 +33,22 @@ def untrained(data, rng):
     seen, done = data.observation_space, data.action_space
     core = MLP(layers(rng, data.state_size, 16, sum(done.output_sizes)))
     return unbraid.Policy(seen, data.normaliser, core, done)
+
+
+def known_styles(data, labels=None):
+    """Styles for a learner's test, made without clustering. Their clones are untrained."""
+    labels = np.zeros(data.episodes, int) if labels is None else labels
+    rng, count = np.random.default_rng(0), labels.max() + 1
+    template = unbraid.load(Path(__file__).parent / "runs/version-3").styles
+    return replace(
+        template,
+        posterior=np.eye(count)[labels],
+        clones=(untrained(data, rng),) * count,
+        frequencies=random_frequencies(data.state_size, rng),
+        centres=np.zeros((count, template.centres.shape[1]), np.float32),
+        fingerprint=data.fingerprint,
+        options=data.options,
+    )
 
 
 def table(rng):

@@ -5,18 +5,21 @@ import json
 import numpy as np
 import pytest
 import synthetic
+from brief import brief_training
+from kinds import known_styles
 
 import unbraid
 from unbraid.envs.one_state import record_one_state
 from unbraid.learners.lower_bound.diagnostics import report_actor
 from unbraid.training.monitor import Monitor
 
+pytestmark = pytest.mark.training(steps=300)
 
-def fitted(data, learner, styles=1, settings=(), **options):
-    settings = {"hidden": (48, 48), **dict(settings)}
-    return unbraid.fit(
-        data, styles=styles, learner=learner, settings=settings, progress=False, **options
-    )
+
+def fitted(data, learner, styles=None, settings=(), **options):
+    settings = {"hidden": (32, 32), "batch_size": 64, **dict(settings)}
+    options |= {"styles": styles or known_styles(data), "progress": False}
+    return unbraid.fit(data, learner=learner, settings=settings, **options)
 
 
 def corridor(episodes=60, length=40):
@@ -29,8 +32,17 @@ def corridor(episodes=60, length=40):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return fitted(corridor(), "lower-bound", 2, out=tmp_path_factory.mktemp("runs") / "run")
+def styles():
+    with brief_training():
+        return unbraid.cluster(corridor(), styles=2, progress=False)
+
+
+@pytest.fixture(scope="module")
+def run(styles, tmp_path_factory, unassessed):
+    with unassessed():
+        return fitted(
+            corridor(), "lower-bound", styles, out=tmp_path_factory.mktemp("runs") / "run"
+        )
 
 
 def test_styles_that_differ_by_a_constant_are_told_apart_with_confidence(run):
@@ -95,12 +107,16 @@ def peak(episodes=100, length=40):
     ],
 )
 def test_each_learner_finds_the_best_action(learner, settings):
-    actions = fitted(peak(), learner, settings=settings).policy("best").act(np.linspace(-1, 1, 20))
+    actions = (
+        fitted(peak(), learner, settings=settings, steps=800)
+        .policy("best")
+        .act(np.linspace(-1, 1, 20))
+    )
     assert actions.mean() == pytest.approx(55, abs=1.5)
 
 
-def test_a_rival_trains_each_style_by_itself_and_has_no_support():
-    run = fitted(corridor(), "td3-bc", 2, {"learning_rate": 0.002, "alpha": 0.1})
+def test_a_rival_trains_each_style_by_itself_and_has_no_support(styles):
+    run = fitted(corridor(), "td3-bc", styles, {"learning_rate": 0.002, "alpha": 0.1})
     assert sorted(run.policy(k).act([0.0])[0] for k in (0, 1)) == pytest.approx([-10, 10], abs=2)
     with pytest.raises(unbraid.InputError, match="--learner lower-bound"):
         run.in_support([0.0], [10.0])
@@ -114,9 +130,12 @@ def test_discrete_actions_are_refused_up_front(cli, arrays, tmp_path, learner):
     assert "Use --learner advantage" in outcome.err
 
 
+@pytest.mark.blank_figures
+@pytest.mark.training(steps=50)
 def test_the_actor_is_played_as_the_best(cli, tmp_path):
     np.savez(tmp_path / "log.npz", **record_one_state(40, 0))
-    options = ("--styles", 1, "--set", "hidden=48,48", "--env", "unbraid/OneState-v0")
+    options = ["--styles", 1, "--steps", 100, "--env", "unbraid/OneState-v0"]
+    options += ["--set", "hidden=32,32", "--set", "batch_size=64"]
     out = tmp_path / "run"
     outcome = cli("fit", tmp_path / "log.npz", "--learner", "lower-bound", "--out", out, *options)
     assert "\nbest " in outcome.out

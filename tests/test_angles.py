@@ -5,8 +5,8 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
+from image_policies import untrained_on_images
 from kinds import untrained
-from sighted import sighted
 
 import unbraid
 from unbraid.data import angle_detection
@@ -18,11 +18,14 @@ from unbraid.export.onnx_model import onnx_model
 from unbraid.export.unity import unity_model
 from unbraid.policy.ensembles import Blend
 
+pytestmark = pytest.mark.blank_figures
+
 EPISODES, LENGTH = 24, 50
 SHAPE = EPISODES, LENGTH
 TURN = 2 * np.pi
 CONVENTIONS = [(-np.pi, TURN), (0, TURN), (-180, 360), (0, 360)]
-QUICK = {"progress": False, "learner": "bc", "steps": 400}
+SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 0.01}
+QUICK = {"progress": False, "learner": "bc", "steps": 400, "settings": SMALL}
 
 
 @pytest.fixture
@@ -245,7 +248,11 @@ def with_camera(rng):
 
 def test_an_angle_beside_an_image_is_exported_as_an_angle(rng):
     data, seen = with_camera(rng)
-    policy, camera, heading = sighted(data, rng), seen["camera"][:20], seen["heading"][:20]
+    policy, camera, heading = (
+        untrained_on_images(data, rng),
+        seen["camera"][:20],
+        seen["heading"][:20],
+    )
     acted = policy.act({"camera": camera, "heading": heading})
     found = answers(onnx_model(policy, None), observation=heading + TURN, image_0=camera)
     assert apart(found["action"], acted).max() < 1e-3
@@ -293,14 +300,26 @@ def test_policies_turn_through_the_wrap_and_label_episodes_that_never_cross_it(r
     assert run.label(new, progress=False).labels.tolist() == run.styles.labels.tolist()
 
 
+@pytest.mark.unassessed
 def test_the_flag_turns_detection_off_and_reused_styles_keep_it_off(rng, tmp_path, cli):
     path, roll = tmp_path / "log.npz", pointing_down(rng).reshape(-1, 1)
     np.savez(path, observations=roll, actions=roll, episode_id=np.arange(roll.size) // LENGTH)
     assert "angles that wrap" in cli("inspect", path).out
     cli("cluster", path, "--styles", 1, "--no-angles", "--out", tmp_path / "plain")
-    reuse = "--styles-from", tmp_path / "plain", "--learner", "bc", "--steps", 10
+    reuse = (
+        "--styles-from",
+        tmp_path / "plain",
+        "--learner",
+        "bc",
+        "--steps",
+        10,
+        "--set",
+        "hidden=32,32",
+    )
     cli("fit", path, *reuse, "--out", tmp_path / "again")
     styles = unbraid.load(tmp_path / "plain").styles
-    again = unbraid.fit(path, styles=styles, **QUICK | {"steps": 10})
+    again = unbraid.fit(
+        path, styles=styles, **QUICK | {"steps": 10, "settings": {"hidden": (32, 32)}}
+    )
     for run in (unbraid.load(tmp_path / "again"), again):
         assert not (run.manifest.observation_space.angles or run.manifest.action_space.angles)

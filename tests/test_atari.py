@@ -4,8 +4,8 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
+from image_policies import untrained_on_images
 from PIL import Image
-from sighted import sighted
 
 import unbraid
 from unbraid.envs import invaders
@@ -32,7 +32,7 @@ def spaces(data):
 def test_each_game_of_sorls_table_is_played_from_frames_without_a_banner(game, capfd):
     data, rng = logs(history=4), np.random.default_rng(0)
     with make(f"{game}NoFrameskip-v4,max_episode_steps=24", *spaces(data)) as env:
-        (episode,) = play(sighted(data, rng), [env], [0], rng)
+        (episode,) = play(untrained_on_images(data, rng), [env], [0], rng)
         assert env.action_space.n == 18
     assert episode.length == 24
     assert not episode.totals
@@ -76,7 +76,7 @@ def test_logs_of_the_games_own_actions_are_never_played_as_ales():
 def test_the_film_is_of_the_same_game(monkeypatch):
     monkeypatch.setattr(video, "STARTS", range(1))
     # These ids would be refused or out of range in a game that was made otherwise.
-    policy = sighted(logs(ids=range(12, 18)), np.random.default_rng(0))
+    policy = untrained_on_images(logs(ids=range(12, 18)), np.random.default_rng(0))
     (film,) = video.animations([policy], f"{invaders.GAME},max_episode_steps=20")
     assert Image.open(io.BytesIO(film)).size == (160, 210)
 

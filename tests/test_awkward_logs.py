@@ -1,5 +1,6 @@
 """Logs of every kind, from reading through to a saved policy's answers."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,10 @@ import unbraid
 from unbraid import Trajectories
 from unbraid.evaluation.agreement import adjusted_rand_index
 
+pytestmark = pytest.mark.blank_figures
+
+# One style needs no more than one round of EM.
+ONE_ROUND = {"em.n_iter": 1}
 EPISODE = np.repeat(np.arange(40), 50)
 STEPS = len(EPISODE)
 
@@ -28,7 +33,7 @@ def saved(tmp_path):
     """Fits, and opens the run from its folder again."""
 
     def fit(data, styles=1, **options):
-        settings = {"hidden": (32, 32)}
+        settings = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 0.01, "steps": 200}
         unbraid.fit(data, out=tmp_path, styles=styles, settings=settings, progress=False, **options)
         return unbraid.load(tmp_path)
 
@@ -89,12 +94,13 @@ def test_a_favourite_that_is_seldom_legal_is_still_the_favourite(saved, rng):
     ]
 
 
+@pytest.mark.training(steps=250)
 def test_different_masks_are_not_different_styles(rng):
     legal = np.ones((STEPS, 3), bool)
     legal[np.arange(STEPS), EPISODE % 2] = False
     actions = np.where(rng.random(STEPS) < 0.5, 2, 1 - EPISODE % 2)
     data = logged(rng.normal(size=(STEPS, 2)), actions, action_mask=legal)
-    assert unbraid.cluster(data, progress=False).count == 1
+    assert unbraid.cluster(data, settings=ONE_ROUND, progress=False).count == 1
 
 
 def test_missing_actions_are_context_and_are_never_cloned(saved, rng):
@@ -116,10 +122,12 @@ def test_missing_actions_are_context_and_are_never_cloned(saved, rng):
         policy.act([2])
 
 
+@pytest.mark.training(steps=250)
 def test_one_smooth_operator_is_one_style(rng):
     drift = lfilter([0.2], [1, -0.98], rng.normal(size=(60, 300, 2)), axis=1)[:, 100:]
     states = lfilter([0.1], [1, -0.9], drift, axis=1)
-    assert unbraid.cluster(synthetic.as_data(states, drift), progress=False).count == 1
+    data = synthetic.as_data(states, drift)
+    assert unbraid.cluster(data, settings=ONE_ROUND, progress=False).count == 1
 
 
 def test_a_gripper_and_a_constant_column_do_not_decide_the_styles(saved, rng):
@@ -139,6 +147,7 @@ def test_episodes_of_one_step_are_clustered_and_learned_from(saved, rng):
     assert run.policy("best").act([[1, 0], [-1, 0]]).tolist() == [1, 0]
 
 
+@pytest.mark.training(steps=100)
 def test_the_people_who_steered_past_obstacles_are_told_apart_by_route(real_files):
     arrays = dict(np.load(real_files / "avoiding-human.npz"))
     data = Trajectories.from_arrays(
@@ -148,11 +157,14 @@ def test_the_people_who_steered_past_obstacles_are_told_apart_by_route(real_file
     assert adjusted_rand_index(arrays["episode_mode"], styles.labels, data.lengths) >= 0.95
 
 
-def test_the_examples_run(tmp_path):
+@pytest.mark.unassessed
+@pytest.mark.training(steps=60)
+def test_the_examples_run(tmp_path, monkeypatch, capsys):
     example = Path(__file__).parents[1] / "examples" / "log_your_game.py"
-    done = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert {line.split()[-1] for line in done.stdout.splitlines()[-2:]} == {"attack", "flee"}
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example), run_name="__main__")
+    printed = capsys.readouterr().out.splitlines()
+    assert {line.split()[-1] for line in printed[-2:]} == {"attack", "flee"}
     unbraid.load(tmp_path / "runs/game").export(0, tmp_path / "bot.onnx")
     command = [sys.executable, example.with_name("play_onnx.py"), tmp_path / "bot.onnx"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()

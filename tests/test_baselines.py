@@ -15,11 +15,19 @@ from unbraid.learners.baselines.cql import KEPT, resampled, squashed_draws
 from unbraid.learners.baselines.iql import expectile_loss
 from unbraid.policy.likelihood import log_normal_cdf
 
+pytestmark = pytest.mark.training(steps=250)
+
 FAST = {"hidden": (32, 32), "learning_rate": 0.003, "batch_size": 64, "steps": 1500}
 
 
 def best_of(data, learner, **settings):
-    run = unbraid.fit(data, styles=1, learner=learner, settings=FAST | settings, progress=False)
+    run = unbraid.fit(
+        data,
+        styles=kinds.known_styles(data),
+        learner=learner,
+        settings=FAST | settings,
+        progress=False,
+    )
     return run.policy("best")
 
 

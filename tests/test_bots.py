@@ -22,6 +22,8 @@ from unbraid.policy.mlp import MLP
 from unbraid.policy.style_selector import Hysteresis, StyleSelector
 from unbraid.policy.tracker import Tracker
 
+pytestmark = pytest.mark.unassessed
+
 PLAIN = ["continuous", "discrete", "buttons", "one-hot", "history", "hybrid"]
 
 
@@ -135,14 +137,20 @@ def test_both_bots_play_in_onnx_as_they_do_here(kind):
     assert len(styles) > 1
 
 
+@pytest.mark.training(steps=100)
 def test_switch_follows_whichever_style_earns_more_where_it_is(tmp_path):
     """One always pushes left and the other right, and a push pays if it has the state's sign."""
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     states = rng.uniform(-1, 1, (60, 30, 1))
     actions = 2 * labels[:, None, None] - 1 + rng.normal(0, 0.1, states.shape)
     data = synthetic.as_data(states, actions, (states * actions)[..., 0])
-    options = {"styles": 2, "learner": "bc", "steps": 600, "progress": False}
-    unbraid.fit(data, out=tmp_path, settings={"hidden": (16, 16)}, **options)
+    options = {
+        "styles": kinds.known_styles(data, labels),
+        "learner": "bc",
+        "steps": 600,
+        "progress": False,
+    }
+    unbraid.fit(data, out=tmp_path, settings={"hidden": (16, 16), "batch_size": 32}, **options)
     bot = unbraid.load(tmp_path).policy("switch")
     assert bot.act([[-0.7], [0.7]]).ravel() == pytest.approx([-1, 1], abs=0.2)
     player = bot.player()

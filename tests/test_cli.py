@@ -10,6 +10,8 @@ from gymnasium.envs.classic_control import PendulumEnv
 import unbraid
 from unbraid.clustering.em import EM
 
+pytestmark = pytest.mark.blank_figures
+
 QUICK = ("--styles", 1, "--steps", 50, "--set", "hidden=32,32")
 
 
@@ -55,6 +57,7 @@ def test_fit_then_evaluate(cli, folder):
     assert (played["env"], played["styles"][0]["mean_length"]) == ("Pendulum-v1", 200)
 
 
+@pytest.mark.unassessed
 def test_flags_win_over_set_and_set_over_the_config(cli, folder):
     Path("my.toml").write_text(
         "styles = 1\nsteps = 9\nhidden = [32, 32]\nrank = 2\n[em]\nrounds = 1"
@@ -67,6 +70,7 @@ def test_flags_win_over_set_and_set_over_the_config(cli, folder):
     assert manifest["method"]["settings"]["rounds"] == 1
 
 
+@pytest.mark.unassessed
 def test_cluster_then_fit_on_its_styles(cli, folder):
     assert cli("cluster", "log.npz", "--out", "styles", "--styles", 2).code == 0
     assert cli("fit", "log.npz", "--out", "run", "--styles-from", "styles", *QUICK[2:]).code == 0

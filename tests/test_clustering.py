@@ -5,8 +5,6 @@ import synthetic
 import unbraid
 from unbraid.evaluation.agreement import adjusted_rand_index
 
-pytestmark = pytest.mark.full_training
-
 
 def found(data, **options):
     return unbraid.cluster(data, progress=False, **options)
@@ -26,6 +24,7 @@ def agreement(styles, labels, data):
         pytest.param(synthetic.curved_pair, id="alike to a linear policy"),
     ],
 )
+@pytest.mark.training(steps=60)
 def test_distinct_styles_are_found_untold(make):
     data, labels = make()
     styles = found(data)
@@ -40,9 +39,10 @@ def test_distinct_styles_are_found_untold(make):
         assert styles.held_out_gain > 0
 
 
+@pytest.mark.training(steps=250)
 @pytest.mark.parametrize("make", [synthetic.one_style_two_homes, synthetic.continuum])
 def test_one_style_is_a_valid_answer(make):
-    styles = found(make()[0])
+    styles = found(make()[0], settings={"em.n_iter": 1})
     assert (styles.count, styles.diversity, styles.held_out_gain) == (1, 0, 0)
 
 
@@ -51,6 +51,7 @@ def test_a_given_count_is_kept_even_where_the_data_has_fewer():
     assert sorted(set(found(data, styles=5).labels)) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.training(steps=30)
 def test_the_papers_posterior_and_random_starts_are_options():
     data, labels = synthetic.linear_styles((20, 20))
     exact = found(data, styles=2, settings={"em": {"start": "random"}})

@@ -12,6 +12,8 @@ import unbraid
 from unbraid.evaluation.motion_quality import motion_quality, ranks_of
 from unbraid.export.robomimic import masks_of
 
+pytestmark = pytest.mark.blank_figures
+
 
 def test_the_measures_of_an_amount_and_a_choice():
     places = [0, 1, 2, 3, 0, 0, 0, 3, 5]
@@ -46,6 +48,7 @@ def clustered(logs, out, **reading):
     return unbraid.load(out)
 
 
+@pytest.mark.unassessed
 def test_lerobot_gets_its_own_indices_of_whole_episodes(tmp_path, cli, monkeypatch):
     logs = writers.lerobot(tmp_path / "logs", "v2.1")
     (logs / "data/chunk-000/file-001.parquet").unlink()

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import recordings
+from image_policies import untrained_on_images
 from kinds import layers, untrained
 from recordings import camera, demo, record, vector
-from sighted import sighted
 
 import unbraid
 from unbraid.api.export import export
@@ -120,7 +120,7 @@ def test_unity_gives_images_from_0_to_1_with_their_channels_first(
     else:
         seen = {"camera": planes.transpose(0, 2, 3, 1), "speed": speeds}
         data = unbraid.Trajectories.from_arrays(seen, speeds, episode_id=kinds.EPISODE)
-    policy = sighted(data, rng)
+    policy = untrained_on_images(data, rng)
     found = answers(exported(policy, data, "unity"), obs_0=planes / 255, obs_1=speeds)
     np.testing.assert_allclose(
         found["deterministic_continuous_actions"], policy.act(seen), atol=1e-3
@@ -192,7 +192,7 @@ def test_unity_keeps_the_shape_of_a_grid_with_many_channels(tmp_path, exported, 
     grids = np.float32(rng.random((20, 24, 20, 20)))
     records = [record([vector(each)], [rng.normal()]) for each in grids]
     data = unbraid.read(demo(tmp_path / "a.demo", records, 1))
-    policy = sighted(data, rng)
+    policy = untrained_on_images(data, rng)
     found = answers(exported(policy, data, "unity"), obs_0=grids)
     np.testing.assert_allclose(
         found["deterministic_continuous_actions"], policy.act(grids), atol=1e-3

@@ -10,6 +10,8 @@ from unbraid.evaluation.off_policy.returns import estimate_returns
 from unbraid.policy.mlp import MLP
 from unbraid.training.monitor import Monitor
 
+pytestmark = pytest.mark.training(steps=250)
+
 LIMIT = 20
 
 

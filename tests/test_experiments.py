@@ -14,6 +14,8 @@ from unbraid.extend.contract import two_pushes
 from unbraid.report.seeds import over_seeds, seed_groups
 from unbraid.storage.records import loss_curves
 
+pytestmark = pytest.mark.unassessed
+
 RUNS = Path(__file__).parent / "runs"
 
 

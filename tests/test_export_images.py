@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from sighted import sighted
+from image_policies import untrained_on_images
 from test_export import outputs
 
 from unbraid import Trajectories
@@ -13,7 +13,7 @@ STEPS = 12
 
 def policy_for(observations, rng, history=1):
     actions = rng.normal(0, 5, (STEPS, 3))
-    return sighted(
+    return untrained_on_images(
         Trajectories.from_arrays(observations, actions, episode_length=6, history=history),
         rng,
         "details" if history == 2 else "layout",

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
+import kinds
 import numpy as np
 import pytest
 
@@ -14,6 +15,8 @@ from unbraid.data.timeline import Timeline
 from unbraid.extend import Clusterer, Learner, Workbench, check_clusterer, check_learner
 from unbraid.extend.contract import two_pushes
 from unbraid.training.monitor import Monitor
+
+pytestmark = pytest.mark.unassessed
 
 EXAMPLE = Path(__file__).parents[1] / "examples/top_share"
 
@@ -112,8 +115,9 @@ class Opaque(Untrained):
 )
 def test_refusals(tmp_path, monkeypatch, learner, cause):
     install_example(tmp_path, monkeypatch, broken="no_such_module:A", renamed="top_share:TopShare")
+    styles = kinds.known_styles(data := two_pushes())
     with pytest.raises(unbraid.InputError, match=cause):
-        unbraid.fit(two_pushes(), learner=learner, styles=1, progress=False)
+        unbraid.fit(data, learner=learner, styles=styles, progress=False)
 
 
 def test_a_clusterers_unused_styles_are_dropped():

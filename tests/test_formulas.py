@@ -24,18 +24,22 @@ from unbraid.training.returns import discounted_sums
 from unbraid.training.samplers import resampling_table
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
-NO_VISITS = np.zeros((1, 2))
+NO_OCCUPANCY = np.zeros((1, 2))
 
 
-def posterior(e_step, occupancy_score=NO_VISITS):
+def posterior(e_step, occupancy_score=NO_OCCUPANCY):
     return posterior_from(e_step.evidence(TWO_STEPS, np.array([2]), occupancy_score))[0]
 
 
 def test_the_exact_posterior_multiplies_probabilities():
     np.testing.assert_allclose(posterior(EStep("exact", 1, 0)), [0.5, 0.5])
+    unequal = EStep("exact", 1, 0).evidence(
+        np.log([[0.9, 0.3], [0.2, 0.3]]), np.array([2]), NO_OCCUPANCY
+    )
+    np.testing.assert_allclose(posterior_from(unequal), [[2 / 3, 1 / 3]])
 
 
-def test_the_papers_posterior_adds_them():
+def test_the_papers_posterior_adds_probabilities():
     np.testing.assert_allclose(posterior(EStep("paper", 1, 0)), [1 / 1.6, 0.6 / 1.6])
 
 
@@ -46,7 +50,7 @@ def test_tempering_takes_a_root_of_the_odds_and_visits_multiply_them():
 
 def test_a_long_episode_does_not_underflow():
     likelihoods = np.tile([[-50.0, -50.001]], (100_000, 1))
-    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_VISITS)
+    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_OCCUPANCY)
     assert np.log(posterior_from(evidence)[0, 1]) == pytest.approx(-100)
 
 

@@ -11,6 +11,8 @@ import unbraid
 from unbraid.data.grouping import groups_by
 from unbraid.io.given_labels import labels_by
 
+pytestmark = pytest.mark.blank_figures
+
 OWN_TABLE = "episode,episode_id,style,confidence,length,style_name\n"
 
 

@@ -14,6 +14,8 @@ from unbraid.data.grouping import groups_by
 from unbraid.data.segmenting import cut_at
 from unbraid.storage.levels import levels_csv
 
+pytestmark = pytest.mark.blank_figures
+
 
 def test_a_run_keeps_its_groups_and_does_not_observe_them(grouped):
     run, table = unbraid.load("run"), players.read("run/groups.csv")

@@ -11,14 +11,17 @@ import onnx
 import pytest
 import recordings
 import writers
+from sklearn.metrics import adjusted_rand_score
 from test_extending import install_example
 
 import unbraid
 
+pytestmark = pytest.mark.blank_figures
+
 DOCS = Path(__file__).parents[1] / "docs"
 BRIEFLY = {
     "fit": "--steps 30 --set hidden=16,16 --set batch_size=32",
-    "generate": "--episodes 8",
+    "generate": "--episodes 24",
     "compare": "--episodes 1",
 }
 
@@ -42,6 +45,7 @@ def follow(cli, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.unassessed
 def test_for_game_developers(follow, tmp_path):
     recordings.unity(tmp_path / "Demos/play.demo")
     recordings.godot(tmp_path / "demos.json")
@@ -61,6 +65,7 @@ def test_for_roboticists(follow, tmp_path):
         assert len(file["mask/style_0_train"])
 
 
+@pytest.mark.training(steps=30)
 def test_for_researchers(follow, tmp_path, monkeypatch, cli):
     install_example(tmp_path, monkeypatch)
     assert "Styles matched across the seeds of runs/top" in follow("researchers.md")[-1]
@@ -72,7 +77,8 @@ def test_for_researchers(follow, tmp_path, monkeypatch, cli):
     runs = json.loads(cli("compare", "runs/top", "--json").out)
     across, labels = runs[0]["across_seeds"], [unbraid.load(e["run"]).styles.labels for e in runs]
     matches = np.array([each["matches"] for each in across["styles"]])
-    assert np.mean(matches[labels[0], 1] == labels[1]) >= 0.5
+    assert np.array_equal(matches[labels[0], 1], labels[1])
+    assert adjusted_rand_score(np.load("grid.npz")["episode_label"], labels[0]) == 1
     bests = [each["best_policy"]["estimate"]["mean_return"] for each in runs]
     assert across["metrics"]["best"]["mean"] == pytest.approx(np.mean(bests))
     assert cli("export", "runs/top/seed-0", "--out", "top.onnx").code == 0

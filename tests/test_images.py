@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-from sighted import sighted
+from image_policies import untrained_on_images
+from sklearn.metrics import adjusted_rand_score
 
 import unbraid
 from unbraid.data.image_encoder import GEOMETRIES, convolved, patches
-from unbraid.models.adapters import StyledMLP
-from unbraid.models.pixel_policy import PixelPolicy, Scales, _peaks
+from unbraid.data.image_states import encode_images, states_for
+from unbraid.models.pixel_policy import PixelPolicy, _peaks
 
 SMALL = {"hidden": (16,), "batch_size": 32}
 ENCODER = {"encoder": {"steps": 100, "channels": (4, 8, 8), "features": 3, "kind": "layout"}}
@@ -38,12 +39,13 @@ def test_patches_are_laid_out_by_row_column_and_channel():
 @pytest.mark.parametrize("kind", GEOMETRIES)
 def test_training_and_acting_see_alike(kind):
     rng, (data, *_) = np.random.default_rng(0), dots(0, 2, 2)
-    sight = sighted(data, rng, kind).normaliser
-    network = PixelPolicy.create(sight, StyledMLP.create((13, 2), 2, 2, rng), rng)
+    data = encode_images(data, untrained_on_images(data, rng, kind).normaliser)
+    network, rows = PixelPolicy.create(data, (4,), 2, 2, rng), np.arange(4)
     network = jax.tree.map(lambda each: each + np.float32(rng.normal(0, 0.03, each.shape)), network)
-    steps, second = data.numbers_and_frames(np.arange(4)), np.eye(2, dtype="f")[[1] * 4]
-    trained = jax.jit(partial(network.states, sight.space))(Scales.of(sight), *steps, second)
-    np.testing.assert_allclose(trained, network.sight(sight, 1).states(*steps), atol=1e-3)
+    inputs, second = network.batch(data, rows).inputs, np.eye(2, dtype="f")[[1] * 4]
+    trained = jax.jit(PixelPolicy.states)(network, *inputs, second, network.constants(data))
+    acting = states_for(network.policies(data)[1].normaliser, data, rows)
+    np.testing.assert_allclose(trained, acting, atol=1e-3)
 
 
 def test_the_short_cut_to_the_peaks_has_the_gradient_of_a_plain_maximum():
@@ -62,20 +64,27 @@ def test_the_short_cut_to_the_peaks_has_the_gradient_of_a_plain_maximum():
     np.testing.assert_allclose(gradient(partial(_peaks, geometry)), plain, rtol=1e-3, atol=1e-4)
 
 
+def assert_each_policy_acts_as_its_player(run, data, seen, actions, labels):
+    """The two players do the opposite of each other, so no policy can suit both."""
+    for player, style in enumerate(run.styles.labels[:2]):
+        acted = run.policy(style).act(seen)
+        assert (acted == actions)[data.per_step(labels) == player].mean() > 0.95
+
+
+@pytest.mark.training(steps=30)
 def test_styles_are_found_cloned_saved_exported_and_labelled(tmp_path):
     data, _, _, labels = dots(0)
     options = {"styles": 2, "learner": "bc", "steps": 200, "progress": False}
     unbraid.fit(data, out=tmp_path / "run", settings=SMALL | ENCODER, **options)
     run, (new, seen, actions, _) = unbraid.load(tmp_path / "run"), dots(1)
-    assert len(set(zip(labels, run.styles.labels, strict=True))) == 2
+    assert adjusted_rand_score(labels, run.styles.labels) == 1
     assert np.array_equal(run.label(new, progress=False).labels, run.styles.labels)
-    for player, style in enumerate(run.styles.labels[:2]):
-        acted = run.policy(style).act(seen)
-        assert (acted == actions)[new.per_step(labels) == player].mean() > 0.95
-    run.export(style, tmp_path / "policy.onnx")
+    assert_each_policy_acts_as_its_player(run, new, seen, actions, labels)
+    run.export(1, tmp_path / "policy.onnx")
     inputs = {"image_0": np.float32(seen["camera"]), "observation": np.float32(seen["speed"])}
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
-    assert np.array_equal(session.run(["action"], inputs)[0], acted)
+    assert np.array_equal(session.run(["action"], inputs)[0], run.policy(1).act(seen))
 
-    options |= {"styles": run.styles, "learner": "cql", "steps": 20}
-    assert unbraid.fit(data, settings=SMALL, **options).policy(0).act(seen).shape == actions.shape
+    options |= {"styles": run.styles, "learner": "cql", "steps": 300}
+    cql = unbraid.fit(data, settings=SMALL | {"learning_rate": 0.01}, **options)
+    assert_each_policy_acts_as_its_player(cql, new, seen, actions, labels)

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import synthetic
+from kinds import known_styles
 
 import unbraid
 from unbraid.learners.advantage_estimation import estimate_advantages
@@ -10,11 +11,13 @@ from unbraid.learners.best_style import best_style
 from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 
-SMALL = {"hidden": (32, 32)}
+pytestmark = pytest.mark.training(steps=400)
+
+SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 0.005}
 
 
-def fitted(data, styles=1, settings=(), **options):
-    settings = SMALL | dict(settings)
+def fitted(data, labels=None, settings=(), **options):
+    styles, settings = known_styles(data, labels), SMALL | dict(settings)
     return unbraid.fit(data, styles=styles, settings=settings, progress=False, **options)
 
 
@@ -51,7 +54,8 @@ def test_each_style_keeps_its_own_way_and_the_best_is_the_best_paid():
     signs = np.repeat([1, -1], [30, 20])[:, None]
     states = rng.normal(size=(50, 40, 1))
     actions = signs[..., None] * states + rng.normal(0, 0.1, states.shape)
-    run = fitted(synthetic.as_data(states, actions, rng.normal(-signs, 1, (50, 40))), styles=2)
+    data = synthetic.as_data(states, actions, rng.normal(-signs, 1, (50, 40)))
+    run = fitted(data, np.repeat([0, 1], [30, 20]))
     assert [run.policy(style).act([1.0])[0] for style in (0, 1)] == pytest.approx([1, -1], abs=0.2)
     assert run.best == 1
     assert run.policy("best") is run.policy(1)
@@ -81,7 +85,7 @@ def test_an_end_is_worth_nothing_and_a_time_out_goes_on(terminal):
     advantages = estimate_advantages(
         data,
         np.ones((200, 1)),
-        Sizes((32, 32), 800, 256),
+        Sizes((32, 32), 800, 64),
         1,
         0.5,
         1.0,

@@ -24,6 +24,8 @@ from unbraid.policy.network import Network, OnnxOutputs
 from unbraid.policy.onnx_graph import FLOAT, Graph
 from unbraid.training.transitions import Transitions, sequences
 
+pytestmark = pytest.mark.blank_figures
+
 KEY = jax.random.key(0)
 
 
@@ -125,6 +127,7 @@ class Continuous(WithLayerNorm):
     needs_continuous = True
 
 
+@pytest.mark.unassessed
 def test_a_plugin_with_its_own_module_keeps_the_contract():
     check_learner(Continuous())
 

@@ -3,9 +3,9 @@
 import os
 import socket
 import subprocess
-import sys
 import time
 
+import brief
 import numpy as np
 import onnxruntime
 import pytest
@@ -16,8 +16,7 @@ from unbraid.cli.distributed import process_count
 from unbraid.data.sharding import sharded
 from unbraid.storage.manifest import CHECKPOINT
 
-# Other processes train in full, and are compared with this one.
-pytestmark = pytest.mark.full_training
+JOB = {"styles": 1, "steps": 100, "settings": {"hidden": (32, 32)}, "progress": False}
 
 
 class SecondOfTwo:
@@ -61,11 +60,11 @@ def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
     def started():
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        command = "-m unbraid fit logs.npz --styles 1 --steps 100 --set hidden=32,32 --resume"
+        command = "unbraid fit logs.npz --styles 1 --steps 100 --set hidden=32,32 --resume"
         command += f" --coordinator {address} --processes 2"
         return [
             subprocess.Popen(
-                [sys.executable, *command.split(), f"--process-id={at}", f"--out=run{at}"],
+                [*brief.COMMAND, *command.split(), f"--process-id={at}", f"--out=run{at}"],
                 cwd=tmp_path,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -75,7 +74,7 @@ def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
 
     first, second = started()
     while first.poll() is None and not list(tmp_path.glob(f"run0/{CHECKPOINT}/fitting-*")):
-        time.sleep(0.005)
+        time.sleep(0.02)
     second.kill()
     second.communicate()
     assert "--resume" in first.communicate(timeout=120)[1]
@@ -85,9 +84,7 @@ def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
     said = [each.communicate(timeout=300)[1] for each in both]
     assert [each.returncode for each in both] == [0, 0], said
     assert not (tmp_path / "run1").exists()
-    alone = unbraid.fit(
-        tmp_path / "logs.npz", styles=1, steps=100, settings={"hidden": (32, 32)}, progress=False
-    )
+    alone = unbraid.fit(tmp_path / "logs.npz", **JOB)
     shared = unbraid.load(tmp_path / "run0").policy(0).act(arrays["observations"])
     np.testing.assert_allclose(shared, alone.policy(0).act(arrays["observations"]), atol=0.01)
 
@@ -96,15 +93,14 @@ def test_two_devices_learn_what_one_does(tmp_path):
     data, _ = synthetic.linear_styles((3, 4))
     arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
-    job = {"styles": 1, "steps": 100, "settings": {"hidden": (32, 32)}, "progress": False}
-    program = (
+    (tmp_path / "program.py").write_text(
         "import unbraid; from unbraid.training.devices import Layout; "
         "assert Layout.of(256).mesh.size == 2; "
-        f"unbraid.fit('logs.npz', **{job}).export(0, 'two.onnx')"
+        f"unbraid.fit('logs.npz', **{JOB}).export(0, 'two.onnx')"
     )
     two = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=two, check=True)
-    unbraid.fit(tmp_path / "logs.npz", **job).export(0, tmp_path / "one.onnx")
+    subprocess.run([*brief.COMMAND, "program.py"], cwd=tmp_path, env=two, check=True)
+    unbraid.fit(tmp_path / "logs.npz", **JOB).export(0, tmp_path / "one.onnx")
     acted = [
         onnxruntime.InferenceSession(tmp_path / name).run(
             None, {"observation": arrays["observations"]}

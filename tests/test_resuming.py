@@ -3,9 +3,9 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
+import brief
 import numpy as np
 import pytest
 import synthetic
@@ -16,11 +16,16 @@ from unbraid.storage.manifest import CHECKPOINT
 from unbraid.training import stage_progress
 from unbraid.training.monitor import Monitor
 
-# One run is begun by another process, which trains in full.
-pytestmark = pytest.mark.full_training
+pytestmark = pytest.mark.blank_figures
 
-QUICK = {"styles": 1, "learner": "bc", "steps": 600, "settings": {"hidden": (32, 32)}}
+QUICK = {
+    "styles": 1,
+    "learner": "bc",
+    "steps": 600,
+    "settings": {"hidden": (32, 32), "batch_size": 32},
+}
 FLAGS = ["--styles", "1", "--learner", "bc", "--steps", "600", "--set", "hidden=32,32"]
+FLAGS += ["--set", "batch_size=32"]
 
 
 @pytest.fixture(scope="module")
@@ -129,10 +134,10 @@ def test_a_full_disk_keeps_the_last_checkpoint(logs, unbroken, tmp_path, monkeyp
 
 def test_a_killed_overwrite_keeps_the_old_run_and_leaves_no_lock(logs, unbroken, tmp_path):
     out = shutil.copytree(unbroken, tmp_path / "run")
-    command = [sys.executable, "-m", "unbraid", "fit", logs, "--out", out, *FLAGS, "--overwrite"]
+    command = [*brief.COMMAND, "unbraid", "fit", logs, "--out", out, *FLAGS, "--overwrite"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not list(out.glob(f"{CHECKPOINT}/fitting-*")):
-            time.sleep(0.005)
+            time.sleep(0.02)
         process.kill()
     assert (out / CHECKPOINT).is_dir()
     assert unbraid.load(out).styles.count == 1

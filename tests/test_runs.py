@@ -57,6 +57,7 @@ def test_the_report_draws_each_style_and_text_stays_text(run):
     assert "&lt;script&gt;" in page
 
 
+@pytest.mark.blank_figures
 def test_the_same_seed_gives_the_same_files_in_one_go_or_two(run, data, tmp_path):
     styles = unbraid.cluster(data, styles=2, progress=False)
     unbraid.fit(data, out=tmp_path, styles=styles, **QUICK)
@@ -97,6 +98,7 @@ def test_a_run_from_a_later_release_asks_for_an_upgrade(copy):
         unbraid.load(copy)
 
 
+@pytest.mark.unassessed
 def test_overwrite_replaces_a_run_and_keeps_the_users_files(copy, data):
     (copy / "mine.txt").write_text("keep")
     unbraid.fit(data, out=copy, styles=1, overwrite=True, **QUICK)

@@ -11,7 +11,7 @@ from unbraid.clustering.mixture import Mixture
 from unbraid.data.grouping import groups_by
 from unbraid.training.monitor import Monitor
 
-pytestmark = pytest.mark.full_training
+pytestmark = pytest.mark.training(steps=None)
 
 
 def searched(data):

@@ -41,6 +41,7 @@ def test_more_styles_than_players_are_refused():
         unbraid.cluster(log(12, players=2), group="player", styles=3, progress=False)
 
 
+@pytest.mark.blank_figures
 def test_a_few_episodes_with_missing_actions_get_a_report_that_says_they_are_few(tmp_path):
     unbraid.cluster(log(5, missing=-99), out=tmp_path / "run", progress=False)
     assert "too few episodes or players" in (tmp_path / "run/report.html").read_text()

@@ -84,6 +84,7 @@ def test_a_step_is_followed_within_its_own_episode():
     assert np.array_equal(steps.next_states, data.normaliser(np.float32([[1], [8], [3], [9]])))
 
 
+@pytest.mark.blank_figures
 def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     whole, labels = synthetic.linear_styles((3, 4), length=4000)
@@ -95,7 +96,7 @@ def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_pat
         memory=2**20,
     )
     assert is_mapped(data.observations())
-    options = {"steps": 500, "settings": {"hidden": (32, 32)}, "progress": False}
+    options = {"steps": 500, "settings": {"hidden": (32, 32), "batch_size": 64}, "progress": False}
     run = unbraid.fit(data, out=tmp_path / "run", styles=2, **options)
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) == 1
     assert (

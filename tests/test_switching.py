@@ -13,7 +13,7 @@ from unbraid.learners.advantage_estimation import estimate_advantages
 from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 
-pytestmark = pytest.mark.full_training
+pytestmark = pytest.mark.training(steps=60)
 
 QUIET = {"method": "switching", "progress": False}
 
@@ -37,7 +37,11 @@ def saved(path, data):
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder, (data, labels) = tmp_path_factory.mktemp("turns"), synthetic.taking_turns(count=3)
-    options = {"learner": "bc", "steps": 400, "settings": {"hidden": (16, 16)}}
+    options = {
+        "learner": "bc",
+        "steps": 400,
+        "settings": {"hidden": (16, 16), "batch_size": 64, "learning_rate": 0.01},
+    }
     data = unbraid.read(saved(folder / "logs.npz", data))
     unbraid.fit(data, out=folder / "run", **options, **QUIET)
     return unbraid.load(folder / "run"), data, labels

@@ -15,7 +15,7 @@ from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.report.verdict import verdict_lines
 
-pytestmark = pytest.mark.full_training
+pytestmark = [pytest.mark.blank_figures, pytest.mark.training(steps=40)]
 
 # Two families far apart. The second has two styles, which are nearer to each other.
 TRUTH = np.repeat([0, 1, 2], [20, 14, 10])

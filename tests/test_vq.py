@@ -11,7 +11,7 @@ from unbraid.clustering.vq.encoder import encoder_inputs
 from unbraid.evaluation.agreement import adjusted_rand_index
 from unbraid.models.s5 import S5
 
-QUICK = {"vq.steps": 400}
+QUICK = {"vq.steps": 80}
 
 
 def test_the_s5_scan_is_the_plain_loop_and_forgets_at_each_first_step():

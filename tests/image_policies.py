@@ -11,7 +11,7 @@ from unbraid.policy.policy import Policy
 FEATURES = 12
 
 
-def sighted(data, rng, kind="layout"):
+def untrained_on_images(data, rng, kind="layout"):
     space, geometry = data.observation_space, GEOMETRIES[kind]
     encoders = tuple(
         tuple(
@@ -22,7 +22,7 @@ def sighted(data, rng, kind="layout"):
     )
     width = data.state_size + FEATURES * len(encoders)
     mean, gain = np.float32(rng.normal(0, 0.1, width)), np.float32(rng.uniform(1, 3, width))
-    sight = ImageEncoder(
+    encoder = ImageEncoder(
         mean,
         gain,
         space,
@@ -31,4 +31,4 @@ def sighted(data, rng, kind="layout"):
         geometry,
     )
     core = MLP(layers(rng, width, 16, sum(data.action_space.output_sizes)))
-    return Policy(space, sight, core, data.action_space)
+    return Policy(space, encoder, core, data.action_space)

@@ -19,8 +19,10 @@ from unbraid.evaluation.video import animations
 from unbraid.report.sentences import summaries_of
 from unbraid.report.step_features import Readings
 
+pytestmark = pytest.mark.training(steps=40)
+
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
-QUICK = {"steps": 200, "settings": {"hidden": (32, 32)}, "progress": False}
+QUICK = {"steps": 200, "settings": {"hidden": (32, 32), "batch_size": 64}, "progress": False}
 
 
 def write_log(path, gains, seed):
@@ -127,6 +129,7 @@ def test_report_writes_the_same_page_again(cli, folder, tmp_path):
     assert (tmp_path / "again.html").read_bytes() == (folder / "report.html").read_bytes()
 
 
+@pytest.mark.training(steps=10)
 def test_compare_has_a_row_for_each_run_and_replaces_only_its_own_page(cli, folder, tmp_path):
     other, page = tmp_path / "<b>one", tmp_path / "both.html"
     unbraid.fit(folder.parent / "log.csv", out=other, styles=1, learner="bc", **QUICK)
