@@ -49,7 +49,7 @@ def test_styles_that_differ_by_a_constant_are_told_apart_with_confidence(run):
     assert run.styles.posterior.max(1).min() > 0.99
 
 
-def test_the_actor_takes_the_better_stretch_of_each_style_and_each_keeps_its_own(run):
+def test_the_actor_combines_the_styles_and_each_policy_keeps_its_style(run):
     states = [[-0.7], [0.7]]
     assert run.policy("best").act(states).ravel() == pytest.approx([10, -10], abs=1.5)
     own = sorted(run.policy(style).act(states).ravel().tolist() for style in (0, 1))
@@ -64,7 +64,7 @@ def test_the_support_holds_each_styles_actions_and_not_their_average(run):
         run.in_support(np.zeros((6, 1)), actions[:5])
 
 
-def test_a_loaded_actor_acts_and_judges_as_the_fitted_one(run):
+def test_a_loaded_actor_has_the_same_actions_and_support(run):
     loaded, (states, actions) = unbraid.load(run.path), np.linspace([-1, -12], [1, 12], 99).T
     for options in ({}, {"sample": True, "seed": 1}):
         now, then = (each.policy("best").act(states, **options) for each in (loaded, run))
@@ -72,7 +72,7 @@ def test_a_loaded_actor_acts_and_judges_as_the_fitted_one(run):
     assert np.array_equal(loaded.in_support(states, actions), run.in_support(states, actions))
 
 
-def test_the_signs_of_trouble_are_in_the_metrics(run):
+def test_the_diagnostics_are_in_the_metrics(run):
     lines = (run.path / "metrics.jsonl").read_text().splitlines()
     last = {key: value for line in lines for key, value in json.loads(line).items()}
     assert last["held_out_coverage"] == pytest.approx(0.95, abs=0.04)
@@ -80,7 +80,7 @@ def test_the_signs_of_trouble_are_in_the_metrics(run):
     assert 0 < last["mean_q"] < last["largest_q"] < last["largest_return"]
 
 
-def test_trouble_is_warned_of():
+def test_bad_diagnostics_give_warnings():
     notes, monitor = [], Monitor()
     monitor.note = notes.append
     report_actor(
@@ -115,7 +115,7 @@ def test_each_learner_finds_the_best_action(learner, settings):
     assert actions.mean() == pytest.approx(55, abs=1.5)
 
 
-def test_a_rival_trains_each_style_by_itself_and_has_no_support(styles):
+def test_a_baseline_trains_each_style_separately_and_has_no_support(styles):
     run = fitted(corridor(), "td3-bc", styles, {"learning_rate": 0.002, "alpha": 0.1})
     assert sorted(run.policy(k).act([0.0])[0] for k in (0, 1)) == pytest.approx([-10, 10], abs=2)
     with pytest.raises(unbraid.InputError, match="--learner lower-bound"):
@@ -132,7 +132,7 @@ def test_discrete_actions_are_refused_up_front(cli, arrays, tmp_path, learner):
 
 @pytest.mark.blank_figures
 @pytest.mark.training(steps=50)
-def test_the_actor_is_played_as_the_best(cli, tmp_path):
+def test_the_actor_is_rolled_out_as_the_best_policy(cli, tmp_path):
     np.savez(tmp_path / "log.npz", **record_one_state(40, 0))
     options = ["--styles", 1, "--steps", 100, "--env", "unbraid/OneState-v0"]
     options += ["--set", "hidden=32,32", "--set", "batch_size=64"]

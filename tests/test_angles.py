@@ -131,7 +131,7 @@ def test_a_jump_between_episodes_is_no_crossing():
     assert detected(sweep) == [0, 0]
 
 
-def test_rows_without_an_action_do_not_count_as_leaps(rng):
+def test_rows_without_an_action_do_not_count_as_jumps(rng):
     heading = wrapped(wandering(rng))
     sparse = np.where(np.arange(LENGTH) % 4 == 3, np.nan, heading)
     assert log([heading], [sparse], missing_action="nan").action_space.angles
@@ -178,7 +178,7 @@ def test_states_and_actions_are_continuous_and_decode_to_what_was_recorded(rng, 
     assert "action 3 (" in data.notes[-1]
 
 
-def test_the_sign_of_pi_tells_no_episodes_apart(rng):
+def test_plus_and_minus_pi_are_the_same_angle(rng):
     roll = np.pi * np.sign(on_one_side(rng))
     data = log([roll, rng.normal(size=SHAPE)], [roll])
     assert not data.states()[:, 0].any()
@@ -258,7 +258,7 @@ def test_an_angle_beside_an_image_is_exported_as_an_angle(rng):
     assert apart(found["action"], acted).max() < 1e-3
 
 
-def test_new_data_is_taken_by_the_angles_of_the_run(rng):
+def test_new_data_is_encoded_with_the_runs_angles(rng):
     data, columns = mixed(rng)
     plain, _ = mixed(np.random.default_rng(0), angles=False)
     assert np.array_equal(plain.arrays.numbers.latest[:], np.float32(columns).reshape(-1, 3))

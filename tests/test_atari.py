@@ -56,7 +56,7 @@ def test_the_games_frames_are_those_read_from_atari_heads_screens(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(1, 84, 84), (210, 160, 3), (128,)])
-def test_the_game_is_seen_as_the_logs_saw_it(shape):
+def test_the_games_observations_have_the_shape_of_the_logs(shape):
     with make("ALE/Pong-v5", *spaces(logs(shape))) as env:
         assert env.reset()[0].shape == shape
         # ALE's own limit holds, and not that for environments without one.
@@ -73,7 +73,7 @@ def test_logs_of_the_games_own_actions_are_never_played_as_ales():
         make(f"{invaders.GAME},render_mode=human", *own)
 
 
-def test_the_film_is_of_the_same_game(monkeypatch):
+def test_the_animation_uses_the_same_game_options(monkeypatch):
     monkeypatch.setattr(video, "STARTS", range(1))
     # These ids would be refused or out of range in a game that was made otherwise.
     policy = untrained_on_images(logs(ids=range(12, 18)), np.random.default_rng(0))

@@ -90,7 +90,7 @@ def test_what_does_not_fit_is_refused(fault, message, tmp_path):
         unbraid.read(trial(tmp_path, **fault))
 
 
-def test_an_archive_that_was_cut_short_is_named(tmp_path):
+def test_a_truncated_archive_is_named(tmp_path):
     table, archive = trial(tmp_path), tmp_path / f"{STEM}.tar.bz2"
     archive.write_bytes(archive.read_bytes()[:-6])
     with pytest.raises(unbraid.InputError, match=r"tar\.bz2 cannot be read"):

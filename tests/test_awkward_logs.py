@@ -44,7 +44,7 @@ def logged(observations, actions, **more):
     return Trajectories.from_arrays(observations, actions, episode_id=EPISODE, **more)
 
 
-def test_words_categories_and_a_tables_row(saved, rng):
+def test_a_policy_takes_a_table_row_with_strings(saved, rng):
     x, ground = rng.normal(size=STEPS), rng.choice(["ice", "sand"], STEPS)
     actions = np.where(ground == "ice", "brake", np.where(x > 0, "left", "right"))
     table = pa.table({"episode": EPISODE, "X": x, "ground": ground, "action": actions})
@@ -79,7 +79,7 @@ def test_several_buttons_at_once_each_with_its_mask(saved, rng):
     assert policy.act([1, 1], mask=[1, 1, 1, 0]).tolist() == [1, 0]
 
 
-def test_a_favourite_that_is_seldom_legal_is_still_the_favourite(saved, rng):
+def test_a_preferred_action_is_learned_though_it_is_seldom_legal(saved, rng):
     legal = np.ones((STEPS, 4), bool)
     legal[:, 3] = rng.random(STEPS) < 0.2
     actions = np.where(legal[:, 3], 3, rng.choice([0, 2], STEPS, p=[0.8, 0.2]))
@@ -148,7 +148,7 @@ def test_episodes_of_one_step_are_clustered_and_learned_from(saved, rng):
 
 
 @pytest.mark.training(steps=100)
-def test_the_people_who_steered_past_obstacles_are_told_apart_by_route(real_files):
+def test_the_avoiding_dataset_is_clustered_by_route(real_files):
     arrays = dict(np.load(real_files / "avoiding-human.npz"))
     data = Trajectories.from_arrays(
         arrays["observations"], arrays["actions"], episode_id=arrays["episode_id"]

@@ -31,11 +31,11 @@ def best_of(data, learner, **settings):
     return run.policy("best")
 
 
-def test_the_expectile_weighs_what_lies_above_more():
+def test_the_expectile_loss_weights_positive_errors_more():
     assert expectile_loss(jnp.array([2.0, -1.0]), 0.7) == pytest.approx((0.7 * 4 + 0.3) / 2)
 
 
-def test_a_squashed_draw_has_the_density_of_its_change_of_variable():
+def test_a_squashed_sample_has_the_density_of_its_change_of_variable():
     drawn, density = squashed_draws(jnp.array([[0.5, np.log(2)]]), jnp.array([[0.25]]))
     assert drawn[0, 0] == pytest.approx(0.76159, abs=1e-5)
     assert density[0] == pytest.approx(-0.03125 - 0.91894 - 0.69315 + 0.86756, abs=1e-4)
@@ -57,7 +57,7 @@ def test_the_log_normal_cdf_agrees_with_scipy(backend):
 
 
 @pytest.mark.parametrize("learner", ["awr", "iql", "cql"])
-def test_a_choice_that_pays_only_a_step_later_beats_the_habit(learner):
+def test_a_delayed_reward_outweighs_the_most_frequent_action(learner):
     """At the start, action 1 is taken 40% of the time. It pays nothing, but opens a door."""
     first = (np.random.default_rng(0).random(400) < 0.4).astype(int)
     states = np.stack([np.zeros(400), 2 * first - 1], 1)[..., None]
@@ -68,7 +68,7 @@ def test_a_choice_that_pays_only_a_step_later_beats_the_habit(learner):
 @pytest.mark.parametrize(
     ("learner", "settings"), [("awr", {}), ("iql", {}), ("cql", {"alpha": 0.1, "steps": 1000})]
 )
-def test_an_amount_moves_from_the_habit_of_50_to_what_pays_at_58(learner, settings):
+def test_a_continuous_action_moves_from_the_logged_mean_to_the_reward_peak(learner, settings):
     rng = np.random.default_rng(0)
     actions = rng.normal(50, 10, (2000, 1, 1))
     rewards = 10 * np.exp(-(((actions[..., 0] - 58) / 10) ** 2))

@@ -56,7 +56,7 @@ def test_the_tracker_is_bayes_rule_with_a_chance_of_change(habits):
 
 
 @pytest.mark.parametrize("action", ["left", 0.5, [4, 4], np.nan, {"a": 1}])
-def test_the_tracker_refuses_what_is_no_action_and_keeps_its_belief(habits, action):
+def test_the_tracker_refuses_an_invalid_action_and_keeps_its_belief(habits, action):
     tracker = Tracker(habits, sticky(2, 0.1), tempering=1)
     before = tracker.update([0, 0, 0], 7)
     with pytest.raises(unbraid.InputError, match="one action"):
@@ -65,7 +65,7 @@ def test_the_tracker_refuses_what_is_no_action_and_keeps_its_belief(habits, acti
 
 
 @pytest.mark.parametrize("kind", kinds.KINDS)
-def test_the_tracker_reads_and_weighs_an_action_as_training_does(kind):
+def test_the_tracker_and_training_compute_the_same_likelihood(kind):
     rng = np.random.default_rng(0)
     data = kinds.KINDS[kind](rng)
     space, recorded = data.action_space, data.encoded_actions()
@@ -97,7 +97,7 @@ def test_a_blend_that_makes_no_sense_is_refused(habits, weights):
         Blend.of(habits, weights)
 
 
-def test_a_choice_is_held_and_then_left_for_a_clear_gain_or_when_it_is_not_credible():
+def test_the_selector_holds_a_style_until_another_is_clearly_better_or_it_is_not_credible():
     def picking(first):
         return ((np.eye(4, dtype=np.float32)[:, first : first + 2], np.zeros(2, np.float32)),)
 
@@ -111,7 +111,7 @@ def test_a_choice_is_held_and_then_left_for_a_clear_gain_or_when_it_is_not_credi
 
 
 @pytest.mark.parametrize("kind", [*PLAIN, "masked"])
-def test_both_bots_play_in_onnx_as_they_do_here(kind):
+def test_blend_and_switch_act_the_same_in_onnx_and_numpy(kind):
     rng = np.random.default_rng(0)
     data = kinds.KINDS[kind](rng)
     members = tuple(untrained(data, rng) for _ in range(3))
@@ -138,7 +138,7 @@ def test_both_bots_play_in_onnx_as_they_do_here(kind):
 
 
 @pytest.mark.training(steps=100)
-def test_switch_follows_whichever_style_earns_more_where_it_is(tmp_path):
+def test_switch_follows_the_style_with_the_higher_value_in_each_state(tmp_path):
     """One always pushes left and the other right, and a push pays if it has the state's sign."""
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     states = rng.uniform(-1, 1, (60, 30, 1))

@@ -40,7 +40,7 @@ def test_the_region_covers_all_but_alpha_and_more_where_actions_are_clipped(alph
     assert covered(1.0) > 1 - alpha
 
 
-def test_a_style_is_credible_within_a_factor_of_the_likeliest():
+def test_a_style_is_credible_within_a_factor_of_the_most_likely():
     assert credible_styles(np.log([0.85, 0.09, 0.06]), 10).tolist() == [True, True, False]
 
 
@@ -49,7 +49,7 @@ def test_the_bound_is_the_best_credible_styles_or_the_floor():
     assert lower_bound(values, distances, np.array([1, 1, 0]), 1, 3, -5).tolist() == [5.5, -5]
 
 
-def test_a_residual_stays_within_its_radius_in_deviations():
+def test_a_residual_stays_within_its_radius_in_standard_deviations():
     moves = residual_moves(np.array([[3e3, 4e3, 0, 0]]), 0, np.array([1, 10]), radius=0.5)
     np.testing.assert_allclose(moves, [[[0.3, 4]]], rtol=1e-5)
 
@@ -65,7 +65,7 @@ def two_episodes():
     return Trajectories.from_arrays(np.eye(5), np.arange(5) / 7, rewards=2 ** np.arange(5), **ends)
 
 
-def test_steps_are_joined_within_their_own_episode():
+def test_the_lookahead_stays_within_its_episode():
     ahead = Lookahead.of(two_episodes(), np.arange(5), 0.5, n_step=2)
     assert ahead.next_rows.tolist() == [2, 5, 5, 6, 6]
     np.testing.assert_allclose(ahead.rewards, [2, 4, 4, 16, 16])
@@ -73,7 +73,7 @@ def test_steps_are_joined_within_their_own_episode():
     assert return_range(two_episodes(), 0.5) == (1, 32)
 
 
-def test_a_return_leaves_the_episode_where_another_style_offers_more():
+def test_a_lambda_return_bootstraps_from_another_style_with_a_higher_value():
     ahead, values = Lookahead.of(two_episodes(), np.arange(5), 0.5), np.full(7, 10.0)
     assert trace_returns(ahead, values, values - 1, 0.5).tolist() == [4.875, 5.5, 4, 15.75, 21]
     offers = np.array([0, 0, 30, 0, 0, 0, 0])

@@ -84,7 +84,7 @@ def test_a_module_is_imported_only_when_the_command_line_names_it(cli, folder):
     assert cli("evaluate", "run", "--env", env, "--episodes", 1).code == 0
 
 
-def test_an_environment_that_fails_later_does_not_cost_the_run(cli, folder, monkeypatch):
+def test_the_run_is_saved_when_the_environment_fails_later(cli, folder, monkeypatch):
     monkeypatch.setattr(
         PendulumEnv, "step", lambda env, _: (env._get_obs(), np.nan, False, False, {})
     )

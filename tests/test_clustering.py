@@ -25,7 +25,7 @@ def agreement(styles, labels, data):
     ],
 )
 @pytest.mark.training(steps=60)
-def test_distinct_styles_are_found_untold(make):
+def test_distinct_styles_are_found_without_their_number(make):
     data, labels = make()
     styles = found(data)
     assert styles.count == labels.max() + 1

@@ -22,7 +22,7 @@ def test_a_log_is_unchanged_by_its_own_spaces(kind):
         np.testing.assert_allclose(getattr(same, part)(), getattr(data, part)(), atol=1e-6)
 
 
-def test_fewer_words_and_another_order_and_case_change_nothing():
+def test_fewer_strings_and_another_order_and_case_change_nothing():
     table = kinds.table(np.random.default_rng(0))
     old = unbraid.read(table)
     rows = np.flatnonzero(
@@ -37,7 +37,7 @@ def test_fewer_words_and_another_order_and_case_change_nothing():
     assert "lacked them: MORE" in new.notes[-1]
 
 
-def test_amounts_that_happen_to_be_whole_stay_amounts():
+def test_continuous_columns_with_whole_values_stay_continuous():
     old, new = (
         unbraid.Trajectories.from_arrays(np.zeros(3), actions, episode_id=[0, 0, 0])
         for actions in ([-2, 0.5, 2], [2, -2, 2])
@@ -45,7 +45,7 @@ def test_amounts_that_happen_to_be_whole_stay_amounts():
     assert np.array_equal(like(old, new)[0].encoded_actions(), old.encoded_actions()[[2, 0, 2]])
 
 
-def test_a_word_that_is_new_is_named_and_its_steps_are_set_aside():
+def test_an_unknown_string_is_named_and_its_steps_are_set_aside():
     table = kinds.table(np.random.default_rng(0))
     actions = pa.array(["jump", *table["action"].to_pylist()[1:]])
     changed = table.drop_columns("action").append_column("action", actions)

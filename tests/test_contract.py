@@ -40,7 +40,7 @@ def test_every_clusterer(method, two_pushes, tmp_path):
     contract.require_portable(run, data, tmp_path)
 
 
-def test_infogail_parts_two_pushes_where_there_is_one_state():
+def test_infogail_separates_two_styles_in_a_single_state():
     labels = np.arange(24) % 2
     actions = 2 * labels[:, None, None] + np.random.default_rng(0).normal(0, 0.5, (24, 20, 1))
     data = synthetic.as_data(np.zeros_like(actions), actions)

@@ -15,7 +15,7 @@ from unbraid.export.robomimic import masks_of
 pytestmark = pytest.mark.blank_figures
 
 
-def test_the_measures_of_an_amount_and_a_choice():
+def test_motion_quality_of_a_continuous_and_a_discrete_column():
     places = [0, 1, 2, 3, 0, 0, 0, 3, 5]
     actions = np.array([[-1, 0], [-1, 0], [1, 0], [1, 0], [1, 0], [-1, 1], [1, 0], [-1, 1], [0, 0]])
     data = unbraid.Trajectories.from_arrays(

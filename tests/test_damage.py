@@ -42,7 +42,7 @@ def test_damage_gives_a_message_that_names_the_file(form, tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_nothing_is_used_of_a_file_that_was_cut_short(cli, form, tmp_path):
+def test_no_part_of_a_truncated_file_is_used(cli, form, tmp_path):
     path = FORMATS[form](tmp_path / "log")
     assert unbraid.read(path).steps == STEPS
     largest = max(files_of(path), key=lambda file: file.stat().st_size)

@@ -82,7 +82,7 @@ def test_unity_obeys_masks_even_where_no_learned_id_is_left(exported, rng):
     assert cornered["discrete_actions"] == cornered["deterministic_discrete_actions"] == 4
 
 
-def test_unity_draws_as_act_does(exported, rng):
+def test_unity_samples_as_act_does(exported, rng):
     data = kinds.hybrid(rng)
     policy = Blend.of([untrained(data, rng), untrained(data, rng)], {0: 0.7, 1: 0.3})
     seen = np.ones((20_000, 3))
@@ -199,7 +199,9 @@ def test_unity_keeps_the_shape_of_a_grid_with_many_channels(tmp_path, exported, 
     )
 
 
-def test_unity_gets_an_amount_from_a_stick_that_was_learned_as_keys(tmp_path, exported, rng):
+def test_unity_gets_a_continuous_action_from_a_stick_that_was_learned_as_discrete(
+    tmp_path, exported, rng
+):
     records = [record([vector([n])], [n % 3 - 1], [n % 2], forbidden=[0, 0, 1]) for n in range(20)]
     data = unbraid.read(demo(tmp_path / "a.demo", records, 1, [3]), action_kind="discrete")
     policy, seen = untrained(data, rng), rng.uniform(0, 20, (30, 1))

@@ -43,7 +43,7 @@ def estimates(data, clone, policy):
     return found.clones[0], found.policies[0]
 
 
-def test_the_one_that_lasts_is_worth_more_than_the_fast_one_that_falls(cliff):
+def test_a_safe_policy_is_estimated_above_a_fast_one_that_terminates_early(cliff):
     walker, runner = estimates(cliff, np.log([0.75, 0.25]), [0, 1])
     assert walker.mean_return == pytest.approx(LIMIT, rel=0.1)
     assert runner.mean_return == pytest.approx(2 * (1 - 0.75**LIMIT) / 0.25, rel=0.15)
@@ -52,7 +52,7 @@ def test_the_one_that_lasts_is_worth_more_than_the_fast_one_that_falls(cliff):
     assert not walker.leaves_data
 
 
-def test_a_policy_that_does_what_the_logs_hardly_did_is_marked():
+def test_a_policy_outside_the_logged_actions_is_flagged():
     rng = np.random.default_rng(0)
     actions = (np.arange(3000) % 500 == 0).astype(int)
     data = unbraid.Trajectories.from_arrays(
@@ -63,7 +63,7 @@ def test_a_policy_that_does_what_the_logs_hardly_did_is_marked():
     assert usual.mean_return == pytest.approx(data.returns.mean(), abs=0.1)
 
 
-def test_the_last_step_earns_its_reward_though_nothing_marks_an_end():
+def test_the_last_reward_of_a_truncated_episode_counts():
     rng = np.random.default_rng(0)
     actions = rng.integers(0, 2, 3000)
     data = unbraid.Trajectories.from_arrays(

@@ -26,7 +26,7 @@ def test_styles_are_matched_by_their_shared_steps():
     assert matched_styles(first, other) == [(1, 25 / 40), (0, 20 / 40), None]
 
 
-def test_an_interval_over_seeds_is_students():
+def test_an_interval_over_seeds_uses_students_t():
     assert over_seeds([1, 2, 3]) == {"mean": 2, "interval": pytest.approx(4.303 / 3**0.5, 1e-3)}
     assert over_seeds([1, None])["mean"] is None
 

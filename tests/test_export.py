@@ -37,7 +37,7 @@ def test_each_kind_answers_as_act_does_in_its_shape_and_type(kind):
     assert len(np.unique(action)) > 1
 
 
-def test_words_go_in_and_out_as_positions_in_the_models_own_lists():
+def test_strings_go_in_and_out_as_positions_in_the_models_own_lists():
     rng = np.random.default_rng(0)
     table = kinds.table(rng)
     policy = untrained(unbraid.read(table), rng)

@@ -60,7 +60,7 @@ def test_an_outside_clusterer_keeps_the_contract():
     check_clusterer(BySide(column=1))
 
 
-def test_the_contract_can_be_broken():
+def test_an_unseeded_learner_fails_the_contract():
     class Unseeded(Untrained):
         def policies(self, work):
             work.rng = np.random.default_rng()

@@ -25,14 +25,14 @@ def test_version_2_opens_and_acts_as_it_did():
     assert squashed.policy("best").act([0.7]) == pytest.approx([-2.9719], abs=1e-3)
 
 
-def test_version_4_opens_and_sees_as_it_did():
+def test_version_4_opens_and_encodes_images_as_it_did():
     run, frames = unbraid.load(RUNS / "version-4"), np.zeros((2, 36, 36), np.uint8)
     frames[0, 15:20, 6:11] = frames[1, 15:20, 24:29] = 255
     seen = {"camera": frames, "speed": np.zeros((2, 1))}
     assert [run.policy(style).act(seen).tolist() for style in (0, 1)] == [[1, 0], [0, 1]]
 
 
-def test_version_3_opens_and_judges_without_its_logs():
+def test_version_3_opens_and_is_evaluated_without_its_logs():
     run = unbraid.load(RUNS / "version-3")
     assert run.policy("best").act([0.5, -1]) == pytest.approx([0.55418], abs=1e-4)
     shown = run.evaluate(progress=False)

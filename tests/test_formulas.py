@@ -43,7 +43,7 @@ def test_the_papers_posterior_adds_probabilities():
     np.testing.assert_allclose(posterior(EStep("paper", 1, 0)), [1 / 1.6, 0.6 / 1.6])
 
 
-def test_tempering_takes_a_root_of_the_odds_and_visits_multiply_them():
+def test_tempering_takes_a_root_of_the_odds_and_occupancy_multiplies_them():
     evidence = EStep("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
     np.testing.assert_allclose(posterior_from(evidence), [[0.25, 0.75]])
 
@@ -77,7 +77,7 @@ def test_advantage_weights_are_capped():
     np.testing.assert_allclose(weights, [1, 3, 20])
 
 
-def test_a_bound_has_the_whole_tail_beyond_it():
+def test_the_censored_gaussian_gives_a_bound_the_whole_tail_beyond_it():
     space, actions = (
         ActionSpace((1,), (Continuous("a", -1, 1, 0, 1),)),
         np.array([[0.0], [1], [-1]]),
@@ -118,7 +118,7 @@ def test_separation_places_each_point_by_a_line_that_is_fitted_to_the_others():
     assert separation(points, np.ones(4, bool)) == 0
 
 
-def test_the_interval_is_students():
+def test_the_interval_uses_students_t():
     assert interval(np.array([1.0, 3.0])) == pytest.approx(12.7062, abs=1e-4)
     assert interval(np.array([1.0])) is None
 
@@ -131,7 +131,7 @@ def test_weighted_agreement_is_agreement_over_steps(episodes):
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=30).filter(lambda each: sum(each) > 1e-3))
-def test_rows_are_drawn_as_often_as_their_weights_say(weights):
+def test_rows_are_sampled_in_proportion_to_their_weights(weights):
     table, weights = resampling_table(np.array(weights)), np.array(weights)
     counts = np.bincount(table, minlength=len(weights))
     np.testing.assert_allclose(counts, weights / weights.sum() * len(table), atol=1.01)

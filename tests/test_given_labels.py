@@ -43,7 +43,7 @@ def labelled(arrays, tmp_path):
         ([0, 2, "new", 0, 0, 2], [0, 2, 1, 0, 0, 2], ("", "new", "")),
     ],
 )
-def test_numbers_keep_their_order_and_words_become_names(labelled, given, labels, names):
+def test_numbers_keep_their_order_and_strings_become_names(labelled, given, labels, names):
     found = labelled(given)
     assert (found.labels.tolist(), found.names) == (labels, names)
 

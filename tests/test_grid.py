@@ -40,7 +40,7 @@ def test_being_hit_loses():
     assert (reward, ended, info["won"]) == (0, True, False)
 
 
-def test_the_star_pays_moves_on_and_decides_a_game_that_runs_out():
+def test_the_star_gives_a_reward_moves_and_decides_a_timed_out_game():
     env = game((3, 4), (8, 7))
     observation, reward, *_ = env.step(RIGHT)
     assert reward == 1

@@ -37,7 +37,7 @@ def test_patches_are_laid_out_by_row_column_and_channel():
 
 
 @pytest.mark.parametrize("kind", GEOMETRIES)
-def test_training_and_acting_see_alike(kind):
+def test_training_and_acting_encode_images_alike(kind):
     rng, (data, *_) = np.random.default_rng(0), dots(0, 2, 2)
     data = encode_images(data, untrained_on_images(data, rng, kind).normaliser)
     network, rows = PixelPolicy.create(data, (4,), 2, 2, rng), np.arange(4)

@@ -35,7 +35,9 @@ def delayed_choice(rng):
     ("learner", "settings", "choice"),
     [("bc", {}, -2), ("advantage", {}, 7), ("advantage", {"advantage": "per-style"}, 7)],
 )
-def test_cloning_follows_the_habit_and_the_advantage_follows_the_reward(learner, settings, choice):
+def test_cloning_takes_the_frequent_action_and_advantage_the_rewarded_one(
+    learner, settings, choice
+):
     run = fitted(delayed_choice(np.random.default_rng(0)), learner=learner, settings=settings)
     assert run.policy("best").act([0, 0]) == choice
 
@@ -49,7 +51,7 @@ def test_a_continuous_policy_moves_towards_the_reward_in_the_users_units():
     assert 65 < fitted(data).policy(0).act(states).mean() < 100
 
 
-def test_each_style_keeps_its_own_way_and_the_best_is_the_best_paid():
+def test_each_policy_keeps_its_style_and_the_best_has_the_highest_return():
     rng = np.random.default_rng(0)
     signs = np.repeat([1, -1], [30, 20])[:, None]
     states = rng.normal(size=(50, 40, 1))
@@ -79,7 +81,7 @@ def test_sampling_follows_the_logs_frequencies_and_a_mask_overrules_them():
 
 
 @pytest.mark.parametrize("terminal", [True, False])
-def test_an_end_is_worth_nothing_and_a_time_out_goes_on(terminal):
+def test_values_bootstrap_after_truncation_and_not_after_termination(terminal):
     # Each step pays 1 in the one state. After a true end the last step falls short of the others.
     data = synthetic.as_data(np.zeros((200, 2, 1)), np.zeros((200, 2)), np.ones((200, 2)), terminal)
     advantages = estimate_advantages(

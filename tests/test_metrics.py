@@ -67,7 +67,7 @@ def test_the_jackknife_of_a_mean_is_its_usual_interval():
     assert jackknife_interval((values.sum() - values) / 3) == pytest.approx(interval(values))
 
 
-def test_a_trace_starts_afresh_with_each_episode():
+def test_an_eligibility_trace_is_reset_for_each_episode():
     found = traces_of(np.array([[1.0], [2], [5], [1]]), np.array([True, False, True, False]))
     assert found.ravel() == pytest.approx([1, 2 + TRACE, 5, 1 + 5 * TRACE])
 
@@ -76,7 +76,7 @@ def test_a_length_keeps_its_order_and_stays_within_the_horizon():
     assert [within_horizon(each, 100, 200) for each in (50, 170, 200, 440)] == [50, 170, 185, 197]
 
 
-def test_what_gives_the_styles_away_is_found_and_a_player_is_not_suspected():
+def test_a_column_that_leaks_the_style_is_found_and_a_player_column_is_not_suspected():
     labels = np.arange(12) % 2
     episodes = np.repeat(np.arange(12), 2 + 3 * labels)
     seen = {"goal": np.array(["cup", "lid"])[labels[episodes]], "x": np.arange(len(episodes))}
@@ -85,7 +85,7 @@ def test_what_gives_the_styles_away_is_found_and_a_player_is_not_suspected():
     assert [each.column for each in tracked(labels, data)] == [None, "task_id", "goal"]
 
 
-def test_episodes_played_together_earn_what_a_player_earns_alone(arrays):
+def test_batched_rollouts_have_the_returns_of_single_rollouts(arrays):
     data = unbraid.Trajectories.from_arrays(**arrays, history=2)
     policy = untrained(data, np.random.default_rng(0))
     envs = [gymnasium.make("Pendulum-v1", max_episode_steps=limit) for limit in (5, 5)]

@@ -14,7 +14,7 @@ def test_it_passes_gymnasiums_checks(name):
     check_env(gymnasium.make(name, render_mode="rgb_array").unwrapped)
 
 
-def test_a_step_is_clipped_and_paid_by_where_it_ends():
+def test_a_step_is_clipped_and_rewarded_by_where_it_ends():
     starts = np.array([[0.1, 5], [14.9, 5], [29.9, 29.75]])
     ends, rewards, arrived = moved(starts, np.array([[-9, 9], [0.2, 0], [0.2, 0.2]]))
     np.testing.assert_allclose(ends, [[0, 5.2], [15.1, 5], [30, 29.95]], atol=1e-5)
@@ -29,7 +29,7 @@ def test_the_routes_return_what_they_should(cli, tmp_path):
     assert data.terminated.all()
 
 
-def test_the_best_action_earns_ten_in_the_one_state():
+def test_the_best_action_returns_ten_in_the_one_state_task():
     env = gymnasium.make(ONE_STATE)
     env.reset()
     steps = [env.step(np.eye(6, dtype=np.float32)[0]) for _ in range(100)]

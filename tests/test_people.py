@@ -13,7 +13,7 @@ def test_the_arena_passes_gymnasiums_checks():
     check_env(gymnasium.make(ARENA, render_mode="rgb_array").unwrapped)
 
 
-def test_coins_strikes_and_bites_are_paid():
+def test_coins_strikes_and_bites_give_their_rewards():
     here, far = (0.5, 0.5), (0.0, 0.0)
     places = np.array([[here, here, far], [here, far, here], [here, far, here], [here, far, far]])
     keys = np.array([arena.NONE, arena.STRIKE, arena.NONE, arena.STRIKE])

@@ -52,7 +52,7 @@ def test_flags_that_cannot_start_a_job_are_refused(flags):
         process_count(*flags)
 
 
-def test_two_processes_outlive_a_kill_and_learn_what_one_does(tmp_path):
+def test_two_processes_resume_after_a_kill_and_learn_what_one_does(tmp_path):
     data, _ = synthetic.linear_styles((3, 4))
     arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))

@@ -32,7 +32,7 @@ def test_every_format_and_form_of_table_gives_the_same_arrays(form, tmp_path):
 @pytest.mark.parametrize(
     "make", [pa.table, pd.DataFrame, lambda each: pd.DataFrame(each).set_index(["episode", "step"])]
 )
-def test_tables_in_memory_do_too(make):
+def test_tables_in_memory_give_the_same_arrays(make):
     assert_is_the_dataset(unbraid.read(make(COLUMNS)))
 
 
@@ -90,7 +90,7 @@ def test_a_minari_episode_that_is_missing_is_noticed(tmp_path):
         unbraid.read(tmp_path)
 
 
-def test_who_drove_and_what_the_task_was_are_metadata(tmp_path):
+def test_the_operator_and_the_task_are_metadata(tmp_path):
     demos = unbraid.read(writers.robomimic(tmp_path / "demos"))
     assert demos.metadata["operator"][1:4] == ["", "better_operator_1", ""]
     robot = unbraid.read(writers.lerobot(tmp_path / "robot", "v3.0"))
@@ -121,7 +121,7 @@ def test_files_that_differ_are_not_joined_and_the_difference_is_named(tmp_path):
         unbraid.read(hdf5(tmp_path / "wide", ARRAYS), narrow)
 
 
-def test_joined_files_pool_their_words_and_match_columns_by_name(tmp_path):
+def test_joined_files_pool_their_strings_and_match_columns_by_name(tmp_path):
     first = writers.text(tmp_path / "a.csv", "episode,x,y,action\n0,1,2,up\n0,3,4,left\n")
     second = writers.text(tmp_path / "b.csv", "Action,Y,X,episode\ndown,6,5,0\n")
     data = unbraid.read(first, second)

@@ -67,7 +67,7 @@ def test_json_keys_and_types_that_show_late(tmp_path, monkeypatch):
     assert (data.arrays.numbers.latest[:][-1, 0], data.terminated.tolist()) == (1.5, [True])
 
 
-def test_words_and_metadata(tmp_path, monkeypatch):
+def test_strings_and_metadata(tmp_path, monkeypatch):
     table = kinds.table(np.random.default_rng(0))
     assert_same_in_blocks(writers.parquet(tmp_path / "log", table), monkeypatch, 64)
 

@@ -105,7 +105,7 @@ def test_cameras(tmp_path, count, shape, channel_map, expected):
 
 
 @given(st.integers(45, 300))
-def test_a_file_that_is_cut_short_names_the_record(tmp_path_factory, size):
+def test_the_error_for_a_truncated_file_names_the_record(tmp_path_factory, size):
     path = counting(tmp_path_factory.mktemp("cut") / "a.demo")
     content = path.read_bytes()[:-5]
     path.write_bytes(content[: min(size, len(content))])

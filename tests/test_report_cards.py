@@ -89,7 +89,7 @@ def test_styles_that_do_not_differ_are_not_said_to(game):
         assert headline == NO_DIFFERENCE
 
 
-def test_a_card_tells_nothing_twice_and_a_setting_is_no_ending():
+def test_a_card_repeats_nothing_and_does_not_report_a_constant_as_a_final_state():
     columns = pages.game()
     level = np.broadcast_to(1.5 + LABELS[:, None], columns["x"].shape)
     data = pages.read(columns | {"action_wheel": 2 * columns["action_steer"], "gravity": level})
@@ -109,7 +109,7 @@ def test_an_angle_that_wraps_is_not_averaged_across_the_wrap():
     assert float(told[2]) - float(told[1]) == pytest.approx(1, abs=0.15)
 
 
-def test_only_an_episode_that_is_odd_is_listed_as_odd(game):
+def test_only_anomalous_episodes_are_listed_as_anomalous(game):
     class NoveltyModel:
         """Every style has a tail beyond 1, and the smallest has two episodes far beyond."""
 

@@ -30,7 +30,7 @@ def test_each_camera_is_tinted_where_the_style_has_something_that_the_others_lac
     assert "from step 0 to step 29" in typical_frames(data, 1, "style 1")
 
 
-def test_actions_and_rewards_are_told_without_any_numbers_and_across_blocks(monkeypatch):
+def test_actions_and_rewards_are_described_for_a_log_with_images_only(monkeypatch):
     monkeypatch.setattr(sentences, "BLOCK_STEPS", 7)
     data = cameras(rewards=5.0 * (np.arange(240) % 60 < 9))
     told, _ = sentences.summaries_of(data, LABELS, Readings.of(data, LABELS, False), "ab")

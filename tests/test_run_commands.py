@@ -113,7 +113,7 @@ def test_labels_of_the_runs_own_logs_are_its_own(folder):
     assert adjusted_rand_index(found.labels, np.arange(64) < 40, np.ones(64)) == 1
 
 
-def test_select_needs_the_very_logs_and_leaves_nothing_behind(cli, folder, moved, tmp_path):
+def test_select_needs_the_original_logs_and_leaves_nothing_behind(cli, folder, moved, tmp_path):
     select = ("select", moved, "--style", "best", "--out", tmp_path / "best-v0")
     assert "--data" in cli(*select).err
     other = write_log(tmp_path / "other.csv", [0, 2], 1)

@@ -85,7 +85,7 @@ def test_a_wrong_observation_is_refused(run, observation):
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "weights.safetensors"])
-def test_a_file_that_was_cut_short_is_named(copy, name):
+def test_a_truncated_file_is_named(copy, name):
     (copy / name).write_bytes((copy / name).read_bytes()[:-20])
     with pytest.raises(unbraid.InputError, match=f"{name} is damaged"):
         unbraid.load(copy)

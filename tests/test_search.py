@@ -25,7 +25,7 @@ def test_idle_openings_hide_no_style_and_make_none():
     assert not searched(synthetic.with_idle_openings(data)).any()
 
 
-def test_two_episodes_that_change_hands_do_not_join_two_styles():
+def test_two_episodes_that_switch_style_do_not_merge_two_styles():
     rng, labels = np.random.default_rng(0), np.arange(24) % 2
     signs = np.repeat(1 - 2 * labels[:, None], 20, 1)
     signs[-2:, 10:] *= -1
@@ -55,7 +55,7 @@ def test_every_kind_of_driver_is_found_from_their_pooled_races():
 
 
 @pytest.mark.parametrize("routes", [6, 11, 16])
-def test_some_of_the_routes_past_the_obstacles_are_found_untold(real_files, routes):
+def test_subsets_of_the_avoiding_routes_are_found_without_their_number(real_files, routes):
     arrays = np.load(real_files / "avoiding-human.npz")
     modes, ids = arrays["episode_mode"], arrays["episode_id"]
     kept = np.isin(modes, np.random.default_rng(routes).permutation(np.unique(modes))[:routes])

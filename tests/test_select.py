@@ -43,7 +43,7 @@ def test_arrays_keep_their_values_ends_and_final_observations(arrays, tmp_path, 
         assert all(map(dataset.action_space.contains, episode.actions))
 
 
-def test_a_table_keeps_its_words_its_digits_and_its_metadata(tmp_path):
+def test_a_table_keeps_its_strings_its_digits_and_its_metadata(tmp_path):
     table = kinds.table(np.random.default_rng(0))
     _, dataset, again = written(table, tmp_path / "out")
     assert dataset[1].actions == table["action"].to_pylist()[40:50]

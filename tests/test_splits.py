@@ -38,14 +38,14 @@ def valley_in(points, evidence, rng):
 
 @pytest.mark.parametrize("shape", ["flat", "bell"])
 @pytest.mark.parametrize("evidence", VALLEYS)
-def test_one_cloud_has_a_valley_about_as_seldom_as_is_stated(evidence, shape, rng):
+def test_the_bimodality_tests_keep_their_false_positive_rate(evidence, shape, rng):
     chances = [valley_in(cloud(shape, (60, 3), rng), evidence, rng)[1] for _ in range(CLOUDS)]
     assert np.sum(np.array(chances) <= 0.05) <= MAX_FALSE
 
 
 @pytest.mark.parametrize("shape", ["flat", "bell"])
 @pytest.mark.parametrize("size", [(12, 2), (40, 1), (40, 3)])
-def test_one_cloud_has_clumps_about_as_seldom_as_is_stated(shape, size, rng):
+def test_the_isolation_test_keeps_its_false_positive_rate(shape, size, rng):
     chances = [clumps_p_value(tightest_clumps(cloud(shape, size, rng))) for _ in range(CLOUDS)]
     assert np.sum(np.array(chances) <= 0.05) <= MAX_FALSE
 
@@ -59,7 +59,7 @@ def test_two_clouds_are_found_though_the_widest_direction_is_noise(evidence, rng
     assert chance < 0.001
 
 
-def test_a_rare_cloud_is_found_but_two_odd_points_are_not_one(rng):
+def test_a_rare_cluster_is_found_but_two_outliers_are_not_a_cluster(rng):
     points = rng.normal(size=(120, 3))
     points[:2, 0] += 25
     assert valley_in(points, valley_evidence, rng)[1] > 0.05
@@ -69,7 +69,7 @@ def test_a_rare_cloud_is_found_but_two_odd_points_are_not_one(rng):
     assert chance < 0.01
 
 
-def test_clouds_that_overlap_leave_a_saddle(rng):
+def test_the_saddle_test_finds_overlapping_clusters(rng):
     truth, points = np.arange(400) % 2, rng.normal(size=(400, 3))
     points[:, 0] += 4 * truth
     sides, chance = valley_in(points, saddle_evidence, rng)
@@ -77,20 +77,20 @@ def test_clouds_that_overlap_leave_a_saddle(rng):
     assert chance < 0.01
 
 
-def test_many_small_clumps_are_found_at_once(rng):
+def test_the_isolation_test_finds_many_small_clusters(rng):
     truth = np.arange(64) // 4
     found = tightest_clumps(np.column_stack(np.divmod(truth, 4)) + rng.normal(0, 0.04, (64, 2)))
     assert adjusted_rand_score(truth, found.labels) == 1
     assert clumps_p_value(found) < 0.001
 
 
-def test_far_outliers_do_not_make_a_clump_of_the_rest(rng):
+def test_far_outliers_do_not_make_the_rest_look_isolated(rng):
     points = rng.normal(size=(40, 2))
     points[:2] += 1000
     assert clumps_p_value(tightest_clumps(points)) > 0.05
 
 
-def test_halves_of_an_even_spread_are_slices_and_random_sides_are_not_apart(rng):
+def test_separation_of_a_halved_uniform_sample_and_of_random_labels(rng):
     line = np.linspace(0, 1, 1000)
     assert separation(line[:, None], line > 0.5) == pytest.approx(SLICES, rel=0.01)
     # Scored by a line that was fitted to themselves, these would be about 1.2 apart.
@@ -104,11 +104,11 @@ def between(styles, strength=20.0):
 
 
 @pytest.mark.parametrize("styles", [[0, 0, 0, 0], [0, 1, 0, 1], [0, 1, 2, 0, 1, 2, 2]])
-def test_states_are_coloured_by_style_untold(styles, rng):
+def test_states_are_merged_into_styles_without_their_number(styles, rng):
     assert adjusted_rand_score(styles, coloured(between(styles), None, rng)) == 1
 
 
-def test_a_state_that_never_meets_its_own_style_is_placed_by_its_rivals(rng):
+def test_a_state_is_placed_by_the_styles_that_it_differs_from(rng):
     styles = [0, 0, 1, 1, 0]
     apart = between(styles)
     apart[4, :2] = apart[:2, 4] = 0
@@ -122,7 +122,7 @@ def test_faint_evidence_makes_no_style_unless_the_count_is_given(rng):
     assert [len(set(coloured(apart, count, rng))) for count in (1, 3, 9)] == [1, 3, 4]
 
 
-def test_the_tree_of_switching_styles_parts_the_most_different_first(rng):
+def test_the_tree_of_switching_styles_splits_the_most_different_first(rng):
     apart, labels = np.array([[0, 50, 3], [50, 0, 50], [3, 50, 0.0]]), np.arange(90) % 3
     fits = np.array([[1, -9, 0], [-9, 1, -9], [0, -9, 1]])[labels] + rng.normal(size=(90, 3))
     ancestors, (first, second) = tree_of_styles(apart, fits, labels)

@@ -33,7 +33,7 @@ def test_a_budget_that_makes_no_sense_is_refused(text):
         size_in_bytes(text)
 
 
-def test_runs_draw_each_row_as_often_as_it_weighs():
+def test_the_block_sampler_samples_rows_in_proportion_to_their_weights():
     weights = np.array([0, 1, 3, 0, 0, 0, 2, 0, 0, 4.0])
     rows = BlockSampler(10, 3, weights.__getitem__).sample(np.random.default_rng(0), 50_000)
     assert np.bincount(rows) / len(rows) == pytest.approx(weights / 10, abs=0.01)
@@ -41,7 +41,7 @@ def test_runs_draw_each_row_as_often_as_it_weighs():
 
 
 @given(st.lists(st.integers(1, 1500), min_size=1, max_size=6))
-def test_parts_give_what_the_whole_would(lengths):
+def test_mapping_over_chunks_equals_mapping_over_the_whole_log(lengths):
     whole, streamed = (counting(lengths, history=2, memory=each) for each in ("1GB", 2**20))
     returns = map_steps(streamed, lambda part, _: monte_carlo_returns(part, 0.9))
     np.testing.assert_allclose(returns, monte_carlo_returns(whole, 0.9), atol=1e-6)
@@ -77,7 +77,7 @@ def test_a_sample_of_one_long_episode_spreads_over_the_steps_that_have_actions()
     assert np.array_equal(sample.terminated, lasts == 4999)
 
 
-def test_a_step_is_followed_within_its_own_episode():
+def test_the_next_state_comes_from_the_same_episode():
     data = counting([2, 2], terminals=[0, 1, 0, 0], next_observations=[[1], [8], [3], [9]])
     steps = Transitions.of(data, np.arange(4), 0.5)
     assert steps.discounts.tolist() == [0.5, 0, 0.5, 0.5]

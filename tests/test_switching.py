@@ -91,7 +91,7 @@ def test_each_policy_learns_its_own_steps_alone(fitted):
         assert errors.std() < 0.4
 
 
-def test_a_styles_value_is_not_that_of_those_who_follow_it(fitted):
+def test_a_styles_value_excludes_the_rewards_of_the_next_style(fitted):
     run, data, labels = fitted
     pieces, styles = run.styles.segmented(data)
     sizes, rng = Sizes((16,), 1600, 64), np.random.default_rng(0)
@@ -134,7 +134,7 @@ def test_the_command_exports_both_bots(fitted, cli, tmp_path):
     assert (refused.code, "each style once" in refused.err) == (2, True)
 
 
-def test_one_long_episode_with_choices_and_missing_actions_streams():
+def test_one_long_episode_with_discrete_and_missing_actions_streams():
     data, labels = synthetic.taking_turns(episodes=1, length=9000, discrete=True)
     actions = np.where(np.arange(9000) % 7 == 3, -1, data.encoded_actions()[:, 0]).astype(int)
     data = unbraid.Trajectories.from_arrays(

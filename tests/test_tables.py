@@ -85,7 +85,7 @@ def test_two_players_in_one_episode_are_refused_until_told_apart(read):
     assert data.observations().ravel().tolist() == [1, 3, 2, 4]
 
 
-def test_words_are_actions_and_their_spellings_are_one(read):
+def test_strings_are_actions_and_their_spellings_are_merged(read):
     data = read("episode,x,action\n0,1,None\n0,1, left\n0,1,Left\n0,1,left\n")
     assert actions_of(data) == ["None", "left", "left", "left"]
     assert any("'Left' as 'left'" in note for note in data.notes)
@@ -133,7 +133,7 @@ def test_a_bad_cell_in_a_folder_is_named_by_its_own_file_and_row(tmp_path):
         unbraid.read(tmp_path)
 
 
-def test_masks_are_matched_to_words_and_checked_against_the_actions(read):
+def test_masks_are_matched_to_strings_and_checked_against_the_actions(read):
     header = "episode,x,action,legal_up,legal_fly,legal_down\n"
     data = read(f"{header}0,1,up,1,1,0\n0,1,down,1,0,1\n")
     assert data.legal_actions().tolist() == [[False, True], [True, True]]
@@ -145,7 +145,7 @@ def test_masks_are_matched_to_words_and_checked_against_the_actions(read):
     "scores",
     ["episode_id,score\nb,0\na,1\n", "Success;Episode\nFALSE;b\nTRUE;a\n", "id,ok\na,yes\nb,no"],
 )
-def test_scores_are_joined_by_id_and_paid_at_the_last_step(read, tmp_path, scores):
+def test_scores_are_joined_by_id_and_become_the_last_reward(read, tmp_path, scores):
     data = read("episode,x,action\na,1,0\na,2,1\nb,3,0\n", scores=text(tmp_path / "s.csv", scores))
     assert data.step_rewards().tolist() == [0, 1, 0]
 
@@ -196,7 +196,7 @@ def test_masks_go_by_their_names(read):
     assert data.legal_actions()[0].tolist() == [1, 1, 1, 0]
 
 
-def test_na_is_no_word_and_a_blank_button_is_no_missing_action(read):
+def test_na_is_not_a_category_and_a_blank_button_is_not_a_missing_action(read):
     assert read("episode,x,action\n0,1,left\n0,2,NA\n0,3,up\n").action_known.tolist() == [1, 0, 1]
     data = read("episode,x,action_move,action_fire\n0,1,left,\n0,2,right,fire\n")
     assert actions_of(data) == [["left", ""], ["right", "fire"]]

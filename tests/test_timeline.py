@@ -53,13 +53,13 @@ def test_a_belief_is_carried_from_block_to_block_both_ways():
     assert found.posterior[:, 0].min() > 0.99
 
 
-def test_transitions_count_an_imagined_switch_and_stay_sticky():
+def test_transitions_have_a_pseudo_count_and_stay_sticky():
     found = estimated(np.array([[96.0, 3], [5, 4]]), least_stay=10)
     assert found == pytest.approx(np.array([[0.96, 0.04], [0.1, 0.9]]))
 
 
 @given(LENGTHS, st.integers(0, 100))
-def test_segments_cover_every_step_with_its_likeliest_style(lengths, seed):
+def test_segments_cover_every_step_with_its_most_likely_style(lengths, seed):
     rng = np.random.default_rng(seed)
     posterior = np.repeat(rng.dirichlet(np.ones(3), 4), 3, 0)[: sum(lengths)]
     timeline = Timeline.of_steps(np.array(lengths), posterior)
@@ -83,7 +83,7 @@ def cut():
     return data, cut_at(data, np.array([0, 1, 4]))
 
 
-def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
+def test_a_switch_truncates_a_segment_and_excludes_later_rewards(cut):
     data, pieces = cut
     assert pieces.terminated.tolist() == [False, True, True]
     assert np.array_equal(pieces.states(), data.states())
@@ -95,14 +95,14 @@ def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
     assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.next_states[0])
 
 
-def test_a_style_earns_its_rewards_over_the_portions_of_episodes_that_it_played(cut):
+def test_a_styles_return_is_scaled_by_its_fraction_of_the_episodes(cut):
     labels = np.array([0, 1, 0])
     returns = episode_returns(cut[1], labels)
     assert (returns[labels == 0].mean(), returns[1]) == pytest.approx((3 / 1.25, 15 / 0.75))
     assert best_style(cut[1], SimpleNamespace(labels=labels)) == 1
 
 
-def test_a_score_at_the_end_is_shared_among_those_who_played():
+def test_a_final_score_is_divided_among_the_segments():
     steps = np.arange(4.0)
     data = unbraid.Trajectories.from_arrays(
         steps, steps / 7, rewards=[0, 0, 0, 8], terminals=[0, 0, 0, 1]

@@ -16,7 +16,7 @@ def total(rows, draws, steps, seed=0):
     return float(train(stage, add_batch, jnp.zeros(()), rows, draws, Monitor()))
 
 
-def test_a_stage_takes_exactly_its_steps_on_the_rows_that_it_may_draw():
+def test_a_stage_takes_exactly_its_steps_on_the_samplers_rows():
     assert total(np.array([7.0, 1.0]), np.array([1]), 301) == 301 * 4
 
 
@@ -30,6 +30,6 @@ def test_a_loss_that_is_not_finite_stops_training_at_once():
         total(np.array([np.inf]), np.array([0]), 10**6)
 
 
-def test_a_sweep_covers_a_last_partial_block():
+def test_a_batched_map_covers_a_last_partial_block():
     rows = np.arange(MAP_ROWS + 3)
     assert np.array_equal(batched_map(lambda block: 2 * block, rows), 2 * rows)

@@ -73,7 +73,7 @@ def test_a_map_coordinate_keeps_its_small_changes():
     assert data.observation_space.features([northing[1]]) == data.observations()[1]
 
 
-def test_one_hot_actions_are_one_choice():
+def test_one_hot_actions_are_one_discrete_column():
     actions = np.eye(4, dtype=int)[[0, 3, 1]]
     data = made(3, actions, timeouts=flags("001"))
     assert data.action_kind == "discrete"
@@ -125,7 +125,7 @@ def test_later_changes_to_the_callers_arrays_do_not_reach_the_data(arrays):
     assert np.array_equal(data.observations(), before)
 
 
-def test_whole_numbers_are_guessed_to_be_ids_aloud_and_can_be_overridden():
+def test_whole_numbers_are_taken_as_action_ids_with_a_note_unless_overridden():
     ids = np.array([0.0, 2.0, 3.0, -1.0])
     guessed = made(4, ids, timeouts=flags("0001"))
     assert guessed.action_kind == "discrete"
@@ -147,7 +147,7 @@ def test_ids_come_back_as_they_went_in(ids):
 
 
 @given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=1, max_size=30))
-def test_amounts_come_back_in_their_own_units(amounts):
+def test_continuous_actions_come_back_in_their_own_units(amounts):
     data = made(len(amounts), amounts, episode_id=np.zeros(len(amounts)), action_kind="continuous")
     decoded = data.action_space.decode(data.encoded_actions())
     np.testing.assert_allclose(decoded.ravel(), amounts, atol=1e-2)

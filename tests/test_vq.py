@@ -28,7 +28,7 @@ def test_the_s5_scan_is_the_plain_loop_and_forgets_at_each_first_step():
     np.testing.assert_allclose(jax.jit(S5.__call__)(layer, rows, firsts)[:, 0], expected, atol=1e-4)
 
 
-def test_a_code_follows_its_points_and_a_dead_one_starts_again():
+def test_a_code_moves_towards_its_points_and_an_unused_one_is_reset():
     book, points = Codebook(jnp.eye(2), jnp.array([1.0, 0])), jnp.array([[0.8, 0.6], [0.8, -0.6]])
     moved = book.following(points, jnp.zeros(2, int))
     np.testing.assert_allclose(moved.sums, [[0.994, 0], [0, 1]], atol=1e-6)
