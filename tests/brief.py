@@ -49,6 +49,6 @@ def blank_figures():
 
 if __name__ == "__main__":
     del sys.argv[0]
-    with brief_training(), blank_figures():
+    with brief_training():
         run = runpy.run_module if sys.argv[0] == "unbraid" else runpy.run_path
         run(sys.argv[0], run_name="__main__")

@@ -288,6 +288,7 @@ def turning(rng, start=None, **options):
     return log([wrapped(heading, 0, 360)], [wrapped(commands, 0, 360)], **options)
 
 
+@pytest.mark.training(steps=60)
 def test_policies_turn_through_the_wrap_and_label_episodes_that_never_cross_it(rng):
     run = unbraid.fit(turning(rng), styles=2, **QUICK)
     right, left = run.styles.labels[:2].tolist()

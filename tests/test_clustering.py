@@ -5,6 +5,10 @@ import synthetic
 import unbraid
 from unbraid.evaluation.agreement import adjusted_rand_index
 
+BRIEFLY = pytest.mark.training(steps=60)
+# On the lattice, an undertrained pooled policy would make the styles seem to gain something.
+IN_FULL = pytest.mark.training(steps=None, optimise=True)
+
 
 def found(data, **options):
     return unbraid.cluster(data, progress=False, **options)
@@ -17,14 +21,15 @@ def agreement(styles, labels, data):
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(lambda: synthetic.linear_styles((60, 40, 30)), id="three controllers"),
-        pytest.param(lambda: synthetic.linear_styles((150, 6)), id="a rare style"),
-        pytest.param(synthetic.fork, id="a fork halfway"),
-        pytest.param(synthetic.discrete_fork, id="a fork on a lattice"),
-        pytest.param(synthetic.curved_pair, id="alike to a linear policy"),
+        pytest.param(
+            lambda: synthetic.linear_styles((60, 40, 30)), id="three controllers", marks=BRIEFLY
+        ),
+        pytest.param(lambda: synthetic.linear_styles((150, 6)), id="a rare style", marks=BRIEFLY),
+        pytest.param(synthetic.fork, id="a fork halfway", marks=BRIEFLY),
+        pytest.param(synthetic.discrete_fork, id="a fork on a lattice", marks=IN_FULL),
+        pytest.param(synthetic.curved_pair, id="alike to a linear policy", marks=BRIEFLY),
     ],
 )
-@pytest.mark.training(steps=60)
 def test_distinct_styles_are_found_without_their_number(make):
     data, labels = make()
     styles = found(data)

@@ -18,7 +18,7 @@ def test_a_log_is_unchanged_by_its_own_spaces(kind):
     data = kinds.KINDS[kind](np.random.default_rng(0))
     same, strange = like(data, data)
     assert not strange.any()
-    for part in ("standard_observations", "encoded_actions", "legal_actions"):
+    for part in ("states", "encoded_actions", "legal_actions"):
         np.testing.assert_allclose(getattr(same, part)(), getattr(data, part)(), atol=1e-6)
 
 

@@ -26,7 +26,7 @@ def rng():
 @pytest.fixture
 def exported(tmp_path):
     def session(policy, data, target, actions=None):
-        logs = DataRecord((), "", 0, 0, (), mask_width=data.mask_width, behaviour=data.engine)
+        logs = DataRecord((), "", 0, 0, (), mask_width=data.mask_width, engine=data.engine)
         export(policy, logs, tmp_path / "bot.onnx", target, actions)
         return onnxruntime.InferenceSession(tmp_path / "bot.onnx")
 
@@ -157,7 +157,7 @@ def test_godot_decodes_the_actions_of_act(exported, rng, columns, given, parts):
     *hidden, (weight, bias) = policy.network.layers
     # Logits below zero, which the plugin would all pass over.
     bias = bias - 50 * (np.arange(len(bias)) >= 2 * columns.count("a"))
-    policy = replace(policy, core=replace(policy.network, layers=(*hidden, (weight, bias))))
+    policy = replace(policy, network=replace(policy.network, layers=(*hidden, (weight, bias))))
     found = answers(exported(policy, data, "godot", given), obs=seen, state_ins=np.ones(60))
     assert list(found) == ["output", "state_outs"]
     decoded = [as_the_plugin_decodes(row, parts) for row in found["output"]]

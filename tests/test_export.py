@@ -68,14 +68,13 @@ def test_the_mask_is_the_logs_own_and_the_probabilities_are_those_of_sampling():
 
 
 def paper_form(policy):
-    core, rng = policy.network, np.random.default_rng(0)
-    region = structs.replace(core.support.region, atanh=True)
+    actor, rng = policy.network, np.random.default_rng(0)
+    region = structs.replace(actor.support.region, atanh=True)
     support = replace(
-        core.support, region=region, coordinates=Coordinates(policy.action_space, True)
+        actor.support, region=region, coordinates=Coordinates(policy.action_space, True)
     )
-    described = structs.replace(core.described, region=region, radius=None)
-    core = replace(core, described=described, support=support, selector=layers(rng, 2, 8, 1))
-    return replace(policy, core=core)
+    actor = replace(actor, radius=None, support=support, value_network=layers(rng, 2, 8, 1))
+    return replace(policy, network=actor)
 
 
 @pytest.mark.parametrize(

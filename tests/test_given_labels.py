@@ -125,6 +125,7 @@ def test_bad_uses_exit_2(cli, grouped, arguments, cause):
     assert cause in said.err
 
 
+@pytest.mark.training(steps=30)
 def test_a_column_gives_the_styles_and_the_rest_are_placed(cli, grouped):
     table = players.columns()
     manners = np.where(np.isin(OWNERS, (3, 5)), "", np.array(["push", "pull"])[STYLES])

@@ -11,7 +11,7 @@ from unbraid.clustering.mixture import Mixture
 from unbraid.data.grouping import groups_by
 from unbraid.training.monitor import Monitor
 
-pytestmark = pytest.mark.training(steps=None)
+pytestmark = pytest.mark.training(steps=None, optimise=True)
 
 
 def searched(data):

@@ -52,6 +52,7 @@ def drifting(lengths, labels):
     return unbraid.Trajectories.from_arrays(seen, actions, episode_id=ids)
 
 
+@pytest.mark.training(steps=50)
 def test_episodes_of_very_different_lengths_with_discrete_actions_and_no_rewards():
     lengths = np.array([10_000] + [1] * 50 + [150] * 90)
     labels = np.arange(len(lengths)) % 3
@@ -72,8 +73,11 @@ def test_the_count_is_found_and_the_styles_serve_a_learner(sizes):
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) > 0.95
 
 
+@pytest.mark.training(optimise=True)
 def test_a_given_count_is_met_from_the_codes_where_episodes_are_few():
+    """Without merging, neither the search nor EM can mend the labels that the codes give."""
     labels = np.array([0, 1, 0, 1])
     data = drifting(np.full(4, 100), labels)
-    styles = unbraid.cluster(data, method="vq", styles=2, settings=QUICK, progress=False)
+    settings = {"vq.steps": 200, "vq.merge": False}
+    styles = unbraid.cluster(data, method="vq", styles=2, settings=settings, progress=False)
     assert adjusted_rand_index(labels, styles.labels, data.lengths) == 1
