@@ -5,18 +5,21 @@ import json
 import numpy as np
 import pytest
 import synthetic
+from brief import brief_training
+from kinds import known_styles
 
 import unbraid
 from unbraid.envs.one_state import record_one_state
 from unbraid.learners.lower_bound.actor_critic import report_actor
 from unbraid.training.monitor import Monitor
 
+pytestmark = pytest.mark.training(steps=300)
 
-def fitted(data, learner, styles=1, settings=(), **options):
-    settings = {"hidden": (48, 48), **dict(settings)}
-    return unbraid.fit(
-        data, styles=styles, learner=learner, settings=settings, progress=False, **options
-    )
+
+def fitted(data, learner, styles=None, settings=(), **options):
+    settings = {"hidden": (32, 32), "batch_size": 64, **dict(settings)}
+    options |= {"styles": styles or known_styles(data), "progress": False}
+    return unbraid.fit(data, learner=learner, settings=settings, **options)
 
 
 def corridor(episodes=60, length=40):
@@ -29,15 +32,24 @@ def corridor(episodes=60, length=40):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return fitted(corridor(), "lower-bound", 2, out=tmp_path_factory.mktemp("runs") / "run")
+def styles():
+    with brief_training():
+        return unbraid.cluster(corridor(), styles=2, progress=False)
+
+
+@pytest.fixture(scope="module")
+def run(styles, tmp_path_factory, unassessed):
+    with unassessed():
+        return fitted(
+            corridor(), "lower-bound", styles, out=tmp_path_factory.mktemp("runs") / "run"
+        )
 
 
 def test_styles_that_differ_by_a_constant_are_told_apart_with_confidence(run):
     assert run.styles.posterior.max(1).min() > 0.99
 
 
-def test_the_actor_takes_the_better_stretch_of_each_style_and_each_keeps_its_own(run):
+def test_the_actor_combines_the_styles_and_each_policy_keeps_its_style(run):
     states = [[-0.7], [0.7]]
     assert run.policy("best").act(states).ravel() == pytest.approx([10, -10], abs=1.5)
     own = sorted(run.policy(style).act(states).ravel().tolist() for style in (0, 1))
@@ -52,7 +64,7 @@ def test_the_support_holds_each_styles_actions_and_not_their_average(run):
         run.in_support(np.zeros((6, 1)), actions[:5])
 
 
-def test_a_loaded_actor_acts_and_judges_as_the_fitted_one(run):
+def test_a_loaded_actor_has_the_same_actions_and_support(run):
     loaded, (states, actions) = unbraid.load(run.path), np.linspace([-1, -12], [1, 12], 99).T
     for options in ({}, {"sample": True, "seed": 1}):
         now, then = (each.policy("best").act(states, **options) for each in (loaded, run))
@@ -60,7 +72,7 @@ def test_a_loaded_actor_acts_and_judges_as_the_fitted_one(run):
     assert np.array_equal(loaded.in_support(states, actions), run.in_support(states, actions))
 
 
-def test_the_signs_of_trouble_are_in_the_metrics(run):
+def test_the_diagnostics_are_in_the_metrics(run):
     lines = (run.path / "metrics.jsonl").read_text().splitlines()
     last = {key: value for line in lines for key, value in json.loads(line).items()}
     assert last["held_out_coverage"] == pytest.approx(0.95, abs=0.04)
@@ -68,7 +80,7 @@ def test_the_signs_of_trouble_are_in_the_metrics(run):
     assert 0 < last["mean_q"] < last["largest_q"] < last["largest_return"]
 
 
-def test_trouble_is_warned_of():
+def test_bad_diagnostics_give_warnings():
     notes, monitor = [], Monitor()
     monitor.note = notes.append
     report_actor(
@@ -95,12 +107,16 @@ def peak(episodes=100, length=40):
     ],
 )
 def test_each_learner_finds_the_best_action(learner, settings):
-    actions = fitted(peak(), learner, settings=settings).policy("best").act(np.linspace(-1, 1, 20))
+    actions = (
+        fitted(peak(), learner, settings=settings, steps=800)
+        .policy("best")
+        .act(np.linspace(-1, 1, 20))
+    )
     assert actions.mean() == pytest.approx(55, abs=1.5)
 
 
-def test_a_rival_trains_each_style_by_itself_and_has_no_support():
-    run = fitted(corridor(), "td3-bc", 2, {"learning_rate": 0.002, "alpha": 0.1})
+def test_a_baseline_trains_each_style_separately_and_has_no_support(styles):
+    run = fitted(corridor(), "td3-bc", styles, {"learning_rate": 0.002, "alpha": 0.1})
     assert sorted(run.policy(k).act([0.0])[0] for k in (0, 1)) == pytest.approx([-10, 10], abs=2)
     with pytest.raises(unbraid.InputError, match="--learner lower-bound"):
         run.in_support([0.0], [10.0])
@@ -114,9 +130,12 @@ def test_discrete_actions_are_refused_up_front(cli, arrays, tmp_path, learner):
     assert "Use --learner advantage" in outcome.err
 
 
-def test_the_actor_is_played_as_the_best(cli, tmp_path):
+@pytest.mark.blank_figures
+@pytest.mark.training(steps=50)
+def test_the_actor_is_rolled_out_as_the_best_policy(cli, tmp_path):
     np.savez(tmp_path / "log.npz", **record_one_state(40, 0))
-    options = ("--styles", 1, "--set", "hidden=48,48", "--env", "unbraid/OneState-v0")
+    options = ["--styles", 1, "--steps", 100, "--env", "unbraid/OneState-v0"]
+    options += ["--set", "hidden=32,32", "--set", "batch_size=64"]
     out = tmp_path / "run"
     outcome = cli("fit", tmp_path / "log.npz", "--learner", "lower-bound", "--out", out, *options)
     assert "\nbest " in outcome.out

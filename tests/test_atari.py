@@ -4,14 +4,14 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
+from image_policies import untrained_on_images
 from PIL import Image
-from sighted import sighted
 
 import unbraid
 from unbraid.envs import invaders
 from unbraid.evaluation import video
 from unbraid.evaluation.environments import environments, make
-from unbraid.evaluation.rollouts import roll_out
+from unbraid.evaluation.rollouts import play
 
 pytest.importorskip("ale_py")
 GAMES = ["SpaceInvaders", "MsPacman", "MontezumaRevenge", "Enduro", "Riverraid", "Frostbite"]
@@ -32,7 +32,7 @@ def spaces(data):
 def test_each_game_of_sorls_table_is_played_from_frames_without_a_banner(game, capfd):
     data, rng = logs(history=4), np.random.default_rng(0)
     with make(f"{game}NoFrameskip-v4,max_episode_steps=24", *spaces(data)) as env:
-        (episode,) = roll_out(sighted(data, rng), [env], [0], rng)
+        (episode,) = play(untrained_on_images(data, rng), [env], [0], rng)
         assert env.action_space.n == 18
     assert episode.length == 24
     assert not episode.totals
@@ -56,7 +56,7 @@ def test_the_games_frames_are_those_read_from_atari_heads_screens(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(1, 84, 84), (210, 160, 3), (128,)])
-def test_the_game_is_seen_as_the_logs_saw_it(shape):
+def test_the_games_observations_have_the_shape_of_the_logs(shape):
     with make("ALE/Pong-v5", *spaces(logs(shape))) as env:
         assert env.reset()[0].shape == shape
         # ALE's own limit holds, and not that for environments without one.
@@ -73,10 +73,10 @@ def test_logs_of_the_games_own_actions_are_never_played_as_ales():
         make(f"{invaders.GAME},render_mode=human", *own)
 
 
-def test_the_film_is_of_the_same_game(monkeypatch):
+def test_the_animation_uses_the_same_game_options(monkeypatch):
     monkeypatch.setattr(video, "STARTS", range(1))
     # These ids would be refused or out of range in a game that was made otherwise.
-    policy = sighted(logs(ids=range(12, 18)), np.random.default_rng(0))
+    policy = untrained_on_images(logs(ids=range(12, 18)), np.random.default_rng(0))
     (film,) = video.animations([policy], f"{invaders.GAME},max_episode_steps=20")
     assert Image.open(io.BytesIO(film)).size == (160, 210)
 

@@ -1,5 +1,6 @@
 """AWR, IQL and CQL: their formulas by hand, and tiny problems with known answers."""
 
+import jax
 import jax.numpy as jnp
 import kinds
 import numpy as np
@@ -10,24 +11,32 @@ from hypothesis import strategies as st
 from scipy.special import log_ndtr, softmax
 
 import unbraid
-from unbraid.learners.baselines.cql import GRADIENT_SAMPLES, resample, sample_tanh_gaussian
+from unbraid.learners.baselines.cql import KEPT, resampled, squashed_draws
 from unbraid.learners.baselines.iql import expectile_loss
-from unbraid.models.distributions import log_tail
+from unbraid.policy.likelihood import log_normal_cdf
+
+pytestmark = pytest.mark.training(steps=250)
 
 FAST = {"hidden": (32, 32), "learning_rate": 0.003, "batch_size": 64, "steps": 1500}
 
 
 def best_of(data, learner, **settings):
-    run = unbraid.fit(data, styles=1, learner=learner, settings=FAST | settings, progress=False)
+    run = unbraid.fit(
+        data,
+        styles=kinds.known_styles(data),
+        learner=learner,
+        settings=FAST | settings,
+        progress=False,
+    )
     return run.policy("best")
 
 
-def test_the_expectile_weighs_what_lies_above_more():
+def test_the_expectile_loss_weights_positive_errors_more():
     assert expectile_loss(jnp.array([2.0, -1.0]), 0.7) == pytest.approx((0.7 * 4 + 0.3) / 2)
 
 
-def test_a_squashed_draw_has_the_density_of_its_change_of_variable():
-    drawn, density = sample_tanh_gaussian(jnp.array([[0.5, np.log(2)]]), jnp.array([[0.25]]))
+def test_a_squashed_sample_has_the_density_of_its_change_of_variable():
+    drawn, density = squashed_draws(jnp.array([[0.5, np.log(2)]]), jnp.array([[0.25]]))
     assert drawn[0, 0] == pytest.approx(0.76159, abs=1e-5)
     assert density[0] == pytest.approx(-0.03125 - 0.91894 - 0.69315 + 0.86756, abs=1e-4)
 
@@ -35,18 +44,20 @@ def test_a_squashed_draw_has_the_density_of_its_change_of_variable():
 @given(st.lists(st.floats(-5, 5), min_size=6, max_size=6))
 def test_resampled_probes_come_as_often_as_the_softmax_says(scores):
     places = (np.arange(200)[:, None] + 0.5) / 200
-    drawn = np.asarray(resample(jnp.tile(jnp.array(scores), (200, 1)), places))
-    shares = np.bincount(drawn.ravel(), minlength=6) / (200 * GRADIENT_SAMPLES)
+    drawn = np.asarray(resampled(jnp.tile(jnp.array(scores), (200, 1)), places))
+    shares = np.bincount(drawn.ravel(), minlength=6) / (200 * KEPT)
     assert shares == pytest.approx(softmax(scores), abs=0.002)
 
 
-def test_the_gaussian_tail_is_scipys():
+@pytest.mark.parametrize("backend", [(), (jnp, jax.scipy.special)], ids=["NumPy", "JAX"])
+def test_the_log_normal_cdf_agrees_with_scipy(backend):
     distances = np.linspace(-40, 10, 501, dtype=np.float32)
-    np.testing.assert_allclose(log_tail(distances), log_ndtr(distances.astype(float)), atol=1e-3)
+    found = log_normal_cdf(distances, *backend)
+    np.testing.assert_allclose(found, log_ndtr(distances.astype(float)), atol=1e-3)
 
 
 @pytest.mark.parametrize("learner", ["awr", "iql", "cql"])
-def test_a_choice_that_pays_only_a_step_later_beats_the_habit(learner):
+def test_a_delayed_reward_outweighs_the_most_frequent_action(learner):
     """At the start, action 1 is taken 40% of the time. It pays nothing, but opens a door."""
     first = (np.random.default_rng(0).random(400) < 0.4).astype(int)
     states = np.stack([np.zeros(400), 2 * first - 1], 1)[..., None]
@@ -57,7 +68,7 @@ def test_a_choice_that_pays_only_a_step_later_beats_the_habit(learner):
 @pytest.mark.parametrize(
     ("learner", "settings"), [("awr", {}), ("iql", {}), ("cql", {"alpha": 0.1, "steps": 1000})]
 )
-def test_an_amount_moves_from_the_habit_of_50_to_what_pays_at_58(learner, settings):
+def test_a_continuous_action_moves_from_the_logged_mean_to_the_reward_peak(learner, settings):
     rng = np.random.default_rng(0)
     actions = rng.normal(50, 10, (2000, 1, 1))
     rewards = 10 * np.exp(-(((actions[..., 0] - 58) / 10) ** 2))

@@ -1,5 +1,8 @@
 """The tracker, blends, and the bot that changes style."""
 
+from functools import partial
+
+import jax
 import kinds
 import numpy as np
 import onnxruntime
@@ -10,12 +13,16 @@ from test_export import outputs
 
 import unbraid
 from unbraid.clustering.switching.transition_matrix import sticky
-from unbraid.data.actions import encode_single_action
+from unbraid.data.given_actions import encoded_action
 from unbraid.export.onnx_model import onnx_model
-from unbraid.models.distributions import log_likelihood
-from unbraid.policy.ensembles import Blend, Hysteresis, StyleSelector, Switch
+from unbraid.models import distributions
+from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.likelihood import log_likelihood
 from unbraid.policy.mlp import MLP
-from unbraid.policy.tracker import Tracker, log_likelihoods
+from unbraid.policy.style_selector import Hysteresis, StyleSelector
+from unbraid.policy.tracker import Tracker
+
+pytestmark = pytest.mark.unassessed
 
 PLAIN = ["continuous", "discrete", "buttons", "one-hot", "history", "hybrid"]
 
@@ -49,7 +56,7 @@ def test_the_tracker_is_bayes_rule_with_a_chance_of_change(habits):
 
 
 @pytest.mark.parametrize("action", ["left", 0.5, [4, 4], np.nan, {"a": 1}])
-def test_the_tracker_refuses_what_is_no_action_and_keeps_its_belief(habits, action):
+def test_the_tracker_refuses_an_invalid_action_and_keeps_its_belief(habits, action):
     tracker = Tracker(habits, sticky(2, 0.1), tempering=1)
     before = tracker.update([0, 0, 0], 7)
     with pytest.raises(unbraid.InputError, match="one action"):
@@ -58,15 +65,19 @@ def test_the_tracker_refuses_what_is_no_action_and_keeps_its_belief(habits, acti
 
 
 @pytest.mark.parametrize("kind", kinds.KINDS)
-def test_the_tracker_reads_and_weighs_an_action_as_training_does(kind):
+def test_the_tracker_and_training_compute_the_same_likelihood(kind):
     rng = np.random.default_rng(0)
     data = kinds.KINDS[kind](rng)
     space, recorded = data.action_space, data.encoded_actions()
     outputs = np.float32(rng.normal(size=(60, sum(space.output_sizes))))
-    actions = [encode_single_action(space, space.decode(each)) for each in recorded]
+    actions = [encoded_action(space, space.decode(each)) for each in recorded]
     assert np.array(actions) == pytest.approx(recorded, abs=1e-5)
-    ours = [log_likelihoods(space, outputs[at, None], actions[at])[0] for at in range(60)]
-    theirs = log_likelihood(space, outputs, recorded, np.zeros((60, 0), bool))
+    ours = [
+        log_likelihood(space, outputs[at, None], actions[at][None], None)[0] for at in range(60)
+    ]
+    theirs = jax.jit(partial(distributions.log_likelihood, space))(
+        outputs, recorded, np.zeros((60, 0), bool)
+    )
     assert ours == pytest.approx(np.array(theirs), abs=2e-3, rel=1e-4)
 
 
@@ -86,7 +97,7 @@ def test_a_blend_that_makes_no_sense_is_refused(habits, weights):
         Blend.of(habits, weights)
 
 
-def test_a_choice_is_held_and_then_left_for_a_clear_gain_or_when_it_is_not_credible():
+def test_the_selector_holds_a_style_until_another_is_clearly_better_or_it_is_not_credible():
     def picking(first):
         return ((np.eye(4, dtype=np.float32)[:, first : first + 2], np.zeros(2, np.float32)),)
 
@@ -94,13 +105,13 @@ def test_a_choice_is_held_and_then_left_for_a_clear_gain_or_when_it_is_not_credi
     first, second, barely, unheard_of = [0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0.4, 0], [0, -3, 0, 9]
     memory, played = np.zeros((1, 2)), []
     for state in [first, second, second, second, first, first, barely, unheard_of]:
-        memory = selector.select(np.array([state]), memory)
+        memory = selector.chosen(np.array([state]), memory)
         played.append(memory[0, 0])
     assert played == [0, 0, 0, 1, 1, 1, 1, 0]
 
 
 @pytest.mark.parametrize("kind", [*PLAIN, "masked"])
-def test_both_bots_play_in_onnx_as_they_do_here(kind):
+def test_blend_and_switch_act_the_same_in_onnx_and_numpy(kind):
     rng = np.random.default_rng(0)
     data = kinds.KINDS[kind](rng)
     members = tuple(untrained(data, rng) for _ in range(3))
@@ -126,14 +137,20 @@ def test_both_bots_play_in_onnx_as_they_do_here(kind):
     assert len(styles) > 1
 
 
-def test_switch_follows_whichever_style_earns_more_where_it_is(tmp_path):
+@pytest.mark.training(steps=100)
+def test_switch_follows_the_style_with_the_higher_value_in_each_state(tmp_path):
     """One always pushes left and the other right, and a push pays if it has the state's sign."""
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     states = rng.uniform(-1, 1, (60, 30, 1))
     actions = 2 * labels[:, None, None] - 1 + rng.normal(0, 0.1, states.shape)
     data = synthetic.as_data(states, actions, (states * actions)[..., 0])
-    options = {"styles": 2, "learner": "bc", "steps": 600, "progress": False}
-    unbraid.fit(data, out=tmp_path, settings={"hidden": (16, 16)}, **options)
+    options = {
+        "styles": kinds.known_styles(data, labels),
+        "learner": "bc",
+        "steps": 600,
+        "progress": False,
+    }
+    unbraid.fit(data, out=tmp_path, settings={"hidden": (16, 16), "batch_size": 32}, **options)
     bot = unbraid.load(tmp_path).policy("switch")
     assert bot.act([[-0.7], [0.7]]).ravel() == pytest.approx([-1, 1], abs=0.2)
     player = bot.player()

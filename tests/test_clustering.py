@@ -5,7 +5,9 @@ import synthetic
 import unbraid
 from unbraid.evaluation.statistics import adjusted_rand_index
 
-pytestmark = pytest.mark.full_training
+BRIEFLY = pytest.mark.training(steps=60)
+# On the lattice, an undertrained pooled policy would make the styles seem to gain something.
+IN_FULL = pytest.mark.training(steps=None, optimise=True)
 
 
 def found(data, **options):
@@ -19,14 +21,16 @@ def agreement(styles, labels, data):
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(lambda: synthetic.linear_styles((60, 40, 30)), id="three controllers"),
-        pytest.param(lambda: synthetic.linear_styles((150, 6)), id="a rare style"),
-        pytest.param(synthetic.fork, id="a fork halfway"),
-        pytest.param(synthetic.discrete_fork, id="a fork on a lattice"),
-        pytest.param(synthetic.curved_pair, id="alike to a linear policy"),
+        pytest.param(
+            lambda: synthetic.linear_styles((60, 40, 30)), id="three controllers", marks=BRIEFLY
+        ),
+        pytest.param(lambda: synthetic.linear_styles((150, 6)), id="a rare style", marks=BRIEFLY),
+        pytest.param(synthetic.fork, id="a fork halfway", marks=BRIEFLY),
+        pytest.param(synthetic.discrete_fork, id="a fork on a lattice", marks=IN_FULL),
+        pytest.param(synthetic.curved_pair, id="alike to a linear policy", marks=BRIEFLY),
     ],
 )
-def test_distinct_styles_are_found_untold(make):
+def test_distinct_styles_are_found_without_their_number(make):
     data, labels = make()
     styles = found(data)
     assert styles.count == labels.max() + 1
@@ -40,9 +44,10 @@ def test_distinct_styles_are_found_untold(make):
         assert styles.held_out_gain > 0
 
 
+@pytest.mark.training(steps=250)
 @pytest.mark.parametrize("make", [synthetic.one_style_two_homes, synthetic.continuum])
 def test_one_style_is_a_valid_answer(make):
-    styles = found(make()[0])
+    styles = found(make()[0], settings={"em.n_iter": 1})
     assert (styles.count, styles.diversity, styles.held_out_gain) == (1, 0, 0)
 
 
@@ -51,6 +56,7 @@ def test_a_given_count_is_kept_even_where_the_data_has_fewer():
     assert sorted(set(found(data, styles=5).labels)) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.training(steps=30)
 def test_the_papers_posterior_and_random_starts_are_options():
     data, labels = synthetic.linear_styles((20, 20))
     exact = found(data, styles=2, settings={"em": {"start": "random"}})

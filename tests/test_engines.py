@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import recordings
+from image_policies import untrained_on_images
 from kinds import layers, untrained
 from recordings import camera, demo, record, vector
-from sighted import sighted
 
 import unbraid
 from unbraid.api.export import export
@@ -25,7 +25,7 @@ def rng():
 @pytest.fixture
 def exported(tmp_path):
     def session(policy, data, target, actions=None):
-        logs = DataRecord((), "", 0, 0, (), mask_width=data.mask_width, behaviour=data.engine)
+        logs = DataRecord((), "", 0, 0, (), mask_width=data.mask_width, engine=data.engine)
         export(policy, logs, tmp_path / "bot.onnx", target, actions)
         return onnxruntime.InferenceSession(tmp_path / "bot.onnx")
 
@@ -81,7 +81,7 @@ def test_unity_obeys_masks_even_where_no_learned_id_is_left(exported, rng):
     assert cornered["discrete_actions"] == cornered["deterministic_discrete_actions"] == 4
 
 
-def test_unity_draws_as_act_does(exported, rng):
+def test_unity_samples_as_act_does(exported, rng):
     data = kinds.hybrid(rng)
     policy = Blend.of([untrained(data, rng), untrained(data, rng)], {0: 0.7, 1: 0.3})
     seen = np.ones((20_000, 3))
@@ -119,7 +119,7 @@ def test_unity_gives_images_from_0_to_1_with_their_channels_first(
     else:
         seen = {"camera": planes.transpose(0, 2, 3, 1), "speed": speeds}
         data = unbraid.Trajectories.from_arrays(seen, speeds, episode_id=kinds.EPISODE)
-    policy = sighted(data, rng)
+    policy = untrained_on_images(data, rng)
     found = answers(exported(policy, data, "unity"), obs_0=planes / 255, obs_1=speeds)
     np.testing.assert_allclose(
         found["deterministic_continuous_actions"], policy.act(seen), atol=1e-3
@@ -156,7 +156,7 @@ def test_godot_decodes_the_actions_of_act(exported, rng, columns, given, parts):
     *hidden, (weight, bias) = policy.network.layers
     # Logits below zero, which the plugin would all pass over.
     bias = bias - 50 * (np.arange(len(bias)) >= 2 * columns.count("a"))
-    policy = replace(policy, core=replace(policy.network, layers=(*hidden, (weight, bias))))
+    policy = replace(policy, network=replace(policy.network, layers=(*hidden, (weight, bias))))
     found = answers(exported(policy, data, "godot", given), obs=seen, state_ins=np.ones(60))
     assert list(found) == ["output", "state_outs"]
     decoded = [as_the_plugin_decodes(row, parts) for row in found["output"]]
@@ -191,14 +191,16 @@ def test_unity_keeps_the_shape_of_a_grid_with_many_channels(tmp_path, exported, 
     grids = np.float32(rng.random((20, 24, 20, 20)))
     records = [record([vector(each)], [rng.normal()]) for each in grids]
     data = unbraid.read(demo(tmp_path / "a.demo", records, 1))
-    policy = sighted(data, rng)
+    policy = untrained_on_images(data, rng)
     found = answers(exported(policy, data, "unity"), obs_0=grids)
     np.testing.assert_allclose(
         found["deterministic_continuous_actions"], policy.act(grids), atol=1e-3
     )
 
 
-def test_unity_gets_an_amount_from_a_stick_that_was_learned_as_keys(tmp_path, exported, rng):
+def test_unity_gets_a_continuous_action_from_a_stick_that_was_learned_as_discrete(
+    tmp_path, exported, rng
+):
     records = [record([vector([n])], [n % 3 - 1], [n % 2], forbidden=[0, 0, 1]) for n in range(20)]
     data = unbraid.read(demo(tmp_path / "a.demo", records, 1, [3]), action_kind="discrete")
     policy, seen = untrained(data, rng), rng.uniform(0, 20, (30, 1))

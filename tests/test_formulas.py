@@ -13,38 +13,44 @@ from sklearn.metrics import adjusted_rand_score
 from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.geometry import separation
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
-from unbraid.evaluation.statistics import adjusted_rand_index, interval
-from unbraid.learners.advantage import advantage_weights, advantages_from
-from unbraid.models.distributions import censored_gaussian, log_likelihood
-from unbraid.models.mlp import StyledMLP
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.intervals import interval
+from unbraid.learners.advantage import advantage_weights
+from unbraid.learners.advantage_estimation import advantages_from
+from unbraid.models.adapters import StyledMLP
+from unbraid.models.distributions import log_likelihood
 from unbraid.policy.layers import apply_layers
 from unbraid.training.returns import discounted_sums
 from unbraid.training.samplers import resampling_table
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
-NO_VISITS = np.zeros((1, 2))
+NO_OCCUPANCY = np.zeros((1, 2))
 
 
-def posterior(e_step, occupancy_score=NO_VISITS):
+def posterior(e_step, occupancy_score=NO_OCCUPANCY):
     return posterior_from(e_step.evidence(TWO_STEPS, np.array([2]), occupancy_score))[0]
 
 
 def test_the_exact_posterior_multiplies_probabilities():
     np.testing.assert_allclose(posterior(EStep("exact", 1, 0)), [0.5, 0.5])
+    unequal = EStep("exact", 1, 0).evidence(
+        np.log([[0.9, 0.3], [0.2, 0.3]]), np.array([2]), NO_OCCUPANCY
+    )
+    np.testing.assert_allclose(posterior_from(unequal), [[2 / 3, 1 / 3]])
 
 
-def test_the_papers_posterior_adds_them():
+def test_the_papers_posterior_adds_probabilities():
     np.testing.assert_allclose(posterior(EStep("paper", 1, 0)), [1 / 1.6, 0.6 / 1.6])
 
 
-def test_tempering_takes_a_root_of_the_odds_and_visits_multiply_them():
-    evidence = EStep("exact", 0.5, 2).combine(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
+def test_tempering_takes_a_root_of_the_odds_and_occupancy_multiplies_them():
+    evidence = EStep("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
     np.testing.assert_allclose(posterior_from(evidence), [[0.25, 0.75]])
 
 
 def test_a_long_episode_does_not_underflow():
     likelihoods = np.tile([[-50.0, -50.001]], (100_000, 1))
-    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_VISITS)
+    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_OCCUPANCY)
     assert np.log(posterior_from(evidence)[0, 1]) == pytest.approx(-100)
 
 
@@ -61,7 +67,7 @@ def test_advantages_bootstrap_from_a_time_out_and_never_from_the_next_episode():
         final_values=np.array([0.0, 10]),
         lengths=np.array([2, 1]),
         discount=0.5,
-        trace=0.5,
+        td_lambda=0.5,
     )
     np.testing.assert_allclose(advantages, [0.5, -2, 2])
 
@@ -71,9 +77,14 @@ def test_advantage_weights_are_capped():
     np.testing.assert_allclose(weights, [1, 3, 20])
 
 
-def test_a_bound_has_the_whole_tail_beyond_it():
-    values = jnp.array([0.0, 1.0, -1.0])
-    found = censored_gaussian(values, jnp.ones(3), jnp.log(2.0), np.array(-1), np.array(1))
+def test_the_censored_gaussian_gives_a_bound_the_whole_tail_beyond_it():
+    space, actions = (
+        ActionSpace((1,), (Continuous("a", -1, 1, 0, 1),)),
+        np.array([[0.0], [1], [-1]]),
+    )
+    # A mean of 1, and the raw output that gives a standard deviation of 2.
+    outputs = np.tile([1, 2 * np.arctanh((math.log(2) + 1) / 2.5)], (3, 1))
+    found = log_likelihood(space, outputs, actions, np.zeros((3, 0), bool))
     inside = math.exp(-1 / 8) / (2 * math.sqrt(2 * math.pi))
     np.testing.assert_allclose(np.exp(found), [inside, 0.5, 0.158655], rtol=1e-5)
 
@@ -95,7 +106,7 @@ def test_a_folded_style_computes_what_the_adapted_network_does():
     blank = StyledMLP.create((3, 5, 2), 4, 2, rng)
     network = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape)), blank)
     rows = jnp.asarray(rng.normal(size=(4, 3)))
-    folded = [apply_layers(network.merge_adapter(style), rows)[style] for style in range(4)]
+    folded = [apply_layers(network.folded(style), rows)[style] for style in range(4)]
     np.testing.assert_allclose(network(rows, jnp.eye(4)), folded, rtol=1e-4, atol=1e-4)
 
 
@@ -107,7 +118,7 @@ def test_separation_places_each_point_by_a_line_that_is_fitted_to_the_others():
     assert separation(points, np.ones(4, bool)) == 0
 
 
-def test_the_interval_is_students():
+def test_the_interval_uses_students_t():
     assert interval(np.array([1.0, 3.0])) == pytest.approx(12.7062, abs=1e-4)
     assert interval(np.array([1.0])) is None
 
@@ -120,7 +131,7 @@ def test_weighted_agreement_is_agreement_over_steps(episodes):
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=30).filter(lambda each: sum(each) > 1e-3))
-def test_rows_are_drawn_as_often_as_their_weights_say(weights):
+def test_rows_are_sampled_in_proportion_to_their_weights(weights):
     table, weights = resampling_table(np.array(weights)), np.array(weights)
     counts = np.bincount(table, minlength=len(weights))
     np.testing.assert_allclose(counts, weights / weights.sum() * len(table), atol=1.01)

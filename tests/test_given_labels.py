@@ -11,6 +11,8 @@ import unbraid
 from unbraid.data.metadata import groups_by
 from unbraid.io.given_labels import resolve_labels
 
+pytestmark = pytest.mark.blank_figures
+
 OWN_TABLE = "episode,episode_id,style,confidence,length,style_name\n"
 
 
@@ -41,7 +43,7 @@ def labelled(arrays, tmp_path):
         ([0, 2, "new", 0, 0, 2], [0, 2, 1, 0, 0, 2], ("", "new", "")),
     ],
 )
-def test_numbers_keep_their_order_and_words_become_names(labelled, given, labels, names):
+def test_numbers_keep_their_order_and_strings_become_names(labelled, given, labels, names):
     found = labelled(given)
     assert (found.labels.tolist(), found.names) == (labels, names)
 
@@ -123,6 +125,7 @@ def test_bad_uses_exit_2(cli, grouped, arguments, cause):
     assert cause in said.err
 
 
+@pytest.mark.training(steps=30)
 def test_a_column_gives_the_styles_and_the_rest_are_placed(cli, grouped):
     table = players.columns()
     manners = np.where(np.isin(OWNERS, (3, 5)), "", np.array(["push", "pull"])[STYLES])

@@ -14,6 +14,8 @@ from unbraid.data.metadata import groups_by
 from unbraid.data.timeline import split_episodes_at
 from unbraid.storage.tables import levels_csv
 
+pytestmark = pytest.mark.blank_figures
+
 
 def test_a_run_keeps_its_groups_and_does_not_observe_them(grouped):
     run, table = unbraid.load("run"), players.read("run/groups.csv")

@@ -3,17 +3,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import synthetic
+from kinds import known_styles
 
 import unbraid
-from unbraid.learners.advantage import Valuation
+from unbraid.learners.advantage_estimation import estimate_advantages
 from unbraid.learners.best_style import best_style
+from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 
-SMALL = {"hidden": (32, 32)}
+pytestmark = pytest.mark.training(steps=400)
+
+SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 0.005}
 
 
-def fitted(data, styles=1, settings=(), **options):
-    settings = SMALL | dict(settings)
+def fitted(data, labels=None, settings=(), **options):
+    styles, settings = known_styles(data, labels), SMALL | dict(settings)
     return unbraid.fit(data, styles=styles, settings=settings, progress=False, **options)
 
 
@@ -31,7 +35,9 @@ def delayed_choice(rng):
     ("learner", "settings", "choice"),
     [("bc", {}, -2), ("advantage", {}, 7), ("advantage", {"advantage": "per-style"}, 7)],
 )
-def test_cloning_follows_the_habit_and_the_advantage_follows_the_reward(learner, settings, choice):
+def test_cloning_takes_the_frequent_action_and_advantage_the_rewarded_one(
+    learner, settings, choice
+):
     run = fitted(delayed_choice(np.random.default_rng(0)), learner=learner, settings=settings)
     assert run.policy("best").act([0, 0]) == choice
 
@@ -45,12 +51,13 @@ def test_a_continuous_policy_moves_towards_the_reward_in_the_users_units():
     assert 65 < fitted(data).policy(0).act(states).mean() < 100
 
 
-def test_each_style_keeps_its_own_way_and_the_best_is_the_best_paid():
+def test_each_policy_keeps_its_style_and_the_best_has_the_highest_return():
     rng = np.random.default_rng(0)
     signs = np.repeat([1, -1], [30, 20])[:, None]
     states = rng.normal(size=(50, 40, 1))
     actions = signs[..., None] * states + rng.normal(0, 0.1, states.shape)
-    run = fitted(synthetic.as_data(states, actions, rng.normal(-signs, 1, (50, 40))), styles=2)
+    data = synthetic.as_data(states, actions, rng.normal(-signs, 1, (50, 40)))
+    run = fitted(data, np.repeat([0, 1], [30, 20]))
     assert [run.policy(style).act([1.0])[0] for style in (0, 1)] == pytest.approx([1, -1], abs=0.2)
     assert run.best == 1
     assert run.policy("best") is run.policy(1)
@@ -74,11 +81,18 @@ def test_sampling_follows_the_logs_frequencies_and_a_mask_overrules_them():
 
 
 @pytest.mark.parametrize("terminal", [True, False])
-def test_an_end_is_worth_nothing_and_a_time_out_goes_on(terminal):
+def test_values_bootstrap_after_truncation_and_not_after_termination(terminal):
     # Each step pays 1 in the one state. After a true end the last step falls short of the others.
     data = synthetic.as_data(np.zeros((200, 2, 1)), np.zeros((200, 2)), np.ones((200, 2)), terminal)
-    advantages = Valuation((32, 32), 1, 256, 800, 0.5, 1.0).advantages(
-        data, np.ones((200, 1)), np.random.default_rng(0), Monitor()
+    advantages = estimate_advantages(
+        data,
+        np.ones((200, 1)),
+        Sizes((32, 32), 800, 64),
+        1,
+        0.5,
+        1.0,
+        np.random.default_rng(0),
+        Monitor(),
     )
     np.testing.assert_allclose(advantages[:2], [0.25, -0.25] if terminal else [0, 0], atol=0.02)
 

@@ -12,18 +12,24 @@ import unbraid
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.stores.memmap import is_mapped
 
-BLOCKED = ("scratch", "observations", "readers.archives", "tables.columnar")
+BLOCKED = (
+    "data.stores.array_store",
+    "data.observations",
+    "io.readers.loading",
+    "io.tables.columnar",
+    "io.tables.spill",
+)
 
 
 def shrink_blocks(monkeypatch, size):
     for module in BLOCKED:
-        monkeypatch.setattr(f"unbraid.data.{module}.BLOCK_BYTES", size)
-    monkeypatch.setattr("unbraid.io.tables.text.CHUNK_BYTES", size)
-    monkeypatch.setattr("unbraid.io.joining.JOIN_BATCH_SIZE", 5)
+        monkeypatch.setattr(f"unbraid.{module}.BLOCK_BYTES", size)
+    monkeypatch.setattr("unbraid.io.tables.text_chunks.PIECE_BYTES", size)
+    monkeypatch.setattr("unbraid.io.readers.episodes.JOINED_AT_ONCE", 5)
 
 
 @pytest.fixture(autouse=True)
-def own_scratch(monkeypatch, tmp_path):
+def own_temporary_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
@@ -61,7 +67,7 @@ def test_json_keys_and_types_that_show_late(tmp_path, monkeypatch):
     assert (data.arrays.numbers.latest[:][-1, 0], data.terminated.tolist()) == (1.5, [True])
 
 
-def test_words_and_metadata(tmp_path, monkeypatch):
+def test_strings_and_metadata(tmp_path, monkeypatch):
     table = kinds.table(np.random.default_rng(0))
     assert_same_in_blocks(writers.parquet(tmp_path / "log", table), monkeypatch, 64)
 

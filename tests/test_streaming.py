@@ -11,7 +11,7 @@ from unbraid.data.stores.memmap import is_mapped, read_rows
 from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import BlockSampler
-from unbraid.training.transitions import Steps
+from unbraid.training.transitions import Transitions
 
 
 def counting(lengths, **more):
@@ -33,7 +33,7 @@ def test_a_budget_that_makes_no_sense_is_refused(text):
         size_in_bytes(text)
 
 
-def test_runs_draw_each_row_as_often_as_it_weighs():
+def test_the_block_sampler_samples_rows_in_proportion_to_their_weights():
     weights = np.array([0, 1, 3, 0, 0, 0, 2, 0, 0, 4.0])
     rows = BlockSampler(10, 3, weights.__getitem__).sample(np.random.default_rng(0), 50_000)
     assert np.bincount(rows) / len(rows) == pytest.approx(weights / 10, abs=0.01)
@@ -41,7 +41,7 @@ def test_runs_draw_each_row_as_often_as_it_weighs():
 
 
 @given(st.lists(st.integers(1, 1500), min_size=1, max_size=6))
-def test_parts_give_what_the_whole_would(lengths):
+def test_mapping_over_chunks_equals_mapping_over_the_whole_log(lengths):
     whole, streamed = (counting(lengths, history=2, memory=each) for each in ("1GB", 2**20))
     returns = map_steps(streamed, lambda part, _: monte_carlo_returns(part, 0.9))
     np.testing.assert_allclose(returns, monte_carlo_returns(whole, 0.9), atol=1e-6)
@@ -77,13 +77,14 @@ def test_a_sample_of_one_long_episode_spreads_over_the_steps_that_have_actions()
     assert np.array_equal(sample.terminated, lasts == 4999)
 
 
-def test_a_step_is_followed_within_its_own_episode():
+def test_the_next_state_comes_from_the_same_episode():
     data = counting([2, 2], terminals=[0, 1, 0, 0], next_observations=[[1], [8], [3], [9]])
-    steps = Steps.of(data, 0.5, np.arange(4))
+    steps = Transitions.of(data, np.arange(4), 0.5)
     assert steps.discounts.tolist() == [0.5, 0, 0.5, 0.5]
-    assert np.array_equal(steps.following, data.normaliser(np.float32([[1], [8], [3], [9]])))
+    assert np.array_equal(steps.next_states, data.normaliser(np.float32([[1], [8], [3], [9]])))
 
 
+@pytest.mark.blank_figures
 def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     whole, labels = synthetic.linear_styles((3, 4), length=4000)
@@ -95,7 +96,7 @@ def test_a_log_past_the_budget_is_fitted_reported_and_labelled_from_disk(tmp_pat
         memory=2**20,
     )
     assert is_mapped(data.observations())
-    options = {"steps": 500, "settings": {"hidden": (32, 32)}, "progress": False}
+    options = {"steps": 500, "settings": {"hidden": (32, 32), "batch_size": 64}, "progress": False}
     run = unbraid.fit(data, out=tmp_path / "run", styles=2, **options)
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) == 1
     assert (

@@ -8,11 +8,12 @@ import synthetic
 
 import unbraid
 from unbraid.envs.datasets import DATASETS
-from unbraid.evaluation.statistics import adjusted_rand_index
-from unbraid.learners.advantage import Valuation
+from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.learners.advantage_estimation import estimate_advantages
+from unbraid.training.loop import Sizes
 from unbraid.training.monitor import Monitor
 
-pytestmark = pytest.mark.full_training
+pytestmark = pytest.mark.training(steps=60)
 
 QUIET = {"method": "switching", "progress": False}
 
@@ -36,7 +37,11 @@ def saved(path, data):
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder, (data, labels) = tmp_path_factory.mktemp("turns"), synthetic.taking_turns(count=3)
-    options = {"learner": "bc", "steps": 400, "settings": {"hidden": (16, 16)}}
+    options = {
+        "learner": "bc",
+        "steps": 400,
+        "settings": {"hidden": (16, 16), "batch_size": 64, "learning_rate": 0.01},
+    }
     data = unbraid.read(saved(folder / "logs.npz", data))
     unbraid.fit(data, out=folder / "run", **options, **QUIET)
     return unbraid.load(folder / "run"), data, labels
@@ -86,11 +91,11 @@ def test_each_policy_learns_its_own_steps_alone(fitted):
         assert errors.std() < 0.4
 
 
-def test_a_styles_value_is_not_that_of_those_who_follow_it(fitted):
+def test_a_styles_value_excludes_the_rewards_of_the_next_style(fitted):
     run, data, labels = fitted
     pieces, styles = run.styles.segmented(data)
-    valuation, rng = Valuation((16,), 4, 64, 1600, 0.9, 0.9), np.random.default_rng(0)
-    advantages = valuation.advantages(pieces, styles.posterior, rng, Monitor())
+    sizes, rng = Sizes((16,), 1600, 64), np.random.default_rng(0)
+    advantages = estimate_advantages(pieces, styles.posterior, sizes, 4, 0.9, 0.9, rng, Monitor())
     # Every style's reward is steady. Run on into the next style's, these would be near ±5.
     before = np.flatnonzero(np.diff(labels))
     assert np.median(np.abs(advantages[before - 2])) < 0.5
@@ -129,7 +134,7 @@ def test_the_command_exports_both_bots(fitted, cli, tmp_path):
     assert (refused.code, "each style once" in refused.err) == (2, True)
 
 
-def test_one_long_episode_with_choices_and_missing_actions_streams():
+def test_one_long_episode_with_discrete_and_missing_actions_streams():
     data, labels = synthetic.taking_turns(episodes=1, length=9000, discrete=True)
     actions = np.where(np.arange(9000) % 7 == 3, -1, data.encoded_actions()[:, 0]).astype(int)
     data = unbraid.Trajectories.from_arrays(

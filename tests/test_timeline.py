@@ -10,15 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.clustering.switching.forward_backward import (
-    BLOCK_STEPS,
-    forward_backward,
-    log_evidence,
-)
-from unbraid.clustering.switching.transition_matrix import estimate_transitions, sticky
-from unbraid.data.timeline import LEVELS, Timeline, segments_of, split_episodes_at
+from unbraid.clustering.switching.forward_backward import BLOCK_STEPS, evidence_of, forward_backward
+from unbraid.clustering.switching.transition_matrix import estimated, sticky
+from unbraid.data.segmenting import cut_at, segments_of
+from unbraid.data.timeline import LEVELS, Timeline
 from unbraid.learners.best_style import best_style, episode_returns
-from unbraid.training.transitions import Lookahead, Steps
+from unbraid.training.transitions import Lookahead, Transitions
 
 LENGTHS = st.lists(st.integers(1, 4), min_size=1, max_size=3)
 
@@ -29,7 +26,7 @@ def test_two_steps_worked_by_hand():
     found = forward_backward(np.log(fits), np.array([2]), moves)
     assert found.posterior == pytest.approx(np.array([[0.28, 0.42], [0.2, 0.5]]) / 0.7)
     assert found.counts == pytest.approx(np.array([[0.18, 0.1], [0.02, 0.4]]) / 0.7)
-    assert log_evidence(np.log(fits), np.array([2]), moves) == pytest.approx(np.log(0.35))
+    assert evidence_of(np.log(fits), np.array([2]), moves) == pytest.approx(np.log(0.35))
 
 
 @given(LENGTHS, st.integers(0, 100))
@@ -56,13 +53,13 @@ def test_a_belief_is_carried_from_block_to_block_both_ways():
     assert found.posterior[:, 0].min() > 0.99
 
 
-def test_transitions_count_an_imagined_switch_and_stay_sticky():
-    found = estimate_transitions(np.array([[96.0, 3], [5, 4]]), min_stay=10)
+def test_transitions_have_a_pseudo_count_and_stay_sticky():
+    found = estimated(np.array([[96.0, 3], [5, 4]]), least_stay=10)
     assert found == pytest.approx(np.array([[0.96, 0.04], [0.1, 0.9]]))
 
 
 @given(LENGTHS, st.integers(0, 100))
-def test_segments_cover_every_step_with_its_likeliest_style(lengths, seed):
+def test_segments_cover_every_step_with_its_most_likely_style(lengths, seed):
     rng = np.random.default_rng(seed)
     posterior = np.repeat(rng.dirichlet(np.ones(3), 4), 3, 0)[: sum(lengths)]
     timeline = Timeline.of_steps(np.array(lengths), posterior)
@@ -83,29 +80,29 @@ def cut():
     data = unbraid.Trajectories.from_arrays(
         states, states / 7, rewards=[1, 5, 5, 5, 1, 1], terminals=[0, 0, 0, 1, 0, 1], history=2
     )
-    return data, split_episodes_at(data, np.array([0, 1, 4]))
+    return data, cut_at(data, np.array([0, 1, 4]))
 
 
-def test_a_switch_neither_ends_the_game_nor_lends_the_next_styles_rewards(cut):
+def test_a_switch_truncates_a_segment_and_excludes_later_rewards(cut):
     data, pieces = cut
     assert pieces.terminated.tolist() == [False, True, True]
     assert np.array_equal(pieces.states(), data.states())
-    steps = Steps.of(pieces, 0.5, np.arange(6))
-    assert np.array_equal(steps.following[0], data.states()[1])
+    steps = Transitions.of(pieces, np.arange(6), 0.5)
+    assert np.array_equal(steps.next_states[0], data.states()[1])
     assert steps.discounts.tolist() == [0.5, 0.5, 0.5, 0, 0.5, 0]
-    ahead = Lookahead.of(pieces, 0.5, horizon=3)
-    assert (ahead.rewards[0], ahead.discounts[0], ahead.following[0]) == (1, 0.5, 6)
-    assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.following[0])
+    ahead = Lookahead.of(pieces, np.arange(6), 0.5, n_step=3)
+    assert (ahead.rewards[0], ahead.discounts[0], ahead.next_rows[0]) == (1, 0.5, 6)
+    assert np.array_equal(pieces.subset(np.array([0, 2])).final_states()[0], steps.next_states[0])
 
 
-def test_a_style_earns_its_rewards_over_the_portions_of_episodes_that_it_played(cut):
+def test_a_styles_return_is_scaled_by_its_fraction_of_the_episodes(cut):
     labels = np.array([0, 1, 0])
     returns = episode_returns(cut[1], labels)
     assert (returns[labels == 0].mean(), returns[1]) == pytest.approx((3 / 1.25, 15 / 0.75))
     assert best_style(cut[1], SimpleNamespace(labels=labels)) == 1
 
 
-def test_a_score_at_the_end_is_shared_among_those_who_played():
+def test_a_final_score_is_divided_among_the_segments():
     steps = np.arange(4.0)
     data = unbraid.Trajectories.from_arrays(
         steps, steps / 7, rewards=[0, 0, 0, 8], terminals=[0, 0, 0, 1]
@@ -117,7 +114,6 @@ def test_a_score_at_the_end_is_shared_among_those_who_played():
 def test_the_step_before_a_switch_is_followed_by_what_was_legal_after_it():
     data = kinds.masked(np.random.default_rng(0), rewards=np.ones(60))
     whole, pieces = (
-        Steps.of(each, 0.5, np.arange(60))
-        for each in (data, split_episodes_at(data, np.arange(60)))
+        Transitions.of(each, np.arange(60), 0.5) for each in (data, cut_at(data, np.arange(60)))
     )
-    assert np.array_equal(pieces.following_legal, whole.following_legal)
+    assert np.array_equal(pieces.next_legal, whole.next_legal)

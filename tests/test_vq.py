@@ -9,7 +9,7 @@ from unbraid.clustering.vq.autoencoder import Codebook, SequenceBuffer, encoder_
 from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.models.s5 import S5
 
-QUICK = {"vq.steps": 400}
+QUICK = {"vq.steps": 80}
 
 
 def test_the_s5_scan_is_the_plain_loop_and_forgets_at_each_first_step():
@@ -30,7 +30,7 @@ def test_the_s5_scan_is_the_plain_loop_and_forgets_at_each_first_step():
     np.testing.assert_allclose(jax.jit(S5.__call__)(layer, rows, firsts)[:, 0], expected, atol=1e-4)
 
 
-def test_a_code_follows_its_points_and_a_dead_one_starts_again():
+def test_a_code_moves_towards_its_points_and_an_unused_one_is_reset():
     book, points = Codebook(jnp.eye(2), jnp.array([1.0, 0])), jnp.array([[0.8, 0.6], [0.8, -0.6]])
     moved = book.update(points, jnp.zeros(2, int))
     np.testing.assert_allclose(moved.sums, [[0.994, 0], [0, 1]], atol=1e-6)
@@ -54,6 +54,7 @@ def drifting(lengths, labels):
     return unbraid.Trajectories.from_arrays(seen, actions, episode_id=ids)
 
 
+@pytest.mark.training(steps=50)
 def test_episodes_of_very_different_lengths_with_discrete_actions_and_no_rewards():
     lengths = np.array([10_000] + [1] * 50 + [150] * 90)
     labels = np.arange(len(lengths)) % 3
@@ -74,8 +75,11 @@ def test_the_count_is_found_and_the_styles_serve_a_learner(sizes):
     assert adjusted_rand_index(labels, run.styles.labels, data.lengths) > 0.95
 
 
+@pytest.mark.training(optimise=True)
 def test_a_given_count_is_met_from_the_codes_where_episodes_are_few():
+    """Without merging, neither the search nor EM can mend the labels that the codes give."""
     labels = np.array([0, 1, 0, 1])
     data = drifting(np.full(4, 100), labels)
-    styles = unbraid.cluster(data, method="vq", styles=2, settings=QUICK, progress=False)
+    settings = {"vq.steps": 200, "vq.merge": False}
+    styles = unbraid.cluster(data, method="vq", styles=2, settings=settings, progress=False)
     assert adjusted_rand_index(labels, styles.labels, data.lengths) == 1

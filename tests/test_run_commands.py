@@ -20,8 +20,10 @@ from unbraid.evaluation.video import animations
 from unbraid.report.sentences import summarise_styles
 from unbraid.report.step_features import StepSample
 
+pytestmark = pytest.mark.training(steps=40)
+
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
-QUICK = {"steps": 200, "settings": {"hidden": (32, 32)}, "progress": False}
+QUICK = {"steps": 200, "settings": {"hidden": (32, 32), "batch_size": 64}, "progress": False}
 
 
 def write_log(path, gains, seed):
@@ -112,7 +114,7 @@ def test_labels_of_the_runs_own_logs_are_its_own(folder):
     assert adjusted_rand_index(found.labels, np.arange(64) < 40, np.ones(64)) == 1
 
 
-def test_select_needs_the_very_logs_and_leaves_nothing_behind(cli, folder, moved, tmp_path):
+def test_select_needs_the_original_logs_and_leaves_nothing_behind(cli, folder, moved, tmp_path):
     select = ("select", moved, "--style", "best", "--out", tmp_path / "best-v0")
     assert "--data" in cli(*select).err
     other = write_log(tmp_path / "other.csv", [0, 2], 1)
@@ -128,6 +130,7 @@ def test_report_writes_the_same_page_again(cli, folder, tmp_path):
     assert (tmp_path / "again.html").read_bytes() == (folder / "report.html").read_bytes()
 
 
+@pytest.mark.training(steps=10)
 def test_compare_has_a_row_for_each_run_and_replaces_only_its_own_page(cli, folder, tmp_path):
     other, page = tmp_path / "<b>one", tmp_path / "both.html"
     unbraid.fit(folder.parent / "log.csv", out=other, styles=1, learner="bc", **QUICK)
