@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 import unbraid
-from unbraid.clustering.occupancy import random_frequencies
+from unbraid.clustering.kernel_means import random_frequencies
 from unbraid.policy.mlp import MLP
 
 EPISODE = np.repeat(np.arange(6), 10)

@@ -11,7 +11,7 @@ import unbraid
 from unbraid.envs import invaders
 from unbraid.evaluation import video
 from unbraid.evaluation.environments import environments, make
-from unbraid.evaluation.rollouts import play
+from unbraid.evaluation.rollouts import roll_out
 
 pytest.importorskip("ale_py")
 GAMES = ["SpaceInvaders", "MsPacman", "MontezumaRevenge", "Enduro", "Riverraid", "Frostbite"]
@@ -32,7 +32,7 @@ def spaces(data):
 def test_each_game_of_sorls_table_is_played_from_frames_without_a_banner(game, capfd):
     data, rng = logs(history=4), np.random.default_rng(0)
     with make(f"{game}NoFrameskip-v4,max_episode_steps=24", *spaces(data)) as env:
-        (episode,) = play(untrained_on_images(data, rng), [env], [0], rng)
+        (episode,) = roll_out(untrained_on_images(data, rng), [env], [0], rng)
         assert env.action_space.n == 18
     assert episode.length == 24
     assert not episode.totals

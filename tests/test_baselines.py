@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import log_ndtr, softmax
 
 import unbraid
-from unbraid.learners.baselines.cql import KEPT, resampled, squashed_draws
+from unbraid.learners.baselines.cql import GRADIENT_SAMPLES, resample, sample_tanh_gaussian
 from unbraid.learners.baselines.iql import expectile_loss
 from unbraid.policy.likelihood import log_normal_cdf
 
@@ -36,7 +36,7 @@ def test_the_expectile_loss_weights_positive_errors_more():
 
 
 def test_a_squashed_sample_has_the_density_of_its_change_of_variable():
-    drawn, density = squashed_draws(jnp.array([[0.5, np.log(2)]]), jnp.array([[0.25]]))
+    drawn, density = sample_tanh_gaussian(jnp.array([[0.5, np.log(2)]]), jnp.array([[0.25]]))
     assert drawn[0, 0] == pytest.approx(0.76159, abs=1e-5)
     assert density[0] == pytest.approx(-0.03125 - 0.91894 - 0.69315 + 0.86756, abs=1e-4)
 
@@ -44,8 +44,8 @@ def test_a_squashed_sample_has_the_density_of_its_change_of_variable():
 @given(st.lists(st.floats(-5, 5), min_size=6, max_size=6))
 def test_resampled_probes_come_as_often_as_the_softmax_says(scores):
     places = (np.arange(200)[:, None] + 0.5) / 200
-    drawn = np.asarray(resampled(jnp.tile(jnp.array(scores), (200, 1)), places))
-    shares = np.bincount(drawn.ravel(), minlength=6) / (200 * KEPT)
+    drawn = np.asarray(resample(jnp.tile(jnp.array(scores), (200, 1)), places))
+    shares = np.bincount(drawn.ravel(), minlength=6) / (200 * GRADIENT_SAMPLES)
     assert shares == pytest.approx(softmax(scores), abs=0.002)
 
 

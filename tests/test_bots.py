@@ -13,13 +13,12 @@ from test_export import outputs
 
 import unbraid
 from unbraid.clustering.switching.transition_matrix import sticky
-from unbraid.data.given_actions import encoded_action
+from unbraid.data.actions import encode_single_action
 from unbraid.export.onnx_model import onnx_model
 from unbraid.models import distributions
-from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.ensembles import Blend, Hysteresis, StyleSelector, Switch
 from unbraid.policy.likelihood import log_likelihood
 from unbraid.policy.mlp import MLP
-from unbraid.policy.style_selector import Hysteresis, StyleSelector
 from unbraid.policy.tracker import Tracker
 
 pytestmark = pytest.mark.unassessed
@@ -70,7 +69,7 @@ def test_the_tracker_and_training_compute_the_same_likelihood(kind):
     data = kinds.KINDS[kind](rng)
     space, recorded = data.action_space, data.encoded_actions()
     outputs = np.float32(rng.normal(size=(60, sum(space.output_sizes))))
-    actions = [encoded_action(space, space.decode(each)) for each in recorded]
+    actions = [encode_single_action(space, space.decode(each)) for each in recorded]
     assert np.array(actions) == pytest.approx(recorded, abs=1e-5)
     ours = [
         log_likelihood(space, outputs[at, None], actions[at][None], None)[0] for at in range(60)
@@ -105,7 +104,7 @@ def test_the_selector_holds_a_style_until_another_is_clearly_better_or_it_is_not
     first, second, barely, unheard_of = [0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0.4, 0], [0, -3, 0, 9]
     memory, played = np.zeros((1, 2)), []
     for state in [first, second, second, second, first, first, barely, unheard_of]:
-        memory = selector.chosen(np.array([state]), memory)
+        memory = selector.select(np.array([state]), memory)
         played.append(memory[0, 0])
     assert played == [0, 0, 0, 1, 1, 1, 1, 0]
 

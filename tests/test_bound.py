@@ -7,9 +7,9 @@ from scipy.stats import chi2
 from unbraid import Trajectories
 from unbraid.data.actions import ActionSpace, Continuous
 from unbraid.learners.baselines.svr import importance_ratios
-from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
-from unbraid.learners.style_values import trace_returns
-from unbraid.policy.residual_actor import residual_moves
+from unbraid.learners.lower_bound.actor_critic import expected_distance, lower_bound
+from unbraid.learners.style_selector import takeover_returns
+from unbraid.policy.residual_actor import sample_residuals
 from unbraid.policy.support import credible_styles, z_scores
 from unbraid.training.returns import return_range
 from unbraid.training.transitions import Lookahead
@@ -50,7 +50,7 @@ def test_the_bound_is_the_best_credible_styles_or_the_floor():
 
 
 def test_a_residual_stays_within_its_radius_in_standard_deviations():
-    moves = residual_moves(np.array([[3e3, 4e3, 0, 0]]), 0, np.array([1, 10]), radius=0.5)
+    moves = sample_residuals(np.array([[3e3, 4e3, 0, 0]]), 0, np.array([1, 10]), radius=0.5)
     np.testing.assert_allclose(moves, [[[0.3, 4]]], rtol=1e-5)
 
 
@@ -75,9 +75,9 @@ def test_the_lookahead_stays_within_its_episode():
 
 def test_a_lambda_return_bootstraps_from_another_style_with_a_higher_value():
     ahead, values = Lookahead.of(two_episodes(), np.arange(5), 0.5), np.full(7, 10.0)
-    assert trace_returns(ahead, values, values - 1, 0.5).tolist() == [4.875, 5.5, 4, 15.75, 21]
+    assert takeover_returns(ahead, values, values - 1, 0.5).tolist() == [4.875, 5.5, 4, 15.75, 21]
     offers = np.array([0, 0, 30, 0, 0, 0, 0])
-    assert trace_returns(ahead, values, offers, 1.0).tolist() == [9.5, 17, 4, 18.5, 21]
+    assert takeover_returns(ahead, values, offers, 1.0).tolist() == [9.5, 17, 4, 18.5, 21]
 
 
 class Table:

@@ -8,7 +8,7 @@ import synthetic
 
 import unbraid
 from unbraid.api.algorithms import LEARNERS, METHODS
-from unbraid.evaluation.agreement import adjusted_rand_index
+from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.extend import contract
 
 pytestmark = pytest.mark.blank_figures
@@ -18,13 +18,13 @@ BRIEF = {"vq": {"vq.steps": 10}, "infogail": {"infogail.steps": 10}}
 # The other methods end in the same kind of styles as "em", and its assessment has many tests.
 CLUSTERERS = [
     pytest.param(name, marks=() if name == "switching" else pytest.mark.unassessed)
-    for name in METHODS.ours
+    for name in METHODS.built_in
 ]
 
 
 @pytest.fixture(scope="module")
 def two_pushes():
-    data, labels = contract.two_pushes(), contract.PUSHERS
+    data, labels = contract.two_pushes(), contract.TRUE_STYLES
     return data, labels, unbraid.cluster(data, styles=2, progress=False)
 
 
@@ -49,7 +49,7 @@ def test_infogail_separates_two_styles_in_a_single_state():
     assert adjusted_rand_index(labels, styles.labels, data.lengths) == 1
 
 
-@pytest.mark.parametrize("learner", LEARNERS.ours)
+@pytest.mark.parametrize("learner", LEARNERS.built_in)
 @pytest.mark.unassessed
 def test_every_learner(learner, two_pushes, tmp_path):
     data, _, styles = two_pushes

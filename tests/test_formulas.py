@@ -13,29 +13,24 @@ from sklearn.metrics import adjusted_rand_score
 from unbraid.clustering.e_step import EStep, posterior_from
 from unbraid.clustering.geometry import separation
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
-from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.evaluation.intervals import interval
-from unbraid.learners.advantage import advantage_weights
-from unbraid.learners.advantage_estimation import advantages_from
-from unbraid.models.adapters import StyledMLP
+from unbraid.evaluation.statistics import adjusted_rand_index, interval
+from unbraid.learners.advantage import advantage_weights, advantages_from
 from unbraid.models.distributions import log_likelihood
+from unbraid.models.mlp import StyledMLP
 from unbraid.policy.layers import apply_layers
 from unbraid.training.returns import discounted_sums
 from unbraid.training.samplers import resampling_table
 
 TWO_STEPS = np.log([[0.9, 0.3], [0.1, 0.3]])  # [step, style]
-NO_OCCUPANCY = np.zeros((1, 2))
 
 
-def posterior(e_step, occupancy_score=NO_OCCUPANCY):
-    return posterior_from(e_step.evidence(TWO_STEPS, np.array([2]), occupancy_score))[0]
+def posterior(e_step):
+    return posterior_from(e_step.evidence(TWO_STEPS, np.array([2])))[0]
 
 
 def test_the_exact_posterior_multiplies_probabilities():
     np.testing.assert_allclose(posterior(EStep("exact", 1, 0)), [0.5, 0.5])
-    unequal = EStep("exact", 1, 0).evidence(
-        np.log([[0.9, 0.3], [0.2, 0.3]]), np.array([2]), NO_OCCUPANCY
-    )
+    unequal = EStep("exact", 1, 0).evidence(np.log([[0.9, 0.3], [0.2, 0.3]]), np.array([2]))
     np.testing.assert_allclose(posterior_from(unequal), [[2 / 3, 1 / 3]])
 
 
@@ -44,13 +39,15 @@ def test_the_papers_posterior_adds_probabilities():
 
 
 def test_tempering_takes_a_root_of_the_odds_and_occupancy_multiplies_them():
-    evidence = EStep("exact", 0.5, 2).combined(np.log([[9.0, 1.0]]), np.log([[1.0, 3.0]]))
+    e_step = EStep("exact", 0.5, 2)
+    evidence = e_step.evidence(np.log([[9.0, 1.0]]), np.array([1]))
+    evidence = e_step.with_occupancy(evidence, np.log([[1.0, 3.0]]))
     np.testing.assert_allclose(posterior_from(evidence), [[0.25, 0.75]])
 
 
 def test_a_long_episode_does_not_underflow():
     likelihoods = np.tile([[-50.0, -50.001]], (100_000, 1))
-    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]), NO_OCCUPANCY)
+    evidence = EStep("exact", 1, 0).evidence(likelihoods, np.array([100_000]))
     assert np.log(posterior_from(evidence)[0, 1]) == pytest.approx(-100)
 
 
@@ -106,7 +103,7 @@ def test_a_folded_style_computes_what_the_adapted_network_does():
     blank = StyledMLP.create((3, 5, 2), 4, 2, rng)
     network = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape)), blank)
     rows = jnp.asarray(rng.normal(size=(4, 3)))
-    folded = [apply_layers(network.folded(style), rows)[style] for style in range(4)]
+    folded = [apply_layers(network.merge_adapter(style), rows)[style] for style in range(4)]
     np.testing.assert_allclose(network(rows, jnp.eye(4)), folded, rtol=1e-4, atol=1e-4)
 
 

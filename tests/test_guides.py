@@ -1,4 +1,4 @@
-"""The guides' commands, as they are printed, on small logs and with brief training."""
+"""The commands of the tutorial and the guides, as they are printed, on small logs and with brief training."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from test_extending import install_example
 
 import unbraid
+from unbraid.extend.contract import two_pushes
 
 pytestmark = pytest.mark.blank_figures
 
@@ -23,6 +24,7 @@ BRIEFLY = {
     "fit": "--steps 30 --set hidden=16,16 --set batch_size=32",
     "generate": "--episodes 12",
     "compare": "--episodes 1",
+    "evaluate": "--episodes 2",
 }
 
 
@@ -35,25 +37,62 @@ def exaggerate_styles(path):
     np.savez(path, **arrays | {"actions": actions})
 
 
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
 @pytest.fixture
 def follow(cli, tmp_path, monkeypatch):
     """Gives what each of Unbraid's commands printed."""
     monkeypatch.chdir(tmp_path)
 
-    def run(guide):
+    def run(guide, **more):
         printed = []
-        for block in re.findall(r"```console\n(.*?)```", (DOCS / guide).read_text(), re.DOTALL):
+        for block in code_blocks(guide, "console"):
             for program, command, *rest in (shlex.split(n, True) for n in block.splitlines()):
                 if program == "unbraid":
                     fewer = ["--seeds", "0,1"] * ("--seeds" in rest)
-                    said = cli(command, *rest, *BRIEFLY.get(command, "").split(), *fewer)
+                    options = f"{BRIEFLY.get(command, '')} {more.get(command, '')}".split()
+                    said = cli(command, *rest, *options, *fewer)
                     assert said.code == 0, said.err
                     printed.append(said.out)
-                    if command == "generate":
+                    if command == "generate" and "grid" in rest:
                         exaggerate_styles(rest[rest.index("--out") + 1])
         return printed
 
     return run
+
+
+def test_the_tutorial(follow, capsys):
+    printed = follow("tutorial.md", generate="--episodes 24", fit="--styles 2")
+    assert "--group player" in printed[1]
+    assert "Agreement with the labels" in printed[3]
+    assert [each.name for each in onnx.load("hunter.onnx").graph.input] == ["observation"]
+    exec("\n".join(code_blocks("tutorial.md", "python")), {})
+    assert re.search(r"The hunter got a return of -?\d+ in 400 steps", capsys.readouterr().out)
+
+
+def test_the_plugins_of_the_page_on_extending():
+    plugins, data = {}, two_pushes()
+    exec("\n".join(code_blocks("extending.md", "python")), plugins)
+    learner = plugins["TanhClone"](steps=100, batch_size=32)
+    run = unbraid.fit(data, styles=2, method=plugins["BySide"](), learner=learner, progress=False)
+    pushes = [run.policy(int(style)).act([0, 0])[0] for style in run.styles.labels[:2]]
+    assert np.sign(pushes).tolist() == [-1, 1]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+    broken = []
+    for page in (*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
 
 
 @pytest.mark.unassessed

@@ -11,9 +11,14 @@ from image_policies import untrained_on_images
 from sklearn.metrics import adjusted_rand_score
 
 import unbraid
-from unbraid.data.image_encoder import GEOMETRIES, convolved, patches
-from unbraid.data.image_states import encode_images, states_for
-from unbraid.models.pixel_policy import PixelPolicy, _peaks
+from unbraid.data.image_encoder import (
+    GEOMETRIES,
+    apply_convolutions,
+    encode_images,
+    patches,
+    states_for,
+)
+from unbraid.models.pixel_policy import PixelPolicy, _max_pool
 
 SMALL = {"hidden": (16,), "batch_size": 32}
 ENCODER = {"encoder": {"steps": 100, "channels": (4, 8, 8), "features": 3, "kind": "layout"}}
@@ -56,12 +61,12 @@ def test_the_short_cut_to_the_peaks_has_the_gradient_of_a_plain_maximum():
     def gradient(pool):
         def total(weights):
             layers = [lambda rows, own=own: rows @ own for own in weights]
-            return pool(partial(convolved, geometry, layers, xp=jnp), images).sum()
+            return pool(partial(apply_convolutions, geometry, layers, xp=jnp), images).sum()
 
         return jax.jit(jax.grad(total))(weights)[0]
 
     plain = gradient(lambda run, images: run(images).max((1, 2)))
-    np.testing.assert_allclose(gradient(partial(_peaks, geometry)), plain, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(gradient(partial(_max_pool, geometry)), plain, rtol=1e-3, atol=1e-4)
 
 
 def assert_each_policy_acts_as_its_player(run, data, seen, actions, labels):

@@ -6,9 +6,9 @@ import synthetic
 from kinds import known_styles
 
 import unbraid
-from unbraid.learners.advantage_estimation import estimate_advantages
+from unbraid.learners.advantage import Advantage
 from unbraid.learners.best_style import best_style
-from unbraid.training.loop import Sizes
+from unbraid.training.loop import Trainer
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.training(steps=400)
@@ -84,15 +84,8 @@ def test_sampling_follows_the_logs_frequencies_and_a_mask_overrules_them():
 def test_values_bootstrap_after_truncation_and_not_after_termination(terminal):
     # Each step pays 1 in the one state. After a true end the last step falls short of the others.
     data = synthetic.as_data(np.zeros((200, 2, 1)), np.zeros((200, 2)), np.ones((200, 2)), terminal)
-    advantages = estimate_advantages(
-        data,
-        np.ones((200, 1)),
-        Sizes((32, 32), 800, 64),
-        1,
-        0.5,
-        1.0,
-        np.random.default_rng(0),
-        Monitor(),
+    advantages = Advantage(rank=1, discount=0.5, td_lambda=1.0).advantages(
+        data, np.ones((200, 1)), Trainer((32, 32), 800, 64, np.random.default_rng(0), Monitor())
     )
     np.testing.assert_allclose(advantages[:2], [0.25, -0.25] if terminal else [0, 0], atol=0.02)
 

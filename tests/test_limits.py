@@ -124,8 +124,8 @@ def test_a_claim_past_the_limits_is_refused(claim, cli, tmp_path):
 @pytest.fixture
 def low_limit(monkeypatch):
     """So that files which really hold too much stay quick to write."""
-    for module in ("limits", "readers.loading", "tables.columnar"):
-        monkeypatch.setattr(f"unbraid.io.{module}.ALWAYS_BELIEVED", 2**22)
+    for module in ("limits", "readers.archives", "tables.columnar"):
+        monkeypatch.setattr(f"unbraid.io.{module}.UNCHECKED_BYTES", 2**22)
 
 
 def test_many_arrays_count_together(low_limit, tmp_path):
@@ -153,7 +153,7 @@ def test_one_row_over_and_over_is_refused_before_it_is_parsed(low_limit, tmp_pat
 
 
 def test_a_video_that_is_too_large_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("unbraid.io.readers.cameras.MAX_SIDE", 40)
+    monkeypatch.setattr("unbraid.io.readers.lerobot.MAX_SIDE", 40)
     with pytest.raises(unbraid.InputError, match="32 × 48, and the limit is 40 pixels"):
         unbraid.read(lerobot(tmp_path, "v3"))
 

@@ -11,12 +11,15 @@ from sklearn.metrics import normalized_mutual_info_score
 import unbraid
 from unbraid.data.actions import ActionSpace, Continuous, Discrete
 from unbraid.evaluation import diversity
-from unbraid.evaluation.agreement import normalised_mutual_information
 from unbraid.evaluation.consistency import consistency
-from unbraid.evaluation.intervals import interval, jackknife_interval
-from unbraid.evaluation.off_policy.fitted_q import TRACE, traces_of, within_horizon
-from unbraid.evaluation.rollouts import play
-from unbraid.evaluation.verdict import tracked
+from unbraid.evaluation.off_policy.fitted_q import TD_LAMBDA, cap_length, eligibility_traces
+from unbraid.evaluation.rollouts import roll_out
+from unbraid.evaluation.statistics import (
+    interval,
+    jackknife_interval,
+    normalised_mutual_information,
+)
+from unbraid.evaluation.verdict import find_confounders
 
 
 def test_skill_is_the_mean_area_of_the_parallelograms():
@@ -68,12 +71,14 @@ def test_the_jackknife_of_a_mean_is_its_usual_interval():
 
 
 def test_an_eligibility_trace_is_reset_for_each_episode():
-    found = traces_of(np.array([[1.0], [2], [5], [1]]), np.array([True, False, True, False]))
-    assert found.ravel() == pytest.approx([1, 2 + TRACE, 5, 1 + 5 * TRACE])
+    found = eligibility_traces(
+        np.array([[1.0], [2], [5], [1]]), np.array([True, False, True, False])
+    )
+    assert found.ravel() == pytest.approx([1, 2 + TD_LAMBDA, 5, 1 + 5 * TD_LAMBDA])
 
 
 def test_a_length_keeps_its_order_and_stays_within_the_horizon():
-    assert [within_horizon(each, 100, 200) for each in (50, 170, 200, 440)] == [50, 170, 185, 197]
+    assert [cap_length(each, 100, 200) for each in (50, 170, 200, 440)] == [50, 170, 185, 197]
 
 
 def test_a_column_that_leaks_the_style_is_found_and_a_player_column_is_not_suspected():
@@ -82,14 +87,14 @@ def test_a_column_that_leaks_the_style_is_found_and_a_player_column_is_not_suspe
     seen = {"goal": np.array(["cup", "lid"])[labels[episodes]], "x": np.arange(len(episodes))}
     metadata = {"task_id": labels, "player": labels, "file": range(12), "level": np.arange(12) // 6}
     data = unbraid.Trajectories.from_arrays(seen, seen["x"], episode_id=episodes, metadata=metadata)
-    assert [each.column for each in tracked(labels, data)] == [None, "task_id", "goal"]
+    assert [each.column for each in find_confounders(labels, data)] == [None, "task_id", "goal"]
 
 
 def test_batched_rollouts_have_the_returns_of_single_rollouts(arrays):
     data = unbraid.Trajectories.from_arrays(**arrays, history=2)
     policy = untrained(data, np.random.default_rng(0))
     envs = [gymnasium.make("Pendulum-v1", max_episode_steps=limit) for limit in (5, 5)]
-    together = {each.number: each.earned for each in play(policy, envs, [7, 8, 9])}
+    together = {each.number: each.total_reward for each in roll_out(policy, envs, [7, 8, 9])}
     for number, start in enumerate([7, 8, 9]):
         player, observation, earned = policy.player(), envs[0].reset(seed=start)[0], 0
         for _ in range(5):

@@ -13,7 +13,7 @@ import synthetic
 
 import unbraid
 from unbraid.cli.distributed import process_count
-from unbraid.data.sharding import sharded
+from unbraid.data.chunks import shard_trajectories
 from unbraid.storage.manifest import CHECKPOINT
 
 JOB = {"styles": 1, "steps": 100, "settings": {"hidden": (32, 32)}, "progress": False}
@@ -26,15 +26,22 @@ class SecondOfTwo:
 def test_shards_are_consecutive_episodes_with_about_as_many_steps():
     rows, episodes = np.arange(100.0), np.repeat(np.arange(6), [50, 10, 10, 10, 10, 10])
     data = unbraid.Trajectories.from_arrays(rows, rows / 7, episode_id=episodes)
-    assert sharded(data, SecondOfTwo(), data.store).episode_process.tolist() == [0, 1, 1, 1, 1, 1]
+    assert shard_trajectories(data, SecondOfTwo(), data.store).episode_process.tolist() == [
+        0,
+        1,
+        1,
+        1,
+        1,
+        1,
+    ]
 
 
 def test_a_process_keeps_only_its_own_episodes():
     data, _ = synthetic.linear_styles((2, 2))
-    shard = sharded(data, SecondOfTwo(), data.store)
-    assert [len(column.rows.own) for column in shard.arrays] == [120] * 5
+    shard = shard_trajectories(data, SecondOfTwo(), data.store)
+    assert [len(column.rows.local) for column in shard.arrays] == [120] * 5
     own = shard.subset(np.array([2, 3]))
-    own = own.replace(arrays=own.arrays.alone(), peers=None)
+    own = own.replace(arrays=own.arrays.local_only(), peers=None)
     assert np.array_equal(own.states(), data.states()[120:])
 
 
@@ -94,8 +101,8 @@ def test_two_devices_learn_what_one_does(tmp_path):
     arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
     (tmp_path / "program.py").write_text(
-        "import unbraid; from unbraid.training.devices import Layout; "
-        "assert Layout.of(256).mesh.size == 2; "
+        "import unbraid; from unbraid.training.devices import DataParallel; "
+        "assert DataParallel.of(256).mesh.size == 2; "
         f"unbraid.fit('logs.npz', **{JOB}).export(0, 'two.onnx')"
     )
     two = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}

@@ -15,17 +15,16 @@ from unbraid.data.stores.memmap import is_mapped
 BLOCKED = (
     "data.stores.array_store",
     "data.observations",
-    "io.readers.loading",
+    "io.readers.archives",
     "io.tables.columnar",
-    "io.tables.spill",
 )
 
 
 def shrink_blocks(monkeypatch, size):
     for module in BLOCKED:
         monkeypatch.setattr(f"unbraid.{module}.BLOCK_BYTES", size)
-    monkeypatch.setattr("unbraid.io.tables.text_chunks.PIECE_BYTES", size)
-    monkeypatch.setattr("unbraid.io.readers.episodes.JOINED_AT_ONCE", 5)
+    monkeypatch.setattr("unbraid.io.tables.text.CHUNK_BYTES", size)
+    monkeypatch.setattr("unbraid.io.joining.JOIN_BATCH_SIZE", 5)
 
 
 @pytest.fixture(autouse=True)

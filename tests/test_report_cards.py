@@ -11,13 +11,12 @@ from pages import LABELS, TREE
 
 import unbraid
 from unbraid.report import step_features
-from unbraid.report.colours import colour_of
 from unbraid.report.episodes import Episodes
-from unbraid.report.metadata import metadata_tables
-from unbraid.report.players import Players
-from unbraid.report.quoting import unquoted
-from unbraid.report.sentences import NO_DIFFERENCE, summaries_of
-from unbraid.report.step_features import Readings
+from unbraid.report.formatting import unquote
+from unbraid.report.metadata import Players, metadata_tables
+from unbraid.report.rendering import colour_of
+from unbraid.report.sentences import NO_DIFFERENCE, summarise_styles
+from unbraid.report.step_features import StepSample
 from unbraid.report.tree import levels_of
 
 NAMES = ["left", "right", "gunner"]
@@ -31,13 +30,13 @@ def game():
 def cards(data, labels):
     """Each style's sentences, the headline first."""
     names = [f"style {style}" for style in range(labels.max() + 1)]
-    found = summaries_of(data, labels, Readings.of(data, labels, False), names)
-    return [list(map(unquoted, [each.headline, *each.details])) for each in found]
+    found = summarise_styles(data, labels, StepSample.of(data, labels), names)
+    return [list(map(unquote, [each.headline, *each.details])) for each in found]
 
 
 def axes_of(data, labels):
-    plane = Readings.of(data, labels, False).plane
-    return [*map(unquoted, plane.names), plane.is_position]
+    plane = StepSample.of(data, labels).plane
+    return [*map(unquote, plane.names), plane.is_position]
 
 
 def test_the_others_are_the_rest_of_the_log_however_unequal_the_styles(game, monkeypatch):
@@ -53,7 +52,7 @@ def test_the_others_are_the_rest_of_the_log_however_unequal_the_styles(game, mon
             columns["action_steer"].mean(1),
             0.12,
         ),
-        r"^It earns .*: (\S+) times an episode \(the others: (\S+)\)": (game.returns, 0.06),
+        r"^It receives .*: (\S+) times an episode \(the others: (\S+)\)": (game.returns, 0.06),
         r"and return (\S+) \(the others: (\S+)\)": (game.returns, 0.06),
     }
     for style, sentences in enumerate(cards(game, LABELS)):
@@ -70,7 +69,7 @@ def test_a_card_opens_with_a_difference_and_says_where_the_style_spends_its_time
     assert re.search("action_steer is lower|on the left", left[0])
     assert re.search("action_steer is higher|on the right", right[0])
     assert gunner[0].startswith(
-        ("It presses action_fire more often", "It earns a reward of 1 more")
+        ("It presses action_fire more often", "It receives a reward of 1 more")
     )
     for sentences, place in zip(found, ("left", "right", "middle|centre"), strict=True):
         assert any(re.search(f"of its time .*({place})", each) for each in sentences)
@@ -122,7 +121,7 @@ def test_only_anomalous_episodes_are_listed_as_anomalous(game):
     run = pages.run_of(game, LABELS)
     run.novelty_models = (NoveltyModel(run),) * 3
     episodes = Episodes(run, game, *game.with_known_actions())
-    assert [episodes.odd(style) for style in range(3)] == [[], [], [29, 59]]
+    assert [episodes.unusual(style) for style in range(3)] == [[], [], [29, 59]]
     assert set(episodes.typical(2)) <= {9, 19, 39, 49}
 
 
@@ -165,13 +164,13 @@ def test_ids_are_neither_scored_nor_averaged(game):
 
 def test_players_with_several_styles_are_counted_and_group_is_suggested(game):
     styles = pages.run_of(game, np.where(np.arange(60) == 0, 1, LABELS)).styles
-    told = unquoted(Players.of(styles, np.arange(60), game.metadata).spread("episode"))
+    told = unquote(Players.of(styles, np.arange(60), game.metadata).describe("episode"))
     assert "9 keep to one style and 1 " in told
     assert "--group player" in told
 
 
 def test_the_tree_names_both_sides_of_each_split_and_its_kind():
-    assert [unquoted(level.sentence) for level in levels_of(TREE, NAMES)[1:]] == [
+    assert [unquote(level.sentence) for level in levels_of(TREE, NAMES)[1:]] == [
         "Splits left and right from gunner: they act differently. The logs show this clearly.",
         "Splits left from right: they end elsewhere. The logs show this clearly.",
         "Splits 57% of left from 43% of left: they go elsewhere. This may be chance.",

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from unbraid.clustering.geometry import SLICES, separation, whitened
-from unbraid.clustering.search.bimodality_tests import (
+from unbraid.clustering.geometry import UNIFORM_SEPARATION, separation, whiten
+from unbraid.clustering.search.bimodality import (
     deep_valley_evidence,
     deepest_valley,
     gap_evidence,
@@ -13,8 +13,8 @@ from unbraid.clustering.search.bimodality_tests import (
     valley_evidence,
     valley_p_value,
 )
-from unbraid.clustering.search.isolation_test import clumps_p_value, tightest_clumps
-from unbraid.clustering.switching.state_merging import coloured, tree_of_styles
+from unbraid.clustering.search.isolation import isolated_clusters, isolation_p_value
+from unbraid.clustering.switching.state_merging import merge_states, tree_of_styles
 
 VALLEYS = [valley_evidence, saddle_evidence, deep_valley_evidence, gap_evidence]
 # A true rate of 5% gives more than 11 of 100 less than once in 200 tries.
@@ -31,14 +31,14 @@ def cloud(shape, size, rng):
 
 
 def valley_in(points, evidence, rng):
-    view = whitened(points, points.shape[1])
+    view = whiten(points, points.shape[1])
     sides, found = deepest_valley(view, evidence, rng)
     return sides, valley_p_value(found, evidence, *view.shape)
 
 
 @pytest.mark.parametrize("shape", ["flat", "bell"])
 @pytest.mark.parametrize("evidence", VALLEYS)
-def test_the_bimodality_tests_keep_their_false_positive_rate(evidence, shape, rng):
+def test_the_bimodality_keep_their_false_positive_rate(evidence, shape, rng):
     chances = [valley_in(cloud(shape, (60, 3), rng), evidence, rng)[1] for _ in range(CLOUDS)]
     assert np.sum(np.array(chances) <= 0.05) <= MAX_FALSE
 
@@ -46,7 +46,7 @@ def test_the_bimodality_tests_keep_their_false_positive_rate(evidence, shape, rn
 @pytest.mark.parametrize("shape", ["flat", "bell"])
 @pytest.mark.parametrize("size", [(12, 2), (40, 1), (40, 3)])
 def test_the_isolation_test_keeps_its_false_positive_rate(shape, size, rng):
-    chances = [clumps_p_value(tightest_clumps(cloud(shape, size, rng))) for _ in range(CLOUDS)]
+    chances = [isolation_p_value(isolated_clusters(cloud(shape, size, rng))) for _ in range(CLOUDS)]
     assert np.sum(np.array(chances) <= 0.05) <= MAX_FALSE
 
 
@@ -79,20 +79,20 @@ def test_the_saddle_test_finds_overlapping_clusters(rng):
 
 def test_the_isolation_test_finds_many_small_clusters(rng):
     truth = np.arange(64) // 4
-    found = tightest_clumps(np.column_stack(np.divmod(truth, 4)) + rng.normal(0, 0.04, (64, 2)))
+    found = isolated_clusters(np.column_stack(np.divmod(truth, 4)) + rng.normal(0, 0.04, (64, 2)))
     assert adjusted_rand_score(truth, found.labels) == 1
-    assert clumps_p_value(found) < 0.001
+    assert isolation_p_value(found) < 0.001
 
 
 def test_far_outliers_do_not_make_the_rest_look_isolated(rng):
     points = rng.normal(size=(40, 2))
     points[:2] += 1000
-    assert clumps_p_value(tightest_clumps(points)) > 0.05
+    assert isolation_p_value(isolated_clusters(points)) > 0.05
 
 
 def test_separation_of_a_halved_uniform_sample_and_of_random_labels(rng):
     line = np.linspace(0, 1, 1000)
-    assert separation(line[:, None], line > 0.5) == pytest.approx(SLICES, rel=0.01)
+    assert separation(line[:, None], line > 0.5) == pytest.approx(UNIFORM_SEPARATION, rel=0.01)
     # Scored by a line that was fitted to themselves, these would be about 1.2 apart.
     assert separation(rng.normal(size=(80, 40)), np.arange(80) < 40) < 0.6
 
@@ -105,21 +105,21 @@ def between(styles, strength=20.0):
 
 @pytest.mark.parametrize("styles", [[0, 0, 0, 0], [0, 1, 0, 1], [0, 1, 2, 0, 1, 2, 2]])
 def test_states_are_merged_into_styles_without_their_number(styles, rng):
-    assert adjusted_rand_score(styles, coloured(between(styles), None, rng)) == 1
+    assert adjusted_rand_score(styles, merge_states(between(styles), None, rng)) == 1
 
 
 def test_a_state_is_placed_by_the_styles_that_it_differs_from(rng):
     styles = [0, 0, 1, 1, 0]
     apart = between(styles)
     apart[4, :2] = apart[:2, 4] = 0
-    assert adjusted_rand_score(styles, coloured(apart, None, rng)) == 1
+    assert adjusted_rand_score(styles, merge_states(apart, None, rng)) == 1
 
 
 def test_faint_evidence_makes_no_style_unless_the_count_is_given(rng):
     apart = between([0, 0, 1, 1], strength=0.5)
-    assert coloured(apart, None, rng).tolist() == [0] * 4
-    assert adjusted_rand_score([0, 0, 1, 1], coloured(apart, 2, rng)) == 1
-    assert [len(set(coloured(apart, count, rng))) for count in (1, 3, 9)] == [1, 3, 4]
+    assert merge_states(apart, None, rng).tolist() == [0] * 4
+    assert adjusted_rand_score([0, 0, 1, 1], merge_states(apart, 2, rng)) == 1
+    assert [len(set(merge_states(apart, count, rng))) for count in (1, 3, 9)] == [1, 3, 4]
 
 
 def test_the_tree_of_switching_styles_splits_the_most_different_first(rng):

@@ -8,9 +8,9 @@ import synthetic
 
 import unbraid
 from unbraid.envs.datasets import DATASETS
-from unbraid.evaluation.agreement import adjusted_rand_index
-from unbraid.learners.advantage_estimation import estimate_advantages
-from unbraid.training.loop import Sizes
+from unbraid.evaluation.statistics import adjusted_rand_index
+from unbraid.learners.advantage import Advantage
+from unbraid.training.loop import Trainer
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.training(steps=60)
@@ -94,8 +94,10 @@ def test_each_policy_learns_its_own_steps_alone(fitted):
 def test_a_styles_value_excludes_the_rewards_of_the_next_style(fitted):
     run, data, labels = fitted
     pieces, styles = run.styles.segmented(data)
-    sizes, rng = Sizes((16,), 1600, 64), np.random.default_rng(0)
-    advantages = estimate_advantages(pieces, styles.posterior, sizes, 4, 0.9, 0.9, rng, Monitor())
+    trainer = Trainer((16,), 1600, 64, np.random.default_rng(0), Monitor())
+    advantages = Advantage(rank=4, discount=0.9, td_lambda=0.9).advantages(
+        pieces, styles.posterior, trainer
+    )
     # Every style's reward is steady. Run on into the next style's, these would be near ±5.
     before = np.flatnonzero(np.diff(labels))
     assert np.median(np.abs(advantages[before - 2])) < 0.5

@@ -10,10 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid
-from unbraid.clustering.switching.forward_backward import BLOCK_STEPS, evidence_of, forward_backward
-from unbraid.clustering.switching.transition_matrix import estimated, sticky
-from unbraid.data.segmenting import cut_at, segments_of
-from unbraid.data.timeline import LEVELS, Timeline
+from unbraid.clustering.switching.forward_backward import (
+    BLOCK_STEPS,
+    forward_backward,
+    log_evidence,
+)
+from unbraid.clustering.switching.transition_matrix import estimate_transitions, sticky
+from unbraid.data.timeline import LEVELS, Timeline, segments_of, split_episodes_at
 from unbraid.learners.best_style import best_style, episode_returns
 from unbraid.training.transitions import Lookahead, Transitions
 
@@ -26,7 +29,7 @@ def test_two_steps_worked_by_hand():
     found = forward_backward(np.log(fits), np.array([2]), moves)
     assert found.posterior == pytest.approx(np.array([[0.28, 0.42], [0.2, 0.5]]) / 0.7)
     assert found.counts == pytest.approx(np.array([[0.18, 0.1], [0.02, 0.4]]) / 0.7)
-    assert evidence_of(np.log(fits), np.array([2]), moves) == pytest.approx(np.log(0.35))
+    assert log_evidence(np.log(fits), np.array([2]), moves) == pytest.approx(np.log(0.35))
 
 
 @given(LENGTHS, st.integers(0, 100))
@@ -54,7 +57,7 @@ def test_a_belief_is_carried_from_block_to_block_both_ways():
 
 
 def test_transitions_have_a_pseudo_count_and_stay_sticky():
-    found = estimated(np.array([[96.0, 3], [5, 4]]), least_stay=10)
+    found = estimate_transitions(np.array([[96.0, 3], [5, 4]]), min_stay=10)
     assert found == pytest.approx(np.array([[0.96, 0.04], [0.1, 0.9]]))
 
 
@@ -80,7 +83,7 @@ def cut():
     data = unbraid.Trajectories.from_arrays(
         states, states / 7, rewards=[1, 5, 5, 5, 1, 1], terminals=[0, 0, 0, 1, 0, 1], history=2
     )
-    return data, cut_at(data, np.array([0, 1, 4]))
+    return data, split_episodes_at(data, np.array([0, 1, 4]))
 
 
 def test_a_switch_truncates_a_segment_and_excludes_later_rewards(cut):
@@ -114,6 +117,7 @@ def test_a_final_score_is_divided_among_the_segments():
 def test_the_step_before_a_switch_is_followed_by_what_was_legal_after_it():
     data = kinds.masked(np.random.default_rng(0), rewards=np.ones(60))
     whole, pieces = (
-        Transitions.of(each, np.arange(60), 0.5) for each in (data, cut_at(data, np.arange(60)))
+        Transitions.of(each, np.arange(60), 0.5)
+        for each in (data, split_episodes_at(data, np.arange(60)))
     )
     assert np.array_equal(pieces.next_legal, whole.next_legal)

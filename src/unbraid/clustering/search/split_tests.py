@@ -10,7 +10,7 @@ from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.embedding.embedder import MIN_DISTANCE
 from unbraid.clustering.geometry import MIN_UNITS, group_means, renumber, separation, whiten
 from unbraid.clustering.linear_policies import LinearPolicies
-from unbraid.clustering.search.bimodality_tests import (
+from unbraid.clustering.search.bimodality import (
     Evidence,
     deep_valley_evidence,
     deepest_valley,
@@ -19,7 +19,7 @@ from unbraid.clustering.search.bimodality_tests import (
     valley_evidence,
     valley_p_value,
 )
-from unbraid.clustering.search.isolation_test import isolated_clusters, isolation_p_value
+from unbraid.clustering.search.isolation import isolated_clusters, isolation_p_value
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Kind
 
