@@ -4,10 +4,12 @@ import shutil
 import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
 
+import joblib
 import numpy as np
 import players
 import pytest
@@ -70,6 +72,21 @@ def pytest_collection_finish():
     """Tracing and drawing allocate so much that the garbage collector would run all the time."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_simulations(tmp_path_factory):
+    """The search simulates its null distributions once per process. The workers share them."""
+    from unbraid.clustering.search import bimodality, isolation
+
+    folder = tmp_path_factory.getbasetemp()
+    disk = joblib.Memory(
+        folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder, verbose=0
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in ((bimodality, "_null_evidence"), (isolation, "_null_isolation")):
+            patch.setattr(module, name, cache(disk.cache(getattr(module, name).__wrapped__)))
+        yield
 
 
 def without_assessment():

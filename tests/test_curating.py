@@ -66,7 +66,7 @@ def test_lerobot_gets_its_own_indices_of_whole_episodes(tmp_path, cli, monkeypat
     said = cli(
         "select", run.path, "--style", 0, "--format", "robomimic", "--out", tmp_path / "a.h5"
     )
-    assert (said.code, "is of: LeRobot" in said.err) == (2, True)
+    assert (said.code, "this run read LeRobot" in said.err) == (2, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["logs", "run"]
 
 

@@ -1,4 +1,4 @@
-"""The commands of the tutorial and the guides, as they are printed, on small logs and with brief training."""
+"""The commands and code of the manual, as printed, on small logs and with brief training."""
 
 import json
 import re
@@ -64,7 +64,8 @@ def follow(cli, tmp_path, monkeypatch):
 
 
 def test_the_tutorial(follow, capsys):
-    printed = follow("tutorial.md", generate="--episodes 24", fit="--styles 2")
+    short = "--env unbraid/Arena-v0,max_episode_steps=10"
+    printed = follow("tutorial.md", generate="--episodes 24", fit=f"--styles 2 {short}")
     assert "--group player" in printed[1]
     assert "Agreement with the labels" in printed[3]
     assert [each.name for each in onnx.load("hunter.onnx").graph.input] == ["observation"]

@@ -65,13 +65,15 @@ class CrossFit:
         indices = np.arange(len(rows))
         batch = gather(data, lambda i: (StepBatch.of(data, rows[i]), weights[i]), indices)
         steps = effort * default_steps(EPOCHS * len(rows) // 2 // BATCH_SIZE, MIN_STEPS)
-        update = CloningStep(data.action_space, LEARNING_RATE)
-        decay = CloningConstants(2 * weight_decay(data.state_size, len(rows)))
+        update = CloningStep(LEARNING_RATE)
+        constants = CloningConstants.of(
+            data.action_space, 2 * weight_decay(data.state_size, len(rows))
+        )
         sampler = resampling_table(weights.sum(1) * np.repeat(self.folds != fold, counts))
         seed = stage_seed(self._rngs[fold])
         stage = Stage("finding styles", steps, BATCH_SIZE, seed, split=False)
         self._networks[fold] = train(
-            stage, update, self._networks[fold], batch, sampler, Monitor(), constants=decay
+            stage, update, self._networks[fold], batch, sampler, Monitor(), constants=constants
         )
 
     def fit_both(self, members: np.ndarray, effort: int) -> None:

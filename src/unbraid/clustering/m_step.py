@@ -39,7 +39,7 @@ class MStep:
     ) -> None:
         self.steps = steps_for_epochs(data.steps, 8, BATCH_SIZE, 250, 750)
         self._count, self._rng, self._monitor = count, rng, monitor
-        self._update = CloningStep(data.action_space, learning_rate)
+        self._update = CloningStep(learning_rate)
         self._spare = max(FEW_ADAPTERS - count, 0) if count > 1 else 0
         self._state = TrainState.of(MLPPolicy.create(data, hidden, count + self._spare, rank, rng))
 
@@ -53,8 +53,17 @@ class MStep:
         rows = gather(data, lambda rows: (StepBatch.of(data, rows), weights_at(rows)))
         sampler = style_sampler(data, weights_at)
         stage = Stage(STAGE, self.steps, BATCH_SIZE, stage_seed(self._rng), split=False)
-        decay = CloningConstants(weight_decay(data.state_size, data.steps))
+        constants = CloningConstants.of(
+            data.action_space, weight_decay(data.state_size, data.steps)
+        )
         self._state = train(
-            stage, self._update, self._state, rows, sampler, self._monitor, advance, constants=decay
+            stage,
+            self._update,
+            self._state,
+            rows,
+            sampler,
+            self._monitor,
+            advance,
+            constants=constants,
         )
         return self._state.model.policies(data)[: self._count]

@@ -77,8 +77,8 @@ class BC(Learner, frozen=True):
         has_images = data.observation_space.images
         rows = LazyRows(data.steps, batch_at) if has_images else gather(data, batch_at)
         decay = weight_decay(data.state_size, data.steps) if self.regularised else 0.0
-        constants = CloningConstants(decay, model.constants(data))
-        update = CloningStep(data.action_space, self.learning_rate, balanced=self.regularised)
+        constants = CloningConstants.of(data.action_space, decay, model.constants(data))
+        update = CloningStep(self.learning_rate, balanced=self.regularised)
         state = trainer.train(
             "training policies", update, TrainState.of(model), rows, sampler, constants=constants
         )

@@ -1,16 +1,33 @@
 """The action distribution of `policy/head.py` in JAX: its log-likelihood, and samples from it."""
 
+from typing import Any
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from unbraid.data.actions import ActionSpace
 from unbraid.policy import likelihood
-from unbraid.policy.head import split_outputs
+from unbraid.policy.head import Head, split_outputs
+
+
+class ActionHead(eqx.Module):
+    """A `Head` whose bounds are traced, so that logs of the same shape share compiled code."""
+
+    output_sizes: tuple[int, ...] = eqx.field(static=True)
+    continuous: tuple[int, ...] = eqx.field(static=True)
+    discrete: tuple[int, ...] = eqx.field(static=True)
+    bounds: Any
+
+    @classmethod
+    def of(cls, space: ActionSpace) -> "ActionHead":
+        layout = tuple(space.output_sizes), tuple(space.continuous), tuple(space.discrete)
+        return cls(*layout, space.bounds if space.continuous else None)
 
 
 def log_likelihood(
-    space: ActionSpace, outputs: Array, actions: ArrayLike, legal: ArrayLike, balanced: bool = False
+    space: Head, outputs: Array, actions: ArrayLike, legal: ArrayLike, balanced: bool = False
 ) -> Array:
     """`balanced` weights each Gaussian by its standard deviation (β-NLL, Seitzer et al., 2022).
 

@@ -5,11 +5,11 @@ from typing import Any, Self
 from jaxtyping import Array
 from numpy.random import Generator
 
-from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import OneHot, StyledMLP
 from unbraid.models.policy_model import PolicyModel, StepBatch
+from unbraid.policy.head import Head
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 
@@ -25,10 +25,10 @@ class MLPPolicy(PolicyModel):
         return cls(StyledMLP.create(sizes, styles, rank, rng))
 
     def loss(
-        self, space: ActionSpace, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
+        self, head: Head, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
     ) -> Array:
         outputs = self.network(batch.inputs, style)
-        return -log_likelihood(space, outputs, batch.actions, batch.legal, balanced).mean()
+        return -log_likelihood(head, outputs, batch.actions, batch.legal, balanced).mean()
 
     def policies(self, data: Trajectories) -> tuple[Policy, ...]:
         networks = map(self.network.merge_adapter, range(self.network.styles))

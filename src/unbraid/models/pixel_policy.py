@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array
 from numpy.random import Generator
 
-from unbraid.data.actions import ActionSpace
 from unbraid.data.image_encoder import Geometry, ImageEncoder, apply_convolutions, stack_frames
 from unbraid.data.normaliser import LIMIT
 from unbraid.data.observations import ObservationSpace
@@ -21,6 +20,7 @@ from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import AdaptedLinear, OneHot, StyledMLP
 from unbraid.models.mlp_policy import MLPPolicy
 from unbraid.models.policy_model import PolicyModel, StepBatch
+from unbraid.policy.head import Head
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 
@@ -67,11 +67,11 @@ class PixelPolicy(PolicyModel):
         return Normalisers((shared.pixels.mean, shared.pixels.gain), (shared.mean, shared.gain))
 
     def loss(
-        self, space: ActionSpace, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
+        self, head: Head, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
     ) -> Array:
         numbers, frames = batch.inputs
         outputs = self.head(self.states(numbers, frames, style, constants), style)
-        return -log_likelihood(space, outputs, batch.actions, batch.legal, balanced).mean()
+        return -log_likelihood(head, outputs, batch.actions, batch.legal, balanced).mean()
 
     def policies(self, data: Trajectories) -> tuple[Policy, ...]:
         shared, policies = data.normaliser, []

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array
 from numpy.random import Generator
 
-from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.mlp import OneHot
+from unbraid.policy.head import Head
 from unbraid.policy.policy import Policy
 
 
@@ -47,7 +47,7 @@ class PolicyModel(eqx.Module):
 
     @abstractmethod
     def loss(
-        self, space: ActionSpace, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
+        self, head: Head, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
     ) -> Array:
         """Returns the mean cloning loss. `balanced` is as in `log_likelihood`."""
 

@@ -1,7 +1,8 @@
 """The action distribution: a Gaussian per continuous column, and a softmax per discrete one."""
 
+from collections.abc import Collection, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,16 +16,27 @@ LOG_STD_RANGE = (-3.5, 1.5)
 ILLEGAL = -1e30  # The logit of a masked action. It is finite, so that gradients are too.
 
 
-def split_outputs(
-    space: ActionSpace, outputs: Any, xp: ModuleType = np
-) -> tuple[Any, Any, list[Any]]:
+class Head(Protocol):
+    """What the distribution needs to know about an `ActionSpace`."""
+
+    @property
+    def output_sizes(self) -> Sequence[int]: ...
+    @property
+    def continuous(self) -> Collection[int]: ...
+    @property
+    def discrete(self) -> Collection[int]: ...
+    @property
+    def bounds(self) -> tuple[Any, Any]: ...
+
+
+def split_outputs(space: Head, outputs: Any, xp: ModuleType = np) -> tuple[Any, Any, list[Any]]:
     """Returns the means, the log standard deviations, and each discrete column's logits."""
     mean, raw_std, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
     low, high = LOG_STD_RANGE
     return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(raw_std / 2), logits
 
 
-def masked(space: ActionSpace, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
+def masked(space: Head, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
     """Gives illegal actions no probability. `legal` may be None, or have no columns."""
     if legal is None or not legal.shape[1]:
         return outputs

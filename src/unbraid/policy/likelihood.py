@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from unbraid.data.actions import ActionSpace
-from unbraid.policy.head import masked, split_outputs
+from unbraid.policy.head import Head, masked, split_outputs
 
 # A network can be arbitrarily wrong in a state that it never saw, so one step's evidence is capped.
 MAX_NATS_PER_STEP = 10.0
@@ -16,7 +15,7 @@ FAR_TAIL = -8.0
 
 
 def log_likelihood(
-    space: ActionSpace,
+    space: Head,
     outputs: Any,
     actions: Any,
     legal: Any,

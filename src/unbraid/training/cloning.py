@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.distributions import log_likelihood
+from unbraid.models.distributions import ActionHead, log_likelihood
 from unbraid.models.policy_model import PolicyModel, StepBatch
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
@@ -25,25 +25,31 @@ Model = TypeVar("Model", bound=PolicyModel)
 
 
 class CloningConstants(NamedTuple):
-    weight_decay: float  # As a field of `CloningStep`, each value would need a new compilation.
-    model: Any = ()
+    """As fields of `CloningStep`, these would need a new compilation for every log."""
+
+    head: ActionHead
+    weight_decay: float
+    model: Any
+
+    @classmethod
+    def of(cls, space: ActionSpace, weight_decay: float, model: Any = ()) -> "CloningConstants":
+        return cls(ActionHead.of(space), weight_decay, model)
 
 
 @dataclass(frozen=True)
 class CloningStep:
     """Minimises `−log π_k(a | s)` (SORL, equations 4 and 9). The sampler must apply the weights."""
 
-    space: ActionSpace
     learning_rate: float
     balanced: bool = False
 
     def __call__(
         self, state: TrainState[Model], batch: tuple[StepBatch, np.ndarray], context: StepContext
     ) -> tuple[TrainState[Model], Array]:
-        (steps, weights), (decay, constants) = batch, context.constants
+        (steps, weights), (head, decay, constants) = batch, context.constants
         style = sample_styles(weights, context.key)  # Here the weights only choose the style k.
         return state.gradient_step(
-            lambda model: model.loss(self.space, steps, style, constants, self.balanced),
+            lambda model: model.loss(head, steps, style, constants, self.balanced),
             warmup_cosine(self.learning_rate, context.progress),
             decay,
         )
@@ -61,7 +67,9 @@ def layers_of(policy: Policy) -> Layers:
 
 def step_log_likelihoods(space: ActionSpace, layers: Layers, *batch: np.ndarray) -> np.ndarray:
     """Returns the log-likelihood of each action of a `StepBatch` under one style's network."""
-    return batched_map(partial(_log_likelihoods, space, jax.device_put(layers)), *batch)
+    return batched_map(
+        partial(_log_likelihoods, *jax.device_put((ActionHead.of(space), layers))), *batch
+    )
 
 
 def log_likelihood_table(
@@ -77,6 +85,6 @@ def log_likelihood_table(
     return np.vstack(tables)
 
 
-@partial(jax.jit, static_argnums=0)
-def _log_likelihoods(space: ActionSpace, layers: Layers, states: Array, *actions: Any) -> Array:
-    return log_likelihood(space, apply_layers(layers, states, jnp), *actions)
+@jax.jit
+def _log_likelihoods(head: ActionHead, layers: Layers, states: Array, *actions: Any) -> Array:
+    return log_likelihood(head, apply_layers(layers, states, jnp), *actions)

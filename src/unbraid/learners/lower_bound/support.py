@@ -37,8 +37,8 @@ def fit_support(
     weights = data.per_step((styles.posterior / (data.lengths @ styles.posterior)).astype("f"))
     rows = StepBatch(data.states(), actions, data.legal_actions()), weights
     sampler = resampling_table(weights.sum(1) * (data.action_known & ~held_out))
-    constants = CloningConstants(weight_decay(data.state_size, data.steps))
-    update = CloningStep(coordinates.space, LEARNING_RATE)
+    constants = CloningConstants.of(coordinates.space, weight_decay(data.state_size, data.steps))
+    update = CloningStep(LEARNING_RATE)
     state = TrainState.of(MLPPolicy.create(data, trainer.hidden, styles.count, rank, trainer.rng))
     state = trainer.train(STAGE, update, state, rows, sampler, constants=constants)
     behaviours = tuple(map(state.model.network.merge_adapter, range(styles.count)))
