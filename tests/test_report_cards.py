@@ -173,7 +173,7 @@ def test_the_tree_names_both_sides_of_each_split_and_its_kind():
     assert [unquote(level.sentence) for level in levels_of(TREE, NAMES)[1:]] == [
         "Splits left and right from gunner: they act differently. The logs show this clearly.",
         "Splits left from right: they end elsewhere. The logs show this clearly.",
-        "Splits 57% of left from 43% of left: they go elsewhere. This may be chance.",
+        "Splits 57% of left from 43% of left. Any difference between them may be chance.",
     ]
 
 

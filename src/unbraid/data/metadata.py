@@ -82,12 +82,12 @@ def group_suggestions(data: Trajectories) -> list[str]:
         count, known = len(set(values)), len(values)
         if column not in data.varying and 1 < count < known:
             notes.append(
-                f"{column} looks like a player: {count:,} values in {known:,} episodes. If each "
+                f"{column} seems to name players: {count:,} values in {known:,} episodes. If each "
                 f"keeps to one style, pass --group {shlex.quote(column)} to pool their episodes."
             )
     return notes + [
-        f"{column} looks like a player, but policies observe it. If each keeps to one style, pass "
-        f"--group {shlex.quote(column)} to pool their episodes and hide the column."
+        f"{column} seems to name players, but policies observe it. If each keeps to one style, "
+        f"pass --group {shlex.quote(column)} to pool their episodes and hide the column."
         for column, role in data.roles.items()
         if role == "category" and names_a_person(column)
     ]

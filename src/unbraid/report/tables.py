@@ -55,8 +55,9 @@ def styles_table(run: Results) -> Table:
     if run.styles.count > 1:
         title = f"{run.styles.count} styles in the logs"
         footnote = (
-            f"Diversity is {run.styles.diversity:.2f} nats. The held-out gain over a single policy "
-            f"is {manifest.held_out_gain:.3f} nats per step."
+            f"A share is a fraction of the steps. Diversity, the entropy of the styles' sizes, is "
+            f"{run.styles.diversity:.2f} nats. The held-out gain over a single policy is "
+            f"{manifest.held_out_gain:.3f} nats per step."
         )
     if manifest.switching and run.best is not None:
         footnote += " The segments' returns are scaled to the length of a whole episode."
@@ -114,7 +115,9 @@ def _rollouts_table(run: Results, evaluation: Evaluation) -> Table:
     ]
     mode = "Sampled" if evaluation.sample else "Greedy"
     title = f"{mode} policies in {evaluation.env}, {evaluation.episodes} episodes"
-    return Table(title, ["style", "mean return", "95%", "length", *names], rows)
+    footnote = "The columns after length are means of what the environment reports in info."
+    header = ["style", "mean return", "95%", "length", *names]
+    return Table(title, header, rows, footnote * bool(names))
 
 
 def _estimates_table(run: Results, assessment: Assessment, estimates: Estimates) -> Table:
@@ -134,9 +137,10 @@ def _estimates_table(run: Results, assessment: Assessment, estimates: Estimates)
     if actor := estimates.actor:
         rows.append(["best", "-", "-", cell(actor), f"{actor.outside:.0%}"])
     footnote = (
-        "Fitted Q evaluation estimates the returns of greedy actions. An interval is the 95% "
-        "sampling error, plus half the predicted change to allow for the method's error. Outside "
-        "is the fraction of states in which the policy's action is unusual for its style."
+        "Fitted Q evaluation estimates the returns of greedy actions, in episodes no longer than "
+        "the recorded ones. An interval is the 95% sampling error, plus half the difference from "
+        "the recorded return. Outside is the fraction of states in which the policy's action is "
+        "unusual for its style."
     )
     if any(text.endswith("*") for row in rows for text in row):
         footnote += " * Unreliable: the policy often leaves the style, or no episode is as extreme."
@@ -153,7 +157,7 @@ def metric_tables(
         values = None, assessment.transport, assessment.discrimination
         rows.append(["recorded", *map(number, values)])
     for result in evaluations:
-        source = "played, sampled" if result.sample else "played, greedy"
+        source = "sampled rollouts" if result.sample else "greedy rollouts"
         rows.append([source, *map(number, (result.skill, result.transport, result.discrimination))])
     if run.styles.count > 1:
         footnote = (
@@ -168,7 +172,7 @@ def metric_tables(
             [name, *(f"{agreement[key + suffix]:.3f}" for key in ("ari", "nmi"))]
             for name, suffix in (("steps", ""), ("episodes", "_unweighted"))
         ]
-        tables.append(Table("Agreement with the labels", ["counting", "ARI", "NMI"], cells))
+        tables.append(Table("Agreement with the labels", ["weighted by", "ARI", "NMI"], cells))
     return tables
 
 

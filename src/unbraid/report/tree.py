@@ -51,8 +51,9 @@ def levels_of(tree: Tree, names: Sequence[str]) -> list[Level]:
 
 def _describe_split(split: Split, branches: Sequence[Branch]) -> str:
     sides = " from ".join(branch.name for branch in branches if branch.is_new)
-    evidence = "The logs show this clearly." if split.supported else "This may be chance."
-    return f"Splits {sides}: they {KINDS[split.kind]}. {evidence}"
+    if not split.supported:
+        return f"Splits {sides}. Any difference between them may be chance."
+    return f"Splits {sides}: they {KINDS[split.kind]}. The logs show this clearly."
 
 
 def _join_names(names: Sequence[str]) -> str:

@@ -71,8 +71,8 @@ def assign_roles(sheet: Sheet, options: ReadOptions) -> Columns:
     ambiguous = len(actions) > 1 and any(key_of(name) in ("action", "actions") for name in actions)
     guesses = {
         "All taken as parts of the action": actions if ambiguous else [],
-        "Kept as metadata, and not observed": guessed("metadata", "time"),
-        "Not used, and not observed": guessed("ignore"),
+        "Kept as metadata, and not an input": guessed("metadata", "time"),
+        "Not used, and not an input": guessed("ignore"),
     }
     columns.notes += [
         f"{guess}: {abridged(names)}. Override with --column NAME=observation."

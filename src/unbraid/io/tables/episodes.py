@@ -191,8 +191,8 @@ def _warnings(log: Log, columns: Columns, changed: list[str]) -> list[str]:
     fixed = [name for name in categories if not _first_change(log, table[name])]
     if fixed and log.lengths.max() > 1:
         notes.append(
-            f"Observed, though they never change within an episode: {abridged(fixed)}. A label "
-            "there hides the styles; keep it out with --column NAME=metadata."
+            f"Observed, though they never change within an episode: {abridged(fixed)}. If one "
+            "names the player or the style, it hides the styles. Pass --column NAME=metadata."
         )
     clocks = [name for name in guessed if guessed[name] == "time"]
     clocks = [name for name in clocks if not cells.is_text(table[name])]
