@@ -5,12 +5,15 @@ import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
+import equinox as eqx
 import kinds
+import msgspec
 import numpy as np
 import pytest
 
 import unbraid
 from unbraid.api.plan import Plan
+from unbraid.api.resuming import _require_same, describe_job
 from unbraid.data.timeline import Timeline
 from unbraid.extend import Clusterer, Learner, Workbench, check_clusterer, check_learner
 from unbraid.extend.contract import two_pushes
@@ -47,7 +50,10 @@ class Untrained(Learner):
     outputs: int | None = None
 
     def policies(self, work):
-        return [work.network(self.hidden, outputs=self.outputs) for _ in range(self.count)]
+        return [self._network(work) for _ in range(self.count)]
+
+    def _network(self, work):  # The base class must leave such a name to its plugins.
+        return work.network(self.hidden, outputs=self.outputs)
 
 
 def test_the_installed_example_keeps_the_contract(tmp_path, monkeypatch):
@@ -88,6 +94,46 @@ def test_settings_override_an_objects_fields():
     given = {"learner": Untrained(count=3, steps=7), "method": BySide(column=1)}
     plan = Plan.of(two_pushes(), {"count": "4"}, learns=True, **given)
     assert (plan.learner, plan.method) == (Untrained(count=4, steps=7), BySide(column=1))
+
+
+def test_a_plugins_own_fields_keep_their_values_and_resume(tmp_path):
+    class Own(Untrained):
+        steps: int | None = None
+        top_share: float = msgspec.field(default=0.5, name="topShare")
+
+    plan = Plan.of(data := two_pushes(), None, learns=True, learner=Own())
+    assert plan.learner == Own()
+    job, released = describe_job(plan, data), describe_job(plan, data)
+    released.settings["top_share"] = released.settings.pop("topShare")
+    _require_same(tmp_path, released, job, plan)
+
+
+@pytest.fixture
+def work():
+    timeline = Timeline.of_episodes((data := two_pushes()).lengths, np.ones((data.episodes, 1)))
+    return Workbench(data, 1, timeline, np.random.default_rng(0), Monitor())
+
+
+def test_the_likelihood_needs_only_states_actions_and_masks(work):
+    policy, batch = work.network(()), next(work.episodes())
+    few = batch._replace(states=batch.states[:3], actions=batch.actions[:3])
+    expected = work.log_likelihood(policy, batch)[:3]
+    np.testing.assert_allclose(work.log_likelihood(policy, few), expected, 1e-5)
+
+
+def test_plain_numbers_in_a_state_can_change(work):
+    class Shift(eqx.Module):
+        offset: float
+        width: int
+
+        def __call__(self, rows):
+            return rows[:, : self.width] + self.offset
+
+    def update(state, batch, key):
+        return (Shift(state[0].offset + 1, state[0].width), False), state[0](batch.states).mean()
+
+    shift, first = work.train("shifting", update, (Shift(0.5, 1), True), steps=3, batch_size=2)
+    assert (shift.offset, shift.width, first) == (3.5, 1, False)
 
 
 class Impostor(Untrained):

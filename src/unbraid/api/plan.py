@@ -9,7 +9,14 @@ from msgspec import Meta
 
 from unbraid.api import reuse
 from unbraid.api.algorithms import LEARNERS, METHODS
-from unbraid.api.settings import build, flatten, former_names, require_known, setting_names
+from unbraid.api.settings import (
+    build,
+    flatten,
+    former_names,
+    rename_keys,
+    require_known,
+    setting_names,
+)
 from unbraid.clustering.base import MAX_STYLES, Clusterer
 from unbraid.clustering.em import EM
 from unbraid.clustering.styles import Styles
@@ -57,7 +64,7 @@ class Plan:
         learner_kind, learner_values = LEARNERS.resolve(values.get("learner", default.name))
         prefix = f"{method_kind.name}."
         renamed = former_names(learner_kind) | former_names(method_kind, prefix)
-        values = {renamed.get(key, key): value for key, value in values.items()}
+        values = rename_keys(values, renamed)
         known = ["styles", "method", "learner", "seed", "env"]
         known += [*setting_names(learner_kind), *setting_names(method_kind, prefix)]
         if has_images := bool(data.observation_space.images):

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct, json, structs
 
 from unbraid.api.plan import Plan
+from unbraid.api.settings import rename_keys
 from unbraid.clustering.styles import Styles
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
@@ -183,14 +184,15 @@ def _require_same(folder: Path, stored: Job, wanted: Job, plan: Plan) -> None:
     remedy = "Give what it was started with, or start again with --overwrite."
     if (stored.fingerprint, stored.spaces) != (wanted.fingerprint, wanted.spaces):
         raise InputError(
-            f"{folder} cannot be resumed: the data has changed, or is read with other options. "
-            f"{remedy}"
+            f"{folder} cannot be resumed: the data has changed, or is read with other options "
+            f"(a run of an earlier release may need --no-angles). {remedy}"
         )
+    # Earlier releases stored a plugin's renamed fields under their attribute names.
+    old, new = (rename_keys(job.settings, plan.renamed) for job in (stored, wanted))
     changes = [
-        f"{plan.renamed.get(key, key)} was {stored.settings.get(key)}, "
-        f"and is now {wanted.settings.get(key)}"
-        for key in stored.settings | wanted.settings
-        if stored.settings.get(key) != wanted.settings.get(key)
+        f"{key} was {old.get(key)}, and is now {new.get(key)}"
+        for key in old | new
+        if old.get(key) != new.get(key)
     ]
     if changes:
         raise InputError(

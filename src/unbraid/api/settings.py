@@ -53,6 +53,10 @@ def former_names(kind: type[Struct], prefix: str = "") -> dict[str, str]:
     return {prefix + f.encode_name: prefix + f.name for f in fields if f.encode_name != f.name}
 
 
+def rename_keys(values: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in values.items()}
+
+
 def require_known(keys: Iterable[str], known: list[str], owners: str) -> None:
     for key in keys:
         if key not in known:

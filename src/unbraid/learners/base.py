@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from unbraid.data.image_encoder import states_for
 from unbraid.data.timeline import Assignment
@@ -19,8 +19,6 @@ from unbraid.training.loop import Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.setting_types import BatchSize, Hidden, Steps
 from unbraid.training.workbench import Workbench
-
-DEFAULT_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -52,13 +50,13 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     takes_images: ClassVar[bool] = True
     on_images: ClassVar[Mapping[str, int]] = {}  # Defaults that differ for a log with images.
 
-    steps: Steps | None = DEFAULT_STEPS
+    steps: Steps = 5000
     hidden: Hidden = (256, 256)
     batch_size: BatchSize = 256
 
     def with_defaults(self, data: Trajectories) -> Self:
         """Fills in the settings whose defaults depend on the data."""
-        return self if self.steps else structs.replace(self, steps=DEFAULT_STEPS)
+        return self
 
     def policies(self, work: Workbench) -> Sequence[Any]:
         """Returns a policy for each style: a network from `work.network`, or an Equinox module."""
@@ -74,26 +72,27 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 f"The learner {self.name} must return a list of {styles.count} networks, one for "
                 "each style."
             )
-        policies = (Policy.for_data(data, self._network(model, data)) for model in trained)
+        policies = (Policy.for_data(data, _network(self.name, model, data)) for model in trained)
         return LearnedPolicies(tuple(policies)).require_finite(data)
 
     def _trainer(self, rng: np.random.Generator, monitor: Monitor) -> Trainer:
         assert self.steps
         return Trainer(self.hidden, self.steps, self.batch_size, rng, monitor)
 
-    def _network(self, model: Any, data: Trajectories) -> Network:
-        states, width = data.states(slice(16)), sum(data.action_space.output_sizes)
-        try:
-            network = trace_module(model, states) if callable(model) else _mlp(model)
-            outputs = np.asarray(network.distribution(states))
-            if outputs.shape != (len(states), width):
-                raise ValueError(f"it has {outputs.shape[-1]} outputs")
-        except (TypeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"The learner {self.name} must return networks from work.network, or Equinox "
-                f"modules, that map {data.state_size} inputs to {width} outputs ({error})."
-            ) from None
-        return network
+
+def _network(learner: str, model: Any, data: Trajectories) -> Network:
+    states, width = data.states(slice(16)), sum(data.action_space.output_sizes)
+    try:
+        network = trace_module(model, states) if callable(model) else _mlp(model)
+        outputs = np.asarray(network.distribution(states))
+        if outputs.shape != (len(states), width):
+            raise ValueError(f"it has {outputs.shape[-1]} outputs")
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"The learner {learner} must return networks from work.network, or Equinox "
+            f"modules, that map {data.state_size} inputs to {width} outputs ({error})."
+        ) from None
+    return network
 
 
 def _mlp(network: Any) -> MLP:

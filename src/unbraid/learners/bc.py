@@ -35,7 +35,7 @@ class BC(Learner, frozen=True):
     on_images: ClassVar[Mapping[str, int]] = {"batch_size": 64}
     regularised: ClassVar[bool] = True  # Whether to use β-NLL and weight decay.
 
-    steps: Steps | None = None
+    steps: Steps | None = None  # type: ignore[assignment]
     hidden: Hidden = (192, 192, 192)
     learning_rate: Positive = 2e-3
     rank: Rank = 9

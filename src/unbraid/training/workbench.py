@@ -53,9 +53,9 @@ class _PluginStep:
     static_leaves: tuple[Any, ...]
 
     def __call__(self, arrays: Any, batch: Batch, context: StepContext) -> tuple[Any, Array]:
-        state = eqx.combine(arrays, jax.tree.unflatten(self.structure, self.static_leaves))
-        state, loss = self.update(state, batch, context.key)
-        return eqx.filter(state, eqx.is_array), loss
+        before = eqx.combine(arrays, jax.tree.unflatten(self.structure, self.static_leaves))
+        state, loss = self.update(before, batch, context.key)
+        return eqx.filter(state, jax.tree.map(eqx.is_array, before)), loss
 
 
 class Workbench:
@@ -106,8 +106,8 @@ class Workbench:
 
     def log_likelihood(self, policy: Any, batch: Batch) -> Array:
         """Returns the log-likelihood of each step's action, for any kind of action and mask."""
-        shape, columns = batch.rewards.shape, (batch.states, batch.actions, batch.legal)
-        states, actions, legal = (jnp.reshape(x, (prod(shape), x.shape[-1])) for x in columns)
+        shape, columns = np.shape(batch.states)[:-1], map(jnp.asarray, batch[:3])
+        states, actions, legal = (x.reshape(prod(x.shape[:-1]), x.shape[-1]) for x in columns)
         outputs = self.outputs(policy, states)
         return log_likelihood(self._data.action_space, outputs, actions, legal).reshape(shape)
 
@@ -133,14 +133,17 @@ class Workbench:
         if min(steps, batch_size, 1 if sequence_length is None else sequence_length) < 1:
             raise InputError(f"The stage {name} needs steps and sizes of 1 or more.")
         data, stage = self._data, Stage(name, steps, batch_size, stage_seed(self.rng))
-        if sequence_length:
-            rows = LazyRows(data.steps, partial(self._sequences, sequence_length))
-        else:
-            rows = gather(data, self._batch)
+        batch_at = partial(self._sequences, sequence_length) if sequence_length else self._batch
+        rows = LazyRows(data.steps, batch_at) if sequence_length else gather(data, batch_at)
         sampler = step_sampler(data, lambda rows: data.action_known[rows])
 
-        # Plain numbers become arrays so that they can change, except for those inside a module.
+        # Plain numbers become arrays so that they can change. In a module, only those that do.
         state = jax.tree.map(lambda x: x if callable(x) else np.array(x), state, is_leaf=callable)
+        example = batch_at(np.zeros(batch_size, int)), jax.random.key(0)
+        after, _ = eqx.filter_eval_shape(update, state, *example)
+        state = jax.tree.map(
+            lambda x, y: np.array(x) if np.isscalar(x) and x != y else x, state, after
+        )
         arrays, static = eqx.partition(state, eqx.is_array)
         leaves, structure = jax.tree.flatten(static)
         step, arrays = _PluginStep(update, structure, tuple(leaves)), deep_copy(arrays)

@@ -52,7 +52,7 @@ class StyleJob(NamedTuple):
 
 
 class PerStyleLearner(Learner, frozen=True):
-    steps: Steps | None = None
+    steps: Steps | None = None  # type: ignore[assignment]
     learning_rate: Positive = 3e-4
     discount: Discount = 0.99
 

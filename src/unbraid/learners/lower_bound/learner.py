@@ -57,7 +57,7 @@ class LowerBound(Learner, frozen=True):
     needs_continuous = True
     takes_images = False  # Each style's encoder would give different states.
 
-    steps: Steps | None = None
+    steps: Steps | None = None  # type: ignore[assignment]
     hidden: Hidden = (192, 192, 192)
     learning_rate: Positive = 1e-3
     rank: Rank = 9
