@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 from unbraid import TrainingError
+from unbraid.storage.checkpoint import Checkpoint
+from unbraid.training.checkpoints import StageProgress, saving_to
 from unbraid.training.loop import MAP_ROWS, Stage, batched_map, train
 from unbraid.training.monitor import Monitor
 
@@ -33,3 +35,10 @@ def test_a_loss_that_is_not_finite_stops_training_at_once():
 def test_a_batched_map_covers_a_last_partial_block():
     rows = np.arange(MAP_ROWS + 3)
     assert np.array_equal(batched_map(lambda block: 2 * block, rows), 2 * rows)
+
+
+def test_a_stage_starts_again_if_another_release_wrote_its_checkpoint(tmp_path):
+    Checkpoint(tmp_path).folder.mkdir()
+    with saving_to(Checkpoint(tmp_path)):
+        StageProgress("stage", 0, Monitor()).save(np.zeros(2), force=True)
+        assert StageProgress("stage", 0, Monitor()).restore(np.ones(3)).tolist() == [1, 1, 1]

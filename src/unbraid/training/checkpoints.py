@@ -17,7 +17,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from unbraid.errors import InputError, StorageError, TrainingError
+from unbraid.errors import StorageError, TrainingError
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
 
@@ -100,10 +100,7 @@ class StageProgress:
             return state
         leaves, structure = jax.tree.flatten(state)
         if [leaf.shape for leaf in leaves] != [array.shape for array in entry.arrays]:
-            raise InputError(
-                f"The checkpoint of '{self._stage}' does not fit this release. Resume with the "
-                "one that wrote it, or start again with --overwrite."
-            )
+            return state  # Another release wrote it, so the stage starts again.
         saved = entry.metadata
         self.step, self._loss, self._records = saved["step"], saved["total"], saved["seen"]
         for record in self._records:
