@@ -63,6 +63,13 @@ def test_the_tracker_refuses_an_invalid_action_and_keeps_its_belief(habits, acti
     assert np.array_equal(tracker.probabilities, before)
 
 
+def test_the_tracker_counts_an_action_beyond_a_bound_as_that_bound():
+    data = unbraid.Trajectories.from_arrays(np.eye(3), [-0.5, 0.1, 0.5], episode_id=[0, 0, 0])
+    clones = [constant(data, [mean, 0]) for mean in (0, 0.2)]
+    at, beyond = (Tracker(clones, np.eye(2), 1).update([0, 0, 0], action) for action in (0.5, 2))
+    assert beyond == pytest.approx(at)
+
+
 @pytest.mark.parametrize("kind", kinds.KINDS)
 def test_the_tracker_and_training_compute_the_same_likelihood(kind):
     rng = np.random.default_rng(0)

@@ -45,6 +45,8 @@ class Tracker:
         if encoded is not None:
             states = clone.normaliser(inputs[None])
             outputs = [np.asarray(net.distribution(states), float) for net in self._networks]
+            if columns := list(space.continuous):  # An action beyond a bound counts as the bound.
+                encoded[columns] = encoded[columns].clip(*space.bounds)
             scores = log_likelihood(space, np.vstack(outputs), encoded[None], legal)
             scores = clip_log_likelihoods(scores[None])[0]
             belief = belief * np.exp(self._tempering * (scores - scores.max()))
