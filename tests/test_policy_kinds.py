@@ -147,10 +147,13 @@ def test_such_a_run_acts_without_the_plugin_or_jax_and_runs_no_other_operator(tm
     assert printed == f"{run.policy(0).act(observations).tolist()} False\n"
 
     manifest = json.loads((run.path / "manifest.json").read_text())
-    manifest["styles"][1]["policy"]["operations"][0] = "load x0"
-    (run.path / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(unbraid.InputError, match="damaged"):
-        unbraid.load(run.path)
+    policy = manifest["styles"][1]["policy"]
+    valid, last = policy["operations"], f"x{len(policy['operations'])}"
+    for operation in ("load x0", "", f"Exp {last} {last}", f"Concat {last} {last}"):
+        policy["operations"] = [*valid, operation]
+        (run.path / "manifest.json").write_text(json.dumps(manifest))
+        with pytest.raises(unbraid.InputError, match="damaged"):
+            unbraid.load(run.path)
 
 
 @pytest.mark.parametrize(
@@ -164,6 +167,11 @@ def test_such_a_run_acts_without_the_plugin_or_jax_and_runs_no_other_operator(tm
 def test_a_module_that_cannot_be_stored_is_refused_with_the_cause(module, cause):
     with pytest.raises(ValueError, match=cause):
         trace_module(module, np.ones((2, 4), "f"))
+
+
+def test_a_module_that_returns_a_tuple_is_refused():
+    with pytest.raises(TypeError, match="tuple"):
+        trace_module(lambda x: (x, x), np.ones((2, 4), "f"))
 
 
 @dataclass(frozen=True)

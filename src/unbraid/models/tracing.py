@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
@@ -62,7 +63,7 @@ def trace_module(module: Callable[[Any], Any], states: np.ndarray) -> TracedNetw
     with jax.disable_jit():  # Loops are then unrolled.
         jaxpr = jax.make_jaxpr(lambda state: module(state))(np.zeros(state_size, np.float32))
     with jax.default_matmul_precision("highest"):
-        expected = jax.jit(jax.vmap(lambda state: module(state)))(states).reshape(len(states), -1)
+        expected = jax.jit(jax.vmap(lambda state: jnp.ravel(module(state))))(states)
         (outputs,) = program.translate(jaxpr, [Variable("x0", (state_size,))])
     if not isinstance(outputs, Variable):
         zeros = program.op("MatMul", "x0", np.zeros((state_size, outputs.size)))

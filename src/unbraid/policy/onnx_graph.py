@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from unbraid.errors import reading
 from unbraid.policy.layers import Layers
 
 # These are the newest versions that Unity accepts. Few runtimes accept the defaults of `onnx`.
@@ -89,5 +90,6 @@ class Graph:
             producer_name="unbraid",
         )
         helper.set_model_props(model, properties)
-        checker.check_model(model, full_check=True)
+        with reading("The run's policy"):  # A traced policy's operations come from its manifest.
+            checker.check_model(model, full_check=True)
         return model

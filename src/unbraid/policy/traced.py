@@ -49,7 +49,10 @@ class TracedNetwork(Network):
     @np.errstate(all="ignore")  # The branch that a `Where` drops may overflow.
     def distribution(self, states: np.ndarray) -> np.ndarray:
         def apply(operator: str, *inputs: np.ndarray) -> np.ndarray:
-            return np.asarray(OPERATORS[operator](*inputs), np.float32)
+            function = OPERATORS[operator]
+            if len(inputs) != getattr(function, "nin", len(inputs)):  # NumPy would write to it.
+                raise ValueError(f"{operator} has {len(inputs)} inputs")
+            return np.asarray(function(*inputs), np.float32)
 
         return self._run(apply, states, self.constants)
 

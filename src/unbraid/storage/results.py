@@ -75,13 +75,17 @@ class Results:
             if manifest.assessment:
                 run.novelty_models = restore_novelty_models(tensors, count)
             # A forward pass reveals tensors of the wrong shape.
-            blank = np.zeros((1, manifest.observation_space.size), np.float32)
-            for policy in (run.styles.clones[0], *policies, *filter(None, [run.actor])):
+            blank = np.zeros((2, manifest.observation_space.size), np.float32)
+            width = sum(manifest.action_space.output_sizes)
+            for policy in (*run.styles.clones, *policies, *filter(None, [run.actor])):
                 policy.respond(blank, None, None)
+                outputs = policy.network.distribution(policy.normaliser(blank))
+                if outputs is not None and outputs.shape != (2, width):
+                    raise ValueError("a policy has another number of outputs")
             if run.styles.posterior.shape != (manifest.data.episodes, count):
                 raise ValueError("the posterior has another shape")
             return run
-        except (ValueError, IndexError, TypeError) as error:
+        except (ValueError, IndexError, TypeError, MemoryError) as error:
             cause = f"it does not fit {WEIGHTS_FILE} ({error})"
         except KeyError as error:
             cause = f"{WEIGHTS_FILE} has no tensor {error}"
