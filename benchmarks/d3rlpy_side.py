@@ -1,6 +1,6 @@
 """Trains one of d3rlpy's algorithms. It runs in d3rlpy's own environment, without Unbraid.
 
-The file that it writes has the last greedy policy as plain layers, and the steps a second.
+It saves the weights and biases of the final greedy policy, and the gradient steps per second.
 """
 
 import argparse
@@ -12,11 +12,11 @@ import d3rlpy
 import numpy as np
 import torch
 
-EPOCH_STEPS = 50  # d3rlpy keeps averaging all of an epoch's losses, so long epochs slow it.
+EPOCH_STEPS = 50  # d3rlpy averages all of an epoch's losses repeatedly, so long epochs are slow.
 
 
 def configured(name: str, steps: int) -> d3rlpy.base.LearnableConfig:
-    """As in d3rlpy's reproductions of the papers, with two layers of 256 throughout."""
+    """Returns the settings of d3rlpy's own reproductions, but with two hidden layers of 256."""
     shared = {
         "batch_size": 256,
         "observation_scaler": d3rlpy.preprocessing.StandardObservationScaler(),
@@ -36,7 +36,7 @@ def configured(name: str, steps: int) -> d3rlpy.base.LearnableConfig:
 
 
 def gather_batches(dataset: d3rlpy.dataset.MDPDataset) -> None:
-    """The same draws without a Python call for each row. It shortens runs that are not timed."""
+    """Speeds up untimed runs with a uniform sampler that needs no Python call for each row."""
     picked = [dataset.transition_picker(*each) for each in dataset.buffer]
     whole = d3rlpy.dataset.TransitionMiniBatch.from_transitions(picked)
     columns = {name: values for name, values in vars(whole).items() if name != "transitions"}
@@ -51,7 +51,7 @@ def gather_batches(dataset: d3rlpy.dataset.MDPDataset) -> None:
 
 
 def greedy_layers(algorithm: d3rlpy.algos.QLearningAlgoBase, probes: np.ndarray) -> list:
-    """Weights and biases from raw observations; tanh of the last layer is the action."""
+    """Returns the layers of a network on raw observations. The action is tanh of its output."""
     network = getattr(algorithm.impl.modules, "imitator", None) or algorithm.impl.policy
     layers = [
         (layer.weight.detach().numpy().T.astype(float), layer.bias.detach().numpy().astype(float))

@@ -1,4 +1,4 @@
-"""Running trials on a pool of cores, and printing their figures as tables."""
+"""Runs trials in a pool of processes, and prints their results as Markdown tables."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -21,7 +21,7 @@ class Bench:
     data_seed: int
     seeds: int
     sets: Sequence[str]
-    handicap: float = 10  # How many times our wall time d3rlpy gets in the race.
+    handicap: float = 10  # In the part `race`, d3rlpy gets this multiple of Unbraid's time.
 
     @cached_property
     def paths(self) -> dict[str, Path]:
@@ -38,7 +38,7 @@ class Bench:
     def start_scored(
         self, trial: Callable[..., Figures], *arguments: object, scored: bool = True
     ) -> list[Future[Figures]]:
-        """Policies are trained on the first seeds only."""
+        """Starts a trial for each seed. Only the first `SCORE_SEEDS` may also train policies."""
         return [
             self.pool.submit(trial, seed, *arguments, scored and seed < SCORE_SEEDS)
             for seed in range(self.seeds)

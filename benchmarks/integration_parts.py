@@ -1,4 +1,7 @@
-"""What other tools make of our arrays, models and selections. Each runs in its own environment."""
+"""Checks Unbraid's readers, exports and `select` against the other tools' own code.
+
+Each tool runs in its own virtual environment.
+"""
 
 import json
 import os
@@ -47,7 +50,7 @@ def _has(variable: str) -> bool:
 
 
 def _interface(path: Path) -> list[list[tuple[str, int, list[int]]]]:
-    """Names, types and shapes, with 0 for an axis that may have any length."""
+    """Lists the name, type and shape of each input and output. An axis of any length is 0."""
     graph = onnx.load(path).graph
     return [
         [

@@ -1,4 +1,4 @@
-"""The tables of the verdict, the estimates, new episodes' labels, the export and the report."""
+"""Prints the tables on the verdict, estimated returns, `label`, ONNX export and the report."""
 
 from statistics import mean
 

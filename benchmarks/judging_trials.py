@@ -1,4 +1,4 @@
-"""One measurement each, of what judges a run without a simulator and what ships it."""
+"""Trials of the verdict, estimated returns, `label`, ONNX export and the report."""
 
 import subprocess
 import sys
@@ -21,7 +21,7 @@ STRANGERS = ("trpo", "ppo", "tqc", "trip")
 
 
 def mixed(seed: int, path: Path, fresh: tuple[Path, int]) -> Figures:
-    """`fresh` is the folder and the seed of episodes that the run has not seen."""
+    """Tests the verdict and the estimates. `fresh` is the folder and seed of held-out episodes."""
     (data, _), name = labelled(path), path.stem
     run = unbraid.fit(data, seed=seed, progress=False)
     shown = run.evaluate(progress=False)
@@ -61,7 +61,7 @@ def _labelled(run: unbraid.Run, name: str, fresh: tuple[Path, int]) -> Figures:
 
 
 def medium(seed: int, path: Path) -> Figures:
-    """The improved policy against the run's own clone, and against a run of `--learner bc`."""
+    """Compares the improved policy with the run's own clone, and with a run of `--learner bc`."""
     (data, _), name = labelled(path), path.stem
     run, cloned = unbraid.fit(data, seed=seed, progress=False), one_clone(data, seed)
     own, other = (each.evaluate(progress=False)["best_policy"] for each in (run, cloned))
@@ -83,7 +83,7 @@ def medium(seed: int, path: Path) -> Figures:
 
 
 def forced(seed: int, path: Path) -> Figures:
-    """One source, split in three."""
+    """Forces three styles on the log of a single agent, and returns the verdict."""
     with tempfile.TemporaryDirectory() as out:
         unbraid.cluster(labelled(path)[0], styles=3, seed=seed, out=out, progress=False)
         manifest = unbraid.load(out).manifest
@@ -96,7 +96,7 @@ def forced(seed: int, path: Path) -> Figures:
 
 
 def exported(seed: int, path: Path, learner: str) -> Figures:
-    """Networks of the default sizes, briefly trained."""
+    """Compares the speed and actions of an ONNX model with `act`, after brief training."""
     data, _ = labelled(path)
     run = unbraid.fit(data, styles=2, learner=learner, steps=500, seed=seed, progress=False)
     rows = np.random.default_rng(seed).choice(data.steps, 10_000, replace=False)

@@ -1,4 +1,4 @@
-"""Logs of any size, written in blocks: three linear controllers, and how to measure a fit."""
+"""Writes a log of any size from three linear controllers, and measures `unbraid fit` on it."""
 
 import json
 import subprocess
@@ -19,7 +19,7 @@ BLOCK_VALUES = 2**24
 
 
 def write_log(path: Path, size: float, width: int, seed: int) -> None:
-    """About `size` bytes, with `width` numbers in an observation."""
+    """Writes a log of about `size` bytes, in blocks. An observation has `width` numbers."""
     rng = np.random.default_rng(seed)
     episodes = int(size / (4 * (width + ACTIONS + 1) * LENGTH))
     labels, gains = rng.integers(3, size=episodes), rng.normal(0, 0.3, (3, 16, ACTIONS))
@@ -40,7 +40,7 @@ def write_log(path: Path, size: float, width: int, seed: int) -> None:
 
 
 def measured_fit(*arguments: object) -> dict[str, float]:
-    """Of `unbraid fit` in a process of its own. Memory is polled, in GB."""
+    """Runs `unbraid fit` in a subprocess. Returns its peak GB (polled), step rate and seconds."""
     began, peaks = time.perf_counter(), {"anonymous": 0.0, "resident": 0.0}
     command = [sys.executable, __file__, "fit", *map(str, arguments)]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:

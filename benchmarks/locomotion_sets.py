@@ -34,7 +34,7 @@ SETS = {
     "hopper-trip": ("cs285", "trip"),
 }
 
-# The lower-bound paper also scores logs of nothing but random actions, or an expert's.
+# The lower-bound paper also uses logs that have only random actions, or only an expert's actions.
 EXTREME_SETS = {
     **{f"{task}-random": ("random",) for task in ENVS},
     "hopper-expert": ("cs285",),
@@ -42,13 +42,13 @@ EXTREME_SETS = {
     "walker2d-expert": ("tqc",),
 }
 
-# The agent changes to another of these, at random, after a number of steps within `TURN`.
+# These agents take turns in random order. `TURN` is the range of a turn's length, in steps.
 SWITCHING_SETS = {
     "hopper-switching": ("sac", "cs285", "tqc"),
     "halfcheetah-switching": ("random", "ppo", "tqc"),
     "halfcheetah-agents": ("sac", "ppo", "tqc"),
     "walker2d-switching": ("sac", "trpo", "tqc"),
-    "halfcheetah-endless": ("ppo", "tqc"),  # One episode.
+    "halfcheetah-endless": ("ppo", "tqc"),  # This log is a single episode.
 }
 TURN = (100, 300)
 ENDLESS_STEPS = 1_000_000
@@ -103,7 +103,7 @@ def make_agent(task: str, source: str, size: int, rng: np.random.Generator) -> A
 
 
 def record_source(task: str, source: str, seed: int) -> dict[str, np.ndarray]:
-    """Whole episodes of one agent, until there are `STEPS_PER_SOURCE` steps."""
+    """Records whole episodes of one agent, until there are at least `STEPS_PER_SOURCE` steps."""
     rng = np.random.default_rng([seed, zlib.crc32(f"{task}-{source}".encode())])
     env = gym.make(ENVS[task])
     agent = make_agent(task, source, env.action_space.shape[0], rng)
@@ -120,7 +120,7 @@ def record_source(task: str, source: str, seed: int) -> dict[str, np.ndarray]:
 
 
 def record_switching(name: str, seed: int) -> dict[str, np.ndarray]:
-    """With each step's source in `step_label`."""
+    """Records agents that take turns. `step_label` says which agent played each step."""
     task, sources, endless = task_of(name), SWITCHING_SETS[name], name.endswith("endless")
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     env = gym.make(ENVS[task], max_episode_steps=ENDLESS_STEPS if endless else None)
@@ -164,7 +164,7 @@ def save(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def build_set(name: str, cache: Path, seed: int) -> Path:
-    """The set's file, with each episode's source in `episode_label`; built when it is missing."""
+    """Returns the set's file, and builds it if needed. `episode_label` has each episode's agent."""
     folder = cache / f"data-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.npz"

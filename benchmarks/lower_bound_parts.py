@@ -1,4 +1,4 @@
-"""The tables of the lower-bound paper, with its figures beside ours."""
+"""Reproduces the tables of the lower-bound paper, with the paper's results beside Unbraid's."""
 
 from statistics import mean
 
@@ -30,7 +30,7 @@ def codes(bench: Bench) -> None:
 
 
 def decoders(bench: Bench) -> None:
-    """Table 4, on one seed; and pruning by size alone."""
+    """Reproduces the paper's table 4 on one seed, and adds a row for `vq.merge=false`."""
     papers = {(1, 0): "0.99", (0, 0): "0.98", (0, 1): "0.91", (1, 1): "0.86"}
     choices = [
         ({"vq.transition_weight": t, "vq.reward_weight": r}, papers[t, r]) for t, r in papers
@@ -75,7 +75,7 @@ def bounded(bench: Bench) -> None:
 
 
 def extremes(bench: Bench) -> None:
-    """Table 2's random and expert rows, on one seed."""
+    """Reproduces the rows for random and expert logs in the paper's table 2, on one seed."""
     papers = dict(zip(EXTREME_SETS, (31.5, 27.0, 16.6, 112.7, 96.6, 113.4), strict=True))
     paths = {name: build_set(name, bench.cache, bench.data_seed) for name in EXTREME_SETS}
     runs = {
@@ -93,7 +93,7 @@ def extremes(bench: Bench) -> None:
 
 
 def trip(bench: Bench) -> None:
-    """Table 3."""
+    """Reproduces the paper's table 3, on a log of an expert and an agent that falls at once."""
     path = bench.paths["hopper-trip"]
     rows = (
         ("SVR", bench.start_few(trials.locomotion, path, SVR, seeds=1), 4.05),
@@ -110,7 +110,7 @@ def trip(bench: Bench) -> None:
 
 
 def navigation(bench: Bench) -> None:
-    """Table 5. The picture goes into the cache."""
+    """Reproduces the paper's table 5, and saves a plot of the routes in the cache folder."""
     picture = bench.cache / "navigation.png"
     rows = (
         ("lower-bound", bench.start_few(trials.navigation, LOWER_BOUND, picture), -173.5),
@@ -128,7 +128,7 @@ def navigation(bench: Bench) -> None:
 
 
 def one_state(bench: Bench) -> None:
-    """Table 1."""
+    """Reproduces the paper's table 1, on the one-state task."""
     rows = (
         ("SVR", bench.start_few(trials.one_state, SVR | {"discount": 0.9}, seeds=1), 2.44),
         ("lower-bound", bench.start_few(trials.one_state, LOWER_BOUND), 9.72),
@@ -142,7 +142,7 @@ def one_state(bench: Bench) -> None:
 
 
 def ablation(bench: Bench) -> None:
-    """On one seed."""
+    """Changes one part of the lower-bound learner at a time, on one seed."""
     runs = [
         (
             bench.start_few(trials.navigation, LOWER_BOUND | settings, seeds=1),

@@ -1,4 +1,4 @@
-"""One measurement each, of the quantised encoder, the lower-bound learner and its rivals."""
+"""Trials of the method `vq`, the learner `lower-bound` and its baselines."""
 
 import time
 from pathlib import Path
@@ -35,7 +35,7 @@ def codes(seed: int, path: Path, settings: Settings) -> Figures:
 def locomotion(
     seed: int, path: Path, settings: Settings, length: int = 1, clone: bool = False
 ) -> Figures:
-    """`length` multiplies the lower-bound learner's default steps."""
+    """Fits a set and scores the best policy. `length` multiplies the default gradient steps."""
     (data, sources), name = labelled(path), path.stem
     if length > 1:
         settings = settings | {"steps": length * (LowerBound().with_defaults(data).steps or 0)}
@@ -74,7 +74,7 @@ def one_state(seed: int, settings: Settings) -> Figures:
 
 
 def _generated(name: str, seed: int) -> tuple[unbraid.Trajectories, np.ndarray]:
-    # Defaults were chosen on the data of seed 0.
+    # The defaults were chosen on the data of seed 0, so the benchmarks skip that seed.
     arrays = DATASETS[name].record(DATASETS[name].episodes, seed + 1)
     labels = arrays.pop("episode_label")
     return unbraid.Trajectories.from_arrays(**arrays), labels

@@ -1,4 +1,4 @@
-"""ML-Agents' own loader and exporter, and onnxruntime 1.15. Runs under MLAGENTS_PYTHON."""
+"""Calls ML-Agents' loader and exporter, and onnxruntime 1.15. Run it with MLAGENTS_PYTHON."""
 
 import sys
 from functools import partial
@@ -30,7 +30,7 @@ def load_and_export(demo: str, stem: str) -> None:
     )
     actor = SimpleActor(spec.observation_specs, NetworkSettings(), spec.action_spec)
 
-    # Its exporter was written for PyTorch's older one, which is no longer the default.
+    # ML-Agents needs PyTorch's older ONNX exporter, which is not the default.
     torch.onnx.export = partial(torch.onnx.export, dynamo=False)
     policy = SimpleNamespace(behavior_spec=spec, actor=actor, export_memory_size=0)
     ModelSerializer(policy).export_policy_model(stem)

@@ -1,4 +1,4 @@
-"""The tables that set Unbraid beside d3rlpy, and those of how soon it answers."""
+"""Prints the tables that compare Unbraid with d3rlpy, and the times of `cluster` and `--help`."""
 
 import json
 import sys
@@ -12,12 +12,12 @@ from trials import Figures, command_cost, cost_of
 
 ROUNDS = 3
 TRAINED = ("bc", "td3-bc", "iql")
-# Products of 256 × 256 × 256 in one of our steps, forward and backward.
+# The number of products of two 256 × 256 matrices in one gradient step, forward and backward.
 PRODUCTS = {"bc": 3, "td3-bc": 11.5, "iql": 15, "cql": 106}
 
 
 def timings(bench: Bench) -> dict[str, list[Figures]]:
-    """For each learner, the medians of our runs and of d3rlpy's, which alternate."""
+    """Times Unbraid and d3rlpy alternately, and returns the medians of both for each learner."""
     path = bench.paths["hopper-medium"]
     kept = path.parent / "unbraid" / "timings.json"
     if not kept.exists():
@@ -80,7 +80,10 @@ def quality(bench: Bench) -> None:
 
 
 def race(bench: Bench) -> None:
-    """d3rlpy gets the steps that it takes in so many times our wall time, once started."""
+    """Compares a default fit with d3rlpy, which trains for `bench.handicap` times as long.
+
+    d3rlpy's start-up time is not counted against it.
+    """
     found, python = timings(bench), trials.d3rlpy_python(bench.cache)
     ours = {name: trials.default_fit(bench.paths[name]) for name in SCORED_SETS if "mixed" in name}
     rows = []
@@ -105,7 +108,7 @@ def race(bench: Bench) -> None:
 
 
 def scale(bench: Bench) -> None:
-    """hopper-mixed's three sources, from as many data seeds as it takes."""
+    """Times `cluster` on two sizes of hopper-mixed. The larger needs data from several seeds."""
     seconds = {}
     for size in (100_000, 1_000_000):
         path = bench.paths["hopper-mixed"].with_name(f"hopper-mixed-{size}.npz")

@@ -1,4 +1,4 @@
-"""One measurement each, of Unbraid or d3rlpy. Long ones are kept in the cache, so a run resumes."""
+"""Trials of Unbraid and d3rlpy. Slow trials cache their results, so the benchmark can resume."""
 
 import json
 import os
@@ -20,12 +20,12 @@ from unbraid.policy.mlp import MLP
 
 HERE = Path(__file__).parent
 QUALITY_STEPS = 50_000
-# Some seconds' worth each, for us and for d3rlpy.
+# The gradient steps to time, for Unbraid and for d3rlpy. Each takes a few seconds.
 TIMED_STEPS = {"bc": (3000, 600), "td3-bc": (1250, 300), "iql": (1250, 250), "cql": (500, 50)}
 
 
 def d3rlpy_python(cache: Path) -> Path:
-    """d3rlpy has a virtual environment of its own, made at first use."""
+    """Returns the Python of d3rlpy's virtual environment, and creates that on first use."""
     python = cache / "d3rlpy-venv" / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
@@ -34,7 +34,7 @@ def d3rlpy_python(cache: Path) -> Path:
 
 
 def timed(learner: str, path: Path, python: Path) -> tuple[Figures, Figures]:
-    """Ours and then d3rlpy's, each in a process of its own. `other` is the seconds not in steps."""
+    """Times Unbraid and then d3rlpy, in subprocesses. `other` is the seconds outside training."""
 
     def run(command: list[object], steps: int) -> Figures:
         cost, rate = cost_of([*command, steps]), float(np.load(out)["rate"])
@@ -48,7 +48,7 @@ def timed(learner: str, path: Path, python: Path) -> tuple[Figures, Figures]:
 
 
 def multiply_limit() -> float:
-    """Operations a second in large float32 products, by the faster of NumPy's BLAS and XLA."""
+    """Returns the FLOP/s of a large float32 matrix product, in the faster of NumPy and XLA."""
     squares = np.ones((2048, 2048), np.float32), jnp.ones((2048, 2048), jnp.float32)
     seconds = (
         timeit.repeat(lambda square=square: np.asarray(square @ square), number=1, repeat=10)
@@ -68,7 +68,7 @@ def our_score(seed: int, path: Path, learner: str) -> Figures:
 
 
 def their_score(seed: int, path: Path, learner: str, python: Path, steps: int) -> Figures:
-    """Of the last checkpoint. d3rlpy's policy plays the same episodes as ours."""
+    """Scores d3rlpy's final policy, from the same initial states as Unbraid's policy."""
     kept = path.parent / "d3rlpy" / f"{path.stem}-{learner}-{seed}-{steps}.npz"
     if not kept.exists():
         kept.parent.mkdir(exist_ok=True)
@@ -90,7 +90,7 @@ class _Unchanged(Normaliser):
 
 
 def default_fit(path: Path) -> Figures:
-    """`unbraid fit` on every core, with nothing compiled beforehand."""
+    """Times and scores `unbraid fit` on all cores, without the compilation cache."""
     kept = path.parent / "unbraid" / f"{path.stem}-fit.json"
     if not kept.exists():
         with tempfile.TemporaryDirectory() as out:

@@ -1,4 +1,4 @@
-"""The tables of the search for styles: on people's logs, and on logs that have only one style."""
+"""Prints the tables on the search for styles, for people's logs and for logs with one style."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,7 @@ AGENTS = sorted(
 def searched(
     seed: int, data_seed: int, make: Callable[..., sets.Labelled], arguments: tuple, options: dict
 ) -> Figures:
-    """Without the count. Each seed has data of its own. The ARI counts every episode the same."""
+    """Clusters without `--styles`. Each seed has its own log. The ARI weights episodes equally."""
     data, truth = make(100 * data_seed + seed, *arguments)
     styles = unbraid.cluster(data, seed=seed, progress=False, **options)
     counts = contingency_matrix(truth, styles.labels)
@@ -37,7 +37,7 @@ def searched(
         "count": styles.count,
         "ARI": adjusted_rand_score(truth, styles.labels),
         "purity": counts.max(0).sum() / counts.sum(),
-        "found": len(set(counts.argmax(0))),  # True styles that are the majority of some style.
+        "found": len(set(counts.argmax(0))),  # True styles that dominate a found style.
     }
     if styles.count > 1:
         rng = np.random.default_rng(seed)

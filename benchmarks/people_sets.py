@@ -1,6 +1,6 @@
-"""People's logs, and logs of one source, whose true styles are known.
+"""Makes logs whose true styles are known: logs of people, and logs of a single agent.
 
-A maker takes a seed, and returns the data and each episode's true style.
+Each function that makes a log takes a seed, and returns the data and each episode's true style.
 """
 
 import os
@@ -13,7 +13,7 @@ from locomotion_sets import cached_source
 import unbraid
 from unbraid.envs.datasets import DATASETS
 
-# The second game and the small problems belong to the tests.
+# The kart race (`second_game`) and the synthetic logs are defined in tests/.
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import second_game
 import synthetic
@@ -22,13 +22,13 @@ Arrays = dict[str, np.ndarray]
 Labelled = tuple[unbraid.Trajectories, np.ndarray]
 
 PLAYERS = 300
-BEND = 100  # Pixels.
+BEND = 100  # The distance by which `bent_pusht` shifts an episode's end, in pixels.
 AGENT_EPISODES = 150
-UNEVEN = {"sac": 200, "tqc": 50, "trpo": 20, "ppo": 8}  # Episodes.
+UNEVEN = {"sac": 200, "tqc": 50, "trpo": 20, "ppo": 8}  # The episodes of each agent.
 
 
 def avoiding(seed: int, routes: int) -> Labelled:
-    """So many of the 24 routes, at random."""
+    """Returns the human demonstrations of `routes` routes, sampled from the task's 24."""
     arrays = _shared("avoiding-human.npz")
     modes = arrays.pop("episode_mode")
     chosen = np.random.default_rng([seed, routes]).permutation(np.unique(modes))[:routes]
@@ -36,7 +36,10 @@ def avoiding(seed: int, routes: int) -> Labelled:
 
 
 def bent_pusht(seed: int) -> Labelled:
-    """In half of the episodes the pusher, its target and the block drift away in the last third."""
+    """Adds a second style to half of PushT's episodes.
+
+    In the last third of those episodes, the pusher, its target and the block are shifted.
+    """
     arrays, rng = _shared("pusht-human.npz"), np.random.default_rng(seed)
     owners = _owners(arrays)
     lengths, angle = np.bincount(owners), rng.uniform(0, 2 * np.pi)
@@ -59,7 +62,7 @@ def game(seed: int, name: str) -> Labelled:
 
 
 def hand_picked_features(arrays: Arrays, name: str) -> np.ndarray:
-    """[episode, feature], standardised: what somebody who knew the styles would measure."""
+    """Returns standardised features that were chosen knowing the styles, as [episode, feature]."""
     if name == "race":
         return second_game.hand_picked_features(arrays)
     player, coin, monster = np.hsplit(arrays["observations"], 3)
@@ -79,7 +82,7 @@ def idle_openings(seed: int) -> Labelled:
 
 
 def one_player_style(seed: int, name: str, style: int) -> Labelled:
-    """One scripted style, with all the unevenness of skill that the game has."""
+    """Returns the episodes of one scripted style, with the game's full range of skill."""
     arrays = game_arrays(seed, name)
     return _labelled(
         _only(arrays, np.unique(arrays["episode_label"], return_inverse=True)[1] == style)
@@ -87,7 +90,7 @@ def one_player_style(seed: int, name: str, style: int) -> Labelled:
 
 
 def one_agent(seed: int, task: str, source: str, folder: Path, data_seed: int) -> Labelled:
-    """Some of the episodes of one locomotion agent."""
+    """Returns a random subset of one locomotion agent's episodes."""
     arrays = cached_source(task, source, folder, data_seed)
     count = _owners(arrays).max() + 1
     kept = np.random.default_rng(seed).permutation(count) < max(AGENT_EPISODES, count // 2)
@@ -95,7 +98,7 @@ def one_agent(seed: int, task: str, source: str, folder: Path, data_seed: int) -
 
 
 def uneven_agents(seed: int, folder: Path, data_seed: int) -> Labelled:
-    """Four Hopper agents, of which the last has a few episodes."""
+    """Returns a log of four Hopper agents, with very unequal numbers of episodes."""
     parts = []
     for label, (source, episodes) in enumerate(UNEVEN.items()):
         arrays = cached_source("hopper", source, folder, data_seed)
@@ -123,7 +126,7 @@ def _only(arrays: Arrays, episodes: np.ndarray) -> Arrays:
 
 
 def _labelled(arrays: Arrays) -> Labelled:
-    """Of what is known about an episode, only its player reaches the data."""
+    """Separates the true labels from the data. The player is the only metadata that is kept."""
     labels = np.unique(arrays["episode_label"], return_inverse=True)[1]
     steps = {key: own for key, own in arrays.items() if len(own) > len(labels)}
     players = {"player": arrays["episode_player"]} if "episode_player" in arrays else None

@@ -1,4 +1,4 @@
-"""What reading a CSV costs, beside PyArrow alone. Each reader gets a process of its own."""
+"""Measures the time and memory to read a CSV with Unbraid or PyArrow, in a separate process."""
 
 import json
 import resource
@@ -16,7 +16,7 @@ EPISODE_STEPS = 500
 
 
 def table_file(cache: Path, rows: int) -> Path:
-    """30 columns: episode, step, 22 observations, 4 actions, reward and done."""
+    """Returns a CSV of episode, step, 22 observations, 4 actions, reward and done."""
     path = cache / f"table-{rows}.csv"
     if not path.exists():
         rng = np.random.default_rng(0)
@@ -33,14 +33,14 @@ def table_file(cache: Path, rows: int) -> Path:
 
 
 def reading_cost(reader: str, path: Path) -> dict[str, float]:
-    """The least seconds of several reads, and the gigabytes that one adds to the peak."""
+    """Returns the seconds and the added peak GB of a read. Each is the minimum of `REPEATS`."""
     command = [sys.executable, __file__, reader, str(path)]
     runs = [json.loads(subprocess.check_output(command)) for _ in range(REPEATS)]
     return {key: min(run[key] for run in runs) for key in runs[0]}
 
 
 def _peak() -> float:
-    # getrusage's peak starts at the parent's on Linux, which would hide a small file's.
+    # On Linux, getrusage includes the parent's peak memory, which would hide a small file's peak.
     if sys.platform == "linux":
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

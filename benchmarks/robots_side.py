@@ -1,4 +1,4 @@
-"""The episodes that LeRobot's or robomimic's own dataset yields. Runs under ROBOTS_PYTHON."""
+"""Lists the episodes that LeRobot or robomimic loads from a dataset. Run it with ROBOTS_PYTHON."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ import numpy as np
 
 
 def converted(older: str, root: str) -> None:
-    """The real dataset, written again by LeRobot itself in its current layout, without videos."""
+    """Uses LeRobot to rewrite the dataset `older` in the current layout, without its videos."""
     import pandas as pd
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 

@@ -33,7 +33,7 @@ PARTS = {part.__name__: part for module in MODULES for part in module.PARTS}
 
 
 def take_a_core(cores: "multiprocessing.Queue[int]") -> None:
-    # Small networks gain little from a second thread, so a trial per core is the faster way.
+    # Small networks gain little from a second thread, so each core runs a trial of its own.
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {cores.get()})
     from threadpoolctl import threadpool_limits
@@ -44,10 +44,10 @@ def take_a_core(cores: "multiprocessing.Queue[int]") -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS, help="of locomotion")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS, help="the locomotion sets")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--data-seed", type=int, default=1, help="defaults were chosen on 0")
-    parser.add_argument("--handicap", type=float, default=10, help="d3rlpy's, in the race")
+    parser.add_argument("--data-seed", type=int, default=1, help="seed 0 was used for tuning")
+    parser.add_argument("--handicap", type=float, default=10, help="d3rlpy's time ÷ Unbraid's")
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache")
     options = parser.parse_args()
 

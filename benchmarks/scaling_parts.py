@@ -1,4 +1,4 @@
-"""Images, logs larger than memory, runs that are killed, and two processes."""
+"""Prints the tables on images, logs larger than memory, killed jobs, and jobs of two processes."""
 
 import os
 import shutil
@@ -105,7 +105,7 @@ def streaming(bench: Bench) -> None:
 
 
 def _newest(run: Path) -> tuple[float, str]:
-    """When a checkpoint was last saved, and of which stage."""
+    """Returns the time and the stage of the newest checkpoint."""
     try:
         saved = [(path.stat().st_mtime, path.stem) for path in run.glob(f"{CHECKPOINT}/[!.]*")]
     except FileNotFoundError:
@@ -124,7 +124,7 @@ def kills(bench: Bench) -> None:
         for turn in range(KILLS):
             before = _newest(broken)
             with subprocess.Popen(command, **QUIET) as process:
-                # Most wait for new work, so that the kills reach every stage.
+                # Three kills in four wait for a new checkpoint, so that they reach every stage.
                 while turn % 4 and process.poll() is None and _newest(broken) == before:
                     time.sleep(0.05)
                 time.sleep(rng.uniform(0, seconds / KILLS))

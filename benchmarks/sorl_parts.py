@@ -1,4 +1,4 @@
-"""The tables of EM clustering, the advantage learner, and what they cost."""
+"""Prints the tables on the method `em` and the learner `advantage`, with time and memory use."""
 
 from statistics import mean
 
@@ -67,7 +67,7 @@ def given(bench: Bench) -> None:
 
 
 def variants(bench: Bench) -> None:
-    """The paper's choices, where the defaults depart from them."""
+    """Compares Unbraid's defaults with SORL's choices, where the two differ."""
     random_start = {"em.start": "random"}
     options = {"exact": random_start, "paper": random_start | {"em.posterior": "paper"}}
     names = ("hopper-mixed", "halfcheetah-mixed")
@@ -94,7 +94,7 @@ def variants(bench: Bench) -> None:
 
 
 def speed(bench: Bench) -> None:
-    """One command at a time, while the pool is idle."""
+    """Times the commands one at a time, while the pool is idle."""
     hopper = bench.paths["hopper-mixed"]
     commands = {
         "one clone of hopper-mixed": ("fit", hopper, "--styles", 1, "--learner", "bc"),

@@ -1,4 +1,4 @@
-"""SORL's experiments on the grid game: its Tables 1, 5, 6, 7 and 11, and its posterior."""
+"""Reproduces SORL's tables 1, 5, 6, 7 and 11 on the grid game, and tests SORL's posterior."""
 
 from statistics import mean
 
@@ -36,7 +36,7 @@ def _grid(episodes: int, seed: int) -> tuple[unbraid.Trajectories, np.ndarray]:
 
 
 def trial(seed: int, settings: dict[str, object]) -> Figures:
-    """Styles are played sampled, as in the paper; a single policy greedily too."""
+    """Rolls out each policy with sampled actions, as SORL does, and the best one greedily too."""
     data, players = _grid(DATASETS["grid"].episodes, seed)
     run = unbraid.fit(data, seed=seed, settings=settings, progress=False)
     shown = evaluate(run.policies, GRID_SHOOTING, EPISODES, True, seed, Monitor())
@@ -60,7 +60,7 @@ def trial(seed: int, settings: dict[str, object]) -> Figures:
 def _consistency(
     run: unbraid.Run, data: unbraid.Trajectories, fresh: unbraid.Trajectories
 ) -> float:
-    """How often a fresh episode's action is the likeliest of its style's policy."""
+    """Returns the fraction of held-out actions that the greedy policy of their style predicts."""
     fresh, _ = conform_to_run(fresh, data.observation_space, data.action_space, data.normaliser)
     styles = fresh.per_step(predict_posterior(run.styles, fresh).argmax(1))
     chosen = np.hstack([each.act_encoded(fresh.observations()) for each in run.policies])

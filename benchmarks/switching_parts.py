@@ -1,4 +1,4 @@
-"""Styles that change within an episode, the tracker and the bots."""
+"""Prints the tables on the method `switching`, the tracker, blends and the `switch` policy."""
 
 import switching_trials as trials
 from harness import Bench, each, table, values

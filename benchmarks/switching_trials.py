@@ -1,4 +1,4 @@
-"""Styles that change within an episode, the tracker and the bots: one measurement each."""
+"""Trials of the method `switching`, the tracker, blends and the `switch` policy."""
 
 import time
 from pathlib import Path
@@ -16,17 +16,17 @@ from unbraid.envs.grid import switching_steps
 from unbraid.evaluation.statistics import adjusted_rand_index
 from unbraid.training.cloning import layers_of, log_likelihood_table
 
-NEAR = 10  # Steps between a switch and where it is placed.
+NEAR = 10  # A detected switch is correct if it is within this many steps of a true one.
 TRACKED_STEPS = 20
 DIAL = (0, 0.2, 0.4, 0.6, 0.8, 1)
 NAVIGATION_EPISODES = 20
 BRIEFLY = {"learner": "bc", "steps": 2000, "progress": False}
 POLICY_STEPS = 4000
-ONE_IN = 10  # Episodes are held out.
+ONE_IN = 10  # One episode in this many is held out.
 
 
 def _split(arrays: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
-    """The episodes to fit, and those held out."""
+    """Returns the arrays of the training episodes, and those of the held-out episodes."""
     lasts = arrays["terminals"] | arrays["timeouts"]
     held = (lasts.cumsum() - lasts) % ONE_IN == ONE_IN - 1
     steps = {name: each for name, each in arrays.items() if len(each) == len(lasts)}
@@ -56,7 +56,7 @@ def step_agreement(truth: np.ndarray, found: np.ndarray, data: unbraid.Trajector
 
 
 def _arrays(path: Path | None, data_seed: int) -> dict[str, np.ndarray]:
-    """Without a path, the grid game's."""
+    """Loads the log at `path`. Without a path, generates the dataset `grid-switching`."""
     grid = DATASETS["grid-switching"]
     return dict(np.load(path)) if path else grid.record(grid.episodes, data_seed)
 
@@ -72,11 +72,11 @@ def placed(seed: int, path: Path | None, data_seed: int) -> Figures:
 
 
 def segmented(seed: int, path: Path | None, data_seed: int) -> Figures:
-    """Without --styles, on nine episodes in ten."""
+    """Compares the held-out log-likelihood of policies after `switching` and after `em`."""
     fitted, held = _split(_arrays(path, data_seed))
     (data, truth), unseen, figures = _read(fitted), _read(held), {}
     run = unbraid.fit(data, method="switching", seed=seed, **BRIEFLY)
-    # EM is given the count, or it would find one style and lose for that alone.
+    # EM is given the number of styles. Otherwise it would find one, and the test would be unfair.
     em = unbraid.fit(data, styles=int(truth.max()) + 1, seed=seed, **BRIEFLY)
     for name, each in (("switching", run), ("em", em)):
         for source, value in enumerate(_closest(each, *unseen)):
@@ -85,7 +85,7 @@ def segmented(seed: int, path: Path | None, data_seed: int) -> Figures:
 
 
 def _oracle(chances: np.ndarray, truth: np.ndarray, data: unbraid.Trajectories) -> float:
-    """With the scripted players as emissions, each game's share of random moves included."""
+    """Returns the ARI of an HMM that knows the true policies and each game's random-action rate."""
     counts, later = np.zeros((2, 2)), np.setdiff1d(np.arange(data.steps), data.starts)
     np.add.at(counts, (truth[later - 1], truth[later]), 1)
     found = forward_backward(
@@ -95,7 +95,7 @@ def _oracle(chances: np.ndarray, truth: np.ndarray, data: unbraid.Trajectories) 
 
 
 def _closest(run: unbraid.Run, data: unbraid.Trajectories, truth: np.ndarray) -> list[float]:
-    """For each source, the mean log-likelihood of its steps under the policy that fits it best."""
+    """Returns the mean log-likelihood of each agent's steps, under the policy that fits it best."""
     first = run.policy(0)
     spaces = first.observation_space, first.action_space
     data, _ = conform_to_run(data, *spaces, first.normaliser, run.manifest.data.action_names)
@@ -114,7 +114,7 @@ def steady(seed: int, path: Path) -> Figures:
 
 
 def tracked(seed: int, path: Path) -> Figures:
-    """Of held-out episodes, from their first step, and from their middle."""
+    """Measures the tracker's accuracy on held-out episodes, from their start and their middle."""
     arrays = dict(np.load(path))
     lasts = arrays["terminals"] | arrays["timeouts"]
     arrays["step_label"] = arrays["episode_label"][lasts.cumsum() - lasts]

@@ -1,4 +1,4 @@
-"""One measurement each. Every trial takes a seed, and returns plain numbers."""
+"""Trials and their shared helpers. A trial takes a seed, and returns a dict of measurements."""
 
 import os
 import subprocess
@@ -27,7 +27,7 @@ PENDULUM_EPISODES = 200
 
 
 def locomotion(seed: int, path: Path, learn: bool) -> Figures:
-    """Finds the styles. With `learn`, it also scores the best policy and one clone of the log."""
+    """Finds the styles. With `learn`, also scores the best policy and a clone of the whole log."""
     data, sources = labelled(path)
     styles = unbraid.cluster(data, seed=seed, progress=False)
     figures = agreement(styles, sources, data)
@@ -56,7 +56,7 @@ def count_given(seed: int, path: Path, settings: dict[str, str] | None = None) -
 
 
 def grid(seed: int, learn: bool, settings: dict[str, str] | None = None) -> Figures:
-    """The demo's job, on the demo's data for that seed."""
+    """Runs the job of `unbraid demo`, on the log that the demo generates with this seed."""
     arrays = DATASETS["grid"].record(DATASETS["grid"].episodes, seed)
     players, wins = arrays.pop("episode_label"), arrays.pop("episode_won")
     data = unbraid.Trajectories.from_arrays(**arrays)
@@ -87,14 +87,14 @@ def pendulum(seed: int) -> Figures:
 
 
 def command_cost(*arguments: object, cached: bool = False) -> Figures:
-    """Of an `unbraid` command. `cached` lets it use the code that earlier ones compiled."""
+    """Measures an `unbraid` command's time and memory. `cached` allows the compilation cache."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "unbraid", *arguments, "--out", out]
         return cost_of(command, os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str(cached)})
 
 
 def cost_of(command: list[object], environment: dict[str, str] | None = None) -> Figures:
-    """Seconds and peak gigabytes."""
+    """Runs a command, and returns its wall time in seconds and its peak memory in GB."""
     words, start = list(map(str, command)), time.perf_counter()
     quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     _, status, usage = os.wait4(subprocess.Popen(words, env=environment, **quiet).pid, 0)

@@ -1,4 +1,4 @@
-"""Runs `unbraid fit` with one style and two layers of 256, and writes its steps per second."""
+"""Fits one style with two hidden layers of 256, and saves the gradient steps per second."""
 
 import sys
 import tempfile

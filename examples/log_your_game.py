@@ -7,7 +7,7 @@ import unbraid
 
 
 class Game:
-    """Stands in for yours: monsters come near, and the player attacks, flees or waits."""
+    """Replace this with your game. Monsters appear, and the player attacks, flees or waits."""
 
     def __init__(self) -> None:
         self.health, self.distance, self.monster = 30, 5.0, "rat"
@@ -39,7 +39,7 @@ with open("game.csv", "w", newline="", encoding="utf-8") as file:  # noqa: PTH12
     for episode in range(120):
         game, player = Game(), random.choice(["bold", "careful"])
         for step in range(60):
-            # A row is what was seen before the action, the action, and what came of it.
+            # A row has the observation, the action taken in response, and the resulting reward.
             seen = game.observe()
             action = play(player, seen)
             outcome = {"action": action, "reward": game.step(action), "done": game.health <= 0}
@@ -47,7 +47,7 @@ with open("game.csv", "w", newline="", encoding="utf-8") as file:  # noqa: PTH12
             if outcome["done"]:
                 break
 
-# `player` is metadata: it reaches episodes.csv, and never the clusterer.
+# `player` is metadata. It is copied to episodes.csv, and is not used to find the styles.
 run = unbraid.fit(unbraid.read("game.csv"), out="runs/game", overwrite=True)
 
 troll = {"health": 25, "distance": 1.5, "monster": "troll"}

@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 session = onnxruntime.InferenceSession(sys.argv[1])
-# The model lists its columns, and the words that its numbers stand for.
+# The metadata lists the columns. The model encodes a string as its position in `values`.
 legend = session.get_modelmeta().custom_metadata_map
 columns, (actions,) = json.loads(legend["observation"]), json.loads(legend["action"])
 

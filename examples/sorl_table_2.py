@@ -10,7 +10,7 @@ from statistics import mean, pstdev
 
 import unbraid
 
-# Atari-HEAD's folders, and ALE's names.
+# Maps each game's folder in Atari-HEAD to its name in the Arcade Learning Environment.
 GAMES = {
     "space_invaders": "SpaceInvaders",
     "ms_pacman": "MsPacman",
@@ -34,11 +34,11 @@ def parse() -> argparse.Namespace:
     add("--games", nargs="+", choices=GAMES, default=list(GAMES), metavar="GAME")
     add("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     add("--seeds", type=positive, default=3)
-    add("--trials", type=positive, help="read only so many of each game's trials")
+    add("--trials", type=positive, help="the number of trials to read for each game")
     add("--steps", type=positive, help="gradient steps for the policies")
     add("--episodes", type=positive, default=10, help="games that each policy plays")
-    add("--frames", type=positive, default=108_000, help="a game is stopped after so many")
-    add("--memory", help="a budget such as 8GB, past which the frames stay on disk")
+    add("--frames", type=positive, default=108_000, help="the frame limit of a rollout")
+    add("--memory", help="a memory budget, such as 8GB; larger logs are streamed from disk")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="see docs/settings.md")
     return parser.parse_args()
 
@@ -56,8 +56,8 @@ def trial(
     run = unbraid.fit(
         data, styles=3, seed=seed, steps=options.steps, settings=settings, **METHODS[method]
     )
-    # As Atari-HEAD was recorded: an action for every frame. Such a game has no chance in it, so
-    # greedy policies would play one episode over and over.
+    # Atari-HEAD has an action for every frame, so the rollouts skip no frames. That game is
+    # deterministic, so the actions are sampled. Greedy rollouts would all be the same.
     env = f"{GAMES[game]}NoFrameskip-v4,max_episode_steps={options.frames}"
     return run.evaluate(env=env, episodes=options.episodes, sample=True, seed=seed)
 

@@ -1,4 +1,4 @@
-"""An outside learner: clones only the episodes of each style that earned the most.
+"""A learner plugin that clones only the episodes with the highest returns in each style.
 
 pip install ./examples/top_share
 unbraid fit logs.npz --learner top-share --set share=0.1 --out runs/top
@@ -18,7 +18,7 @@ from unbraid.extend import Learner, Workbench
 class TopShare(Learner):
     name = "top-share"
 
-    # Fields are settings, beside the inherited steps, hidden and batch_size.
+    # Each field is a setting. The settings steps, hidden and batch_size are inherited.
     share: Annotated[float, Meta(gt=0, le=1)] = 0.3
     learning_rate: Annotated[float, Meta(gt=0)] = 3e-3
 
