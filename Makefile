@@ -24,7 +24,7 @@ pytest: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 benchmark: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[mujoco]'
+	$(BIN)/python -m pip install --quiet --editable '.[mujoco]' gym-pusht 'pymunk<7'
 	$(BIN)/python benchmarks/run.py
 
 .venv/installed: pyproject.toml

@@ -108,8 +108,12 @@ def uneven_agents(seed: int, folder: Path, data_seed: int) -> Labelled:
     return _labelled({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
 
 
+def shared_file(name: str) -> Path:
+    return Path(os.environ["UNBRAID_DATA"], "files", name)
+
+
 def _shared(name: str) -> Arrays:
-    return dict(np.load(Path(os.environ["UNBRAID_DATA"], "files", name)))
+    return dict(np.load(shared_file(name)))
 
 
 def _owners(arrays: Arrays) -> np.ndarray:

@@ -6,6 +6,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import bot_parts
 import integration_parts
 import judging_parts
 import lower_bound_parts
@@ -21,6 +22,7 @@ from locomotion_sets import SETS
 MODULES = (
     sorl_parts,
     people_parts,
+    bot_parts,
     lower_bound_parts,
     judging_parts,
     sorl_tables,

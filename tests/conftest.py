@@ -52,6 +52,7 @@ GROUPS = (
     "processes resuming runs",
     "clustering search splits",
     "actor_critics",
+    "people_policies",
     "guides curating",
     "vq",
     "switching",

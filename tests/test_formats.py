@@ -68,3 +68,11 @@ def test_version_5_keeps_its_tree_and_its_players_and_labels_new_ones(tmp_path):
 
     new = players.write(tmp_path / "new.csv", players.columns(seed=1))
     assert run.label(new, progress=False).labels.tolist() == players.STYLES.tolist()
+
+
+def test_version_6_plays_as_it_did_with_its_memory_its_dial_and_its_chunks():
+    keys = unbraid.load(RUNS / "version-6").policy(0, skill=0.3).player(sample=False)
+    assert [keys.act([0.1]) for _ in range(9)] == [0, 0, 0, 0, 3, 3, 3, 3, 0]
+    hand = unbraid.load(RUNS / "version-6-flow").policy(0).player(sample=False)
+    xs = [hand.act([0.1, 0.1])[0] for _ in range(11)]
+    assert xs[:2] + xs[-2:] == pytest.approx([0.1245, 0.1489, 0.3426, 0.1245], abs=2e-4)

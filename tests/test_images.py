@@ -47,8 +47,9 @@ def test_training_and_acting_encode_images_alike(kind):
     data = encode_images(data, untrained_on_images(data, rng, kind).normaliser)
     network, rows = PixelPolicy.create(data, (4,), 2, 2, rng), np.arange(4)
     network = jax.tree.map(lambda each: each + np.float32(rng.normal(0, 0.03, each.shape)), network)
-    inputs, second = network.batch(data, rows).inputs, np.eye(2, dtype="f")[[1] * 4]
-    trained = jax.jit(PixelPolicy.states)(network, *inputs, second, network.constants(data))
+    examples = network.examples(data, None)
+    inputs, second = examples.batch(rows).inputs, np.eye(2, dtype="f")[[1] * 4]
+    trained = jax.jit(PixelPolicy.states)(network, *inputs, second, examples.constants)
     acting = states_for(network.policies(data)[1].normaliser, data, rows)
     np.testing.assert_allclose(trained, acting, atol=1e-3)
 

@@ -3,10 +3,8 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
 
 import equinox as eqx
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +13,9 @@ import optax
 import pytest
 
 import unbraid
-from unbraid.evaluation.rollouts import roll_out
-from unbraid.export.onnx_model import onnx_model
 from unbraid.extend import Learner, check_learner
 from unbraid.extend.contract import two_pushes
 from unbraid.models.tracing import trace_module
-from unbraid.policy.network import Network, OnnxOutputs
 from unbraid.policy.onnx_graph import FLOAT, Graph
 from unbraid.training.transitions import Transitions, sequences
 
@@ -88,7 +83,7 @@ def test_a_module_computes_the_same_in_numpy_and_in_onnx(name):
     space = unbraid.Trajectories.from_arrays(
         np.zeros((width, 1)), np.arange(width), episode_id=np.zeros(width), action_kind="discrete"
     ).action_space
-    outputs = network.to_onnx(graph, space, graph.input("states", [12]), None, sample=False)
+    outputs = network.to_onnx(graph, space, graph.input("states", [12]), sample=False)
     graph.output("logits", outputs.logits, FLOAT, [width])
     session = onnxruntime.InferenceSession(graph.model({}).SerializeToString())
     np.testing.assert_allclose(session.run(None, {"states": states})[0], expected, 1e-5, 1e-5)
@@ -172,41 +167,6 @@ def test_a_module_that_cannot_be_stored_is_refused_with_the_cause(module, cause)
 def test_a_module_that_returns_a_tuple_is_refused():
     with pytest.raises(TypeError, match="tuple"):
         trace_module(lambda x: (x, x), np.ones((2, 4), "f"))
-
-
-@dataclass(frozen=True)
-class Counter(Network):
-    """Its action is a tenth of the number of steps that it has taken."""
-
-    memory_size = 1
-
-    def step(self, space, states, memory, legal, rng):
-        return memory / 10, memory + 1
-
-    def to_onnx(self, graph, space, states, memory, sample):
-        actions = graph("Div", memory, 10)
-        return OnnxOutputs(actions, actions, memory=graph("Add", memory, 1))
-
-    description = tensors = restore = None
-
-
-def test_a_networks_memory_is_carried_by_players_rollouts_and_onnx(arrays):
-    policy = unbraid.Policy.for_data(unbraid.Trajectories.from_arrays(**arrays), Counter())
-    encoded = np.float32([[0], [0.1], [0.2]])
-    expected, player = policy.action_space.decode(encoded), policy.player()
-    for _ in range(2):
-        np.testing.assert_allclose([player.act(np.zeros(3)) for _ in range(3)], expected)
-        player.reset()
-
-    env = gymnasium.make("Pendulum-v1", max_episode_steps=3)
-    np.testing.assert_allclose(
-        [each.actions for each in roll_out(policy, [env], [0, 1])], [encoded] * 2
-    )
-
-    session = onnxruntime.InferenceSession(onnx_model(policy, None).SerializeToString())
-    inputs = {"observation": np.zeros((1, 3), "f"), "memory": np.float32([[2]])}
-    action, memory = session.run(["action", "next_memory"], inputs)
-    np.testing.assert_allclose([action[0], memory[0]], [expected[2], [3]], 1e-6)
 
 
 def two_episodes():

@@ -66,7 +66,7 @@ def test_signatures(name):
 @pytest.mark.parametrize("command", RELEASED["flags"])
 def test_flags(command):
     parameters = typer.main.get_command(app).commands[command].params
-    flags = {flag for parameter in parameters for flag in parameter.opts}
+    flags = {flag for each in parameters for flag in (*each.opts, *each.secondary_opts)}
     assert flags >= set(RELEASED["flags"][command].split())
 
 
@@ -85,9 +85,8 @@ def test_settings(role, name):
     for names in RELEASED[f"{role}s"][name].split():
         stored, *_ = names.split("/")
         # A value other than the default shows that the setting has an effect.
-        value = {"start": "random", "window": 4, "states": 4, "slope": 4}.get(
-            stored, defaults[stored]
-        )
+        others = {"start": "random", "window": 4, "states": 4, "slope": 4}
+        value = (others | {"policy": "flow", "dial": True}).get(stored, defaults[stored])
         value = value + 1 if type(value) is int else 0.9 * value if type(value) is float else value
         for key in names.split("/"):
             assert planned({prefix + key: value})[stored] == value, key

@@ -15,18 +15,21 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 from unbraid.evaluation.findings import PARALLEL, Evaluation
 from unbraid.evaluation.statistics import agreement_with
+from unbraid.report.likeness import freezing_warnings
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.storage.results import Results
 from unbraid.storage.tables import read_episodes
 from unbraid.training.monitor import Monitor
 
-NO_SCORE: dict[str, Any] = {"mean_return": None, "interval": None, "mean_length": None, "info": {}}
+NO_SCORE: dict[str, Any] = dict.fromkeys(("mean_return", "interval", "mean_length", "likeness")) | {
+    "info": {}
+}
 
 
 class RolloutOptions(Struct, frozen=True):
     env: str | None = None
     episodes: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
-    sample: bool = False
+    sample: bool | None = None  # None plays as `Policy.player` does.
     seed: Annotated[int, Meta(ge=0)] = 0
     parallel: Annotated[int, Meta(ge=1, le=1024)] = PARALLEL
 
@@ -34,13 +37,29 @@ class RolloutOptions(Struct, frozen=True):
     def of(cls, **given: Any) -> "RolloutOptions":
         """Validates the options. None selects the default."""
         values = {key: np.array(given[key]).tolist() for key in given if given[key] is not None}
-        return convert_option("The options", values, cls)
+        options = convert_option("The options", values, cls)
+        return structs.replace(options, env=given_env(options.env))
 
-    def roll_out(self, run: Results, monitor: Monitor) -> Evaluation:
+    def roll_out(self, run: Results, data: Trajectories | None, monitor: Monitor) -> Evaluation:
+        """With the run's `data`, it also compares each policy with its players."""
         from unbraid.evaluation.rollouts import evaluate
 
-        options = self.episodes, self.sample, self.seed
-        return evaluate(run.policies, str(self.env), *options, monitor, run.actor, self.parallel)
+        logs = None
+        if data is not None:
+            pieces, styles = run.styles.segmented(data)
+            logs = pieces, styles.labels
+        sample = run.policies[0].samples if self.sample is None else self.sample
+        options = self.episodes, sample, self.seed, monitor, run.actor, self.parallel
+        return evaluate(run.policies, str(self.env), *options, logs)
+
+
+def given_env(env: str | None) -> str | None:
+    """Completes an id that the user gave. Only then is Gymnasium imported."""
+    if not env:
+        return None
+    from unbraid.evaluation.environments import with_module
+
+    return with_module(env)
 
 
 @dataclass(frozen=True)
@@ -68,7 +87,8 @@ class Metrics:
             "verdict_status": verdict and verdict.status,
             "candidate_counts": list(verdict.candidates) if verdict else [],
             "verdict": verdict and " ".join(verdict_lines(run.manifest, verdict)),
-            "warnings": warning_lines(verdict) if verdict else [],
+            "warnings": (warning_lines(verdict) if verdict else [])
+            + freezing_warnings(run.styles.names, [rollouts] if rollouts else []),
             "held_out_gain": run.styles.held_out_gain,
             "restart_agreement": verdict and verdict.restart_agreement,
             "quality": rollouts and np.mean(returns).item(),
@@ -128,7 +148,13 @@ def measure(
     if data is not None:
         load_data()  # Wrong logs are refused even if no metric needs them.
     agreement = {} if labels is None else label_agreement(run, labels)
-    rollouts = options.roll_out(run, monitor) if options.env else None
+    rollouts = logs = None
+    if options.env:
+        try:
+            logs = load_data()
+        except InputError as error:
+            monitor.note(f"The policies are not compared with their players. {error}")
+        rollouts = options.roll_out(run, logs, monitor)
     try:
         assess_run(run, load_data, monitor, estimates=True)
     except InputError as error:
@@ -162,17 +188,17 @@ def assess_run(
 
 
 def stored_env(run: Results, monitor: Monitor) -> str | None:
-    """Returns the environment that `fit` was given, if it can be made without an import."""
+    """Returns the environment that `fit` was given, if it is safe to make."""
     env = next((evaluation.env for evaluation in run.manifest.evaluations), None)
     if env is None:
         return None
-    from unbraid.evaluation.environments import check_environment
+    from unbraid.evaluation.environments import check_environment, is_trusted
 
     try:
-        if ":" in env:
+        if not is_trusted(env):
             raise InputError(
                 f"This run names the environment {env!r}, and a run folder never decides what is "
-                "imported. If you trust that module, pass the name as --env."
+                "imported or opened. If you trust that id, pass it as --env."
             )
         check_environment(env, run.manifest.observation_space, run.manifest.action_space)
     except InputError as error:

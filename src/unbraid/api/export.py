@@ -14,7 +14,12 @@ from unbraid.storage.manifest import DataRecord
 
 
 def export(
-    policy: Policy, logs: DataRecord, out: Path, target: str, actions: str | None
+    policy: Policy,
+    logs: DataRecord,
+    out: Path,
+    target: str,
+    actions: str | None,
+    stateful: bool = False,
 ) -> dict[str, str]:
     """Writes the model, and returns what the engine's agent must have to use it."""
     target = require_choice("target", str(target).strip().lower(), ("onnx", "unity", "godot"))
@@ -22,12 +27,12 @@ def export(
     if target == "onnx":
         if actions is not None:
             raise InputError("--actions describes an engine's agent. Give --target unity or godot.")
-        write_new_file(out, onnx_model(policy, logs.mask_width).SerializeToString())
+        write_new_file(out, onnx_model(policy, logs.mask_width, stateful).SerializeToString())
         return {}
     controls = controls_of(policy.action_space, logs.engine, logs.mask_width, actions)
     if target == "unity":
-        model = unity_model(policy, controls, logs.engine)
+        model = unity_model(policy, controls, logs.engine, stateful and bool(policy.dial))
     else:
-        model = godot_model(policy, controls)
+        model = godot_model(policy, controls, stateful)
     write_new_file(out, model.SerializeToString())
     return {entry.key: entry.value for entry in model.metadata_props}

@@ -48,6 +48,7 @@ def fit(
     group: str | None = None,
     method: str | Clusterer | None = None,
     learner: str | Learner | None = None,
+    policy: str | None = None,
     steps: int | None = None,
     seed: int | None = None,
     env: str | None = None,
@@ -74,6 +75,8 @@ def fit(
         learner: "advantage" (the default), "bc" (the default without rewards), "awr", "iql", "cql"
             or, for continuous actions, "lower-bound", "td3-bc" or "svr". It can also be an
             installed name or a `Learner`. Both classes are in `unbraid.extend`.
+        policy: The kind of policy that "advantage" and "bc" train: "mlp", "flow" (chunks of
+            continuous actions) or "recurrent" (with memory). By default, the data decides.
         steps: The number of gradient steps for the policies. The default depends on the data size.
         seed: The random seed, 0 by default. On one machine, the same seed gives the same run.
         env: A Gymnasium id to roll out the finished policies in. It does not affect training.

@@ -26,6 +26,7 @@ from unbraid.errors import InputError, StorageError, TrainingError
 from unbraid.io.given_labels import GivenLabels
 from unbraid.learners.base import LearnedPolicies
 from unbraid.learners.best_style import best_style, episode_returns
+from unbraid.learners.policy_choice import choose_policy
 from unbraid.learners.style_selector import fit_style_selector
 from unbraid.policy.ensembles import StyleSelector
 from unbraid.storage import manifest as manifests
@@ -50,7 +51,7 @@ def execute(
     data: Trajectories,
     output: Output | None,
     monitor: Monitor,
-    rollouts: Sequence[tuple[int, bool]] = ((20, False),),
+    rollouts: Sequence[tuple[int, bool | None]] = ((20, None),),
     extra_files: Mapping[str, bytes] | None = None,
 ) -> Run:
     """Runs the job. Each of `rollouts` is a number of episodes, and whether to sample actions."""
@@ -84,7 +85,7 @@ def execute(
                 assess_run(run, lambda: data, monitor, estimates=plan.learner is not None)
             for episodes, sample in rollouts if plan.env else ():
                 options = RolloutOptions(plan.env, episodes, sample, plan.seed)
-                evaluations = (*run.manifest.evaluations, options.roll_out(run, monitor))
+                evaluations = (*run.manifest.evaluations, options.roll_out(run, data, monitor))
                 run.manifest = structs.replace(run.manifest, evaluations=evaluations)
         with _defer_errors(errors):
             if output and run.manifest.assessment:
@@ -110,8 +111,8 @@ def _train(
 ) -> tuple[Run, Trajectories]:
     """Returns the trained run, and the data with any images encoded."""
     # With separate random streams, `cluster` followed by `fit` gives the same run as one `fit`.
-    streams = np.random.default_rng(plan.seed).spawn(6)
-    clustering_rng, learning_rng, _, _, encoder_rng, selector_rng = streams
+    streams = np.random.default_rng(plan.seed).spawn(7)
+    clustering_rng, learning_rng, _, _, encoder_rng, selector_rng, choice_rng = streams
     if run := _load_milestone(monitor):
         data = _with_image_states(data, run.styles.clones[0].normaliser, monitor)
     else:
@@ -126,9 +127,14 @@ def _train(
         _save_milestone(run, checkpoint, monitor)
     if plan.learner and not run.improved:
         pieces = run.styles.segmented(data)
-        learned = plan.learner.learn(*pieces, learning_rng, monitor)
+        learner = plan.learner
+        if plan.undecided:
+            kind, note = choose_policy(pieces[0], pieces[1].labels, run.styles.clones, choice_rng)
+            monitor.note(note)
+            learner = structs.replace(plan.undecided, policy=kind).with_defaults(data)
+        learned = learner.learn(*pieces, learning_rng, monitor)
         selector = fit_style_selector(*pieces, selector_rng, monitor) if data.has_rewards else None
-        run = _make_run(plan, job, data, run.styles, learned, selector)
+        run = _make_run(replace(plan, learner=learner), job, data, run.styles, learned, selector)
         _save_milestone(run, checkpoint, monitor)
     return run, data
 

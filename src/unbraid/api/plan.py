@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from unbraid.api import reuse
 from unbraid.api.algorithms import LEARNERS, METHODS
+from unbraid.api.evaluate import given_env
 from unbraid.api.settings import (
     build,
     flatten,
@@ -37,6 +38,8 @@ class Plan:
     styles: int | Styles | GivenLabels | None
     method: Clusterer
     learner: Learner | None
+    # The learner as it was given, if the kind of policy is left to the job. Defaults depend on it.
+    undecided: BC | None
     encoder: EncoderPretraining | None  # This is None unless an image encoder must be trained.
     seed: int
     env: str | None
@@ -70,6 +73,11 @@ class Plan:
         if has_images := bool(data.observation_space.images):
             known += setting_names(EncoderPretraining, "encoder.")
         owners = f"the method {method_kind.name} or the learner {learner_kind.name}"
+        if "policy" in values and "policy" not in known:
+            raise InputError(
+                f"The learner {learner_kind.name} has no choice of policy. Leave --policy out, or "
+                "use --learner advantage or bc."
+            )
         require_known(values, known, owners)
         method_values = {prefix + key: value for key, value in method_values.items()}
         method = build(method_kind, method_values | values, prefix)
@@ -103,15 +111,15 @@ class Plan:
             notes += _check_learner(learner, data, default.name)
         elif unused := [key for key in values if key in ("env", *setting_names(learner_kind))]:
             notes.append(f"Only fit uses these settings: {', '.join(unused)}.")
+        env = values.get("env") if learns else None
         return cls(
             styles=styles,
             method=method,
             learner=learner.with_defaults(data) if learns else None,
+            undecided=_undecided(learner),
             encoder=encoder.with_defaults(data) if has_images and not keeps_clones else None,
             seed=convert_option("The seed", values.get("seed", 0), Annotated[int, Meta(ge=0)]),
-            env=convert_option("The environment", values.get("env"), str | None)
-            if learns
-            else None,
+            env=given_env(convert_option("The environment", env, str | None)),
             notes=tuple(notes),
             groups=groups,
             renamed=renamed,
@@ -123,6 +131,12 @@ def metadata_columns(styles: Any, *columns: Any) -> tuple[str, ...]:
     earlier = styles.options.metadata if isinstance(styles, Styles) and styles.options else ()
     named = (name for name in columns if isinstance(name, str) and not is_table(name))
     return tuple(dict.fromkeys([*earlier, *named]))
+
+
+def _undecided(learner: Learner) -> BC | None:
+    if isinstance(learner, BC) and learner.chooses_policy and not learner.policy:
+        return learner
+    return None
 
 
 def _check_learner(learner: Learner, data: Trajectories, default: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.api.evaluate import RolloutOptions, assess_run, label_agreement
+from unbraid.api.evaluate import RolloutOptions, assess_run, given_env, label_agreement
 from unbraid.api.sources import load_run_data
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
@@ -28,11 +28,13 @@ def write_report(
         raise InputError("This run has no folder. Name a file for the report with out=.")
     agreement = {} if labels is None else label_agreement(run, labels)
     data, evaluations = load_run_data(run, given), run.manifest.evaluations
-    if env is None:
-        # An id with a colon imports a module, and opening a run must never import code.
-        env = next((scores.env for scores in evaluations if ":" not in scores.env), None)
-    elif env not in (scores.env for scores in evaluations):
-        evaluations += (RolloutOptions(env, ROLLOUTS).roll_out(run, monitor),)
+    if env := given_env(env):
+        if env not in (scores.env for scores in evaluations):
+            evaluations += (RolloutOptions(env, ROLLOUTS).roll_out(run, data, monitor),)
+    elif evaluations:
+        from unbraid.evaluation.environments import is_trusted
+
+        env = next((scores.env for scores in evaluations if is_trusted(scores.env)), None)
     assess_run(run, lambda: data, monitor, estimates=True)
     page = render_report(run, data, evaluations, env, monitor, agreement)
     if out:

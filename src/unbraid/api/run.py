@@ -32,22 +32,37 @@ class Run(Results):
     the run was fitted to. Pass it if those logs have moved, or were never in files.
     """
 
-    def policy(self, style: int | str) -> Policy:
+    def policy(self, style: int | str, *, skill: float | None = None) -> Policy:
         """Returns a style's policy (its clone, if no learner ran), `"best"` or `"switch"`.
 
         `"switch"` follows the credible style with the highest value. Its `player` keeps each choice
         for several steps, whereas its `act` chooses again at every call.
+
+        With a `skill` of 0.2, the policy plays as well as the style's 20th-percentile player. From
+        1 to 2, it goes beyond the style's best player.
         """
         if style == "switch":
-            return self._switch()
-        if style == "best":
-            if self.best is None:
-                raise InputError(
-                    "There is no best policy, since the data had no rewards. Choose a style by "
-                    "its number, or fit again with a score for each episode: --scores FILE.csv."
-                )
-            return self.actor or self.policies[self.best]
-        return self.policies[self._number(style)]
+            policy = self._switch()
+        elif style != "best":
+            policy = self.policies[self._number(style)]
+        elif self.best is None:
+            raise InputError(
+                "There is no best policy, since the data had no rewards. Choose a style by "
+                "its number, or fit again with a score for each episode: --scores FILE.csv."
+            )
+        else:
+            policy = self.actor or self.policies[self.best]
+        if skill is None:
+            return policy
+        if policy.dial:
+            return policy.at_skill(skill)
+        if self.best is None:
+            cause = "the data had no rewards. Fit again with a score for each episode (--scores)"
+        elif style == "switch":
+            cause = "it combines several styles. Choose one style"
+        else:
+            cause = "none was trained. Fit with --set dial=true, and the learner advantage or bc"
+        raise InputError(f"This policy has no skill dial, because {cause}.")
 
     def _number(self, style: int | str) -> int:
         return number_of(style, self.styles.count, self.styles.names, ", 'best' or 'switch'")
@@ -128,7 +143,7 @@ class Run(Results):
         *,
         env: str | None = None,
         episodes: int = 100,
-        sample: bool = False,
+        sample: bool | None = None,
         seed: int = 0,
         parallel: int | None = None,
         labels: str | Sequence[Any] | None = None,
@@ -140,7 +155,8 @@ class Run(Results):
         Args:
             env: A Gymnasium id. The default is the one that `fit` was given, if any.
             episodes: The number of rollouts of each policy.
-            sample: Whether to sample the actions, instead of acting greedily.
+            sample: Whether to sample the actions, instead of acting greedily. By default, the
+                policies play as their `player` does.
             parallel: The number of environments that run at once, 16 by default.
             labels: A metadata column, or one label per episode, to compare the styles with.
         """
@@ -224,6 +240,7 @@ class Run(Results):
         *,
         target: str = "onnx",
         actions: str | None = None,
+        stateful: bool = False,
     ) -> dict[str, str]:
         """Writes a policy to the new file `out` as ONNX. See docs/export.md.
 
@@ -232,6 +249,8 @@ class Run(Results):
             target: "unity" or "godot" lays the model out for that engine. The result then
                 describes the `actions`, and for Unity the `sensors`, that its agent must have.
             actions: The agent's actions, such as "continuous:2,discrete:3", if they are ambiguous.
+            stateful: Whether the model plays as `player` does, with a memory and any skill dial.
+                Otherwise it computes `act`. A model for Unity always has the memory.
         """
         from unbraid.api.export import export
 
@@ -239,7 +258,8 @@ class Run(Results):
             policy = style
         else:
             policy = self.blend(style) if isinstance(style, Mapping) else self.policy(style)
-        return export(policy, self.manifest.data, Path(out).expanduser(), target, actions)
+        logs = self.manifest.data
+        return export(policy, logs, Path(out).expanduser(), target, actions, bool(stateful))
 
     def __repr__(self) -> str:
         return f"Run({self.styles.count} styles, {self.path or 'not saved'})"

@@ -85,6 +85,10 @@ def fit(
             "svr or a plugin."
         ),
     ] = None,
+    policy: Annotated[
+        str | None,
+        Option(help="The kind of policy: mlp, flow or recurrent. By default, the data decides."),
+    ] = None,
     styles_from: Annotated[
         Path | None, Option(metavar="RUN", help="Reuse the styles of a run on the same episodes.")
     ] = None,
@@ -95,7 +99,7 @@ def fit(
 ) -> None:
     """Find the styles, and train an improved policy for each."""
     arguments = plan._asdict() | {"learns": True, "learner": learner, "env": env, "steps": steps}
-    inherited = {}
+    arguments["policy"], inherited = policy, {}
     if styles_from:
         if plan.styles is not None:
             raise InputError("Give --styles or --styles-from, not both.")

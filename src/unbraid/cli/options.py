@@ -19,7 +19,10 @@ Seed = Annotated[int, Option(min=0, help="The random seed.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Env = Annotated[
     str | None,
-    Option(metavar="ID", help="The Gymnasium environment for rollouts, as Id or module:Id."),
+    Option(
+        metavar="ID",
+        help="A Gymnasium environment for rollouts: Id, module:Id or Id,key=value.",
+    ),
 ]
 Scores = Annotated[
     Path | None, Option(metavar="F.csv", help="A table of episode_id and score, to use as rewards.")
@@ -113,7 +116,9 @@ class RolloutFlags(NamedTuple):
 
     env: Env = None
     episodes: int = Option(100, min=1, max=1_000_000, help="The number of rollouts per policy.")
-    sample: bool = Option(False, "--sample", help="Sample the actions instead of acting greedily.")
+    sample: bool | None = Option(
+        None, "--sample/--greedy", help="By default, only flow and recurrent policies sample."
+    )
     seed: Seed = 0
     parallel: int | None = Option(
         None, min=1, max=1024, help="Run this many environments at once. The default is 16."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from unbraid.api.run import Run
+    from unbraid.evaluation.findings import Evaluation
     from unbraid.report.tables import Table
     from unbraid.training.monitor import Monitor
 
@@ -24,7 +25,7 @@ def style_title(run: "Run", style: int) -> str:
 def show_run(run: "Run") -> None:
     from unbraid.report.tables import return_tables
 
-    show_findings(run, return_tables(run, run.manifest.evaluations))
+    show_findings(run, return_tables(run, run.manifest.evaluations), run.manifest.evaluations)
     if groups := run.styles.groups:
         print(f"\ngroups.csv has the style of each {groups.column}, {len(groups.names):,} in all.")
     print(f"\nSaved in {run.path}. Open report.html there to see the styles.")
@@ -38,7 +39,8 @@ def show_seeds(runs: Sequence["Run"]) -> None:
     print(f"\nFor intervals over the seeds: unbraid compare {seeds.name}")
 
 
-def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
+def show_findings(run: "Run", tables: Sequence["Table"], rollouts: Sequence["Evaluation"]) -> None:
+    from unbraid.report.likeness import freezing_warnings, likeness_tables
     from unbraid.report.tables import styles_table, transitions_table
     from unbraid.report.verdict import verdict_lines, warning_lines
 
@@ -49,5 +51,7 @@ def show_findings(run: "Run", tables: Sequence["Table"]) -> None:
         verdict = " ".join(verdict_lines(run.manifest, assessment.verdict))
         for paragraph in (verdict, *warning_lines(assessment.verdict)):
             print(f"\n{textwrap.fill(paragraph, 100)}")
-    for table in tables:
+    for table in (*tables, *likeness_tables(run.styles.names, rollouts)):
         print(f"\n{table.as_text()}")
+    for warning in freezing_warnings(run.styles.names, rollouts):
+        print(f"\n{textwrap.fill(warning, 100)}")

@@ -43,7 +43,7 @@ def evaluate(
         return
     scores = [metrics.rollouts] if metrics.rollouts else []
     tables = metric_tables(loaded, scores, metrics.agreement) + return_tables(loaded, scores)
-    show_findings(loaded, tables)
+    show_findings(loaded, tables, scores)
 
 
 def compare(
@@ -168,13 +168,20 @@ def export(
         str | None,
         Option(metavar="PARTS", help="Your game agent's actions, as in continuous:2,discrete:3."),
     ] = None,
+    stateful: Annotated[
+        bool,
+        Option("--stateful", help="Carry the policy's memory, and take a skill as input."),
+    ] = False,
 ) -> None:
     """Export a policy as plain ONNX, or for a game engine."""
     loaded = unbraid.load(run)
     is_blend = "=" in style and name_key(style) not in map(name_key, loaded.styles.names)
-    policy = _parse_blend(style) if is_blend else _parse_style(style)
-    requirements = loaded.export(policy, out, target=target, actions=actions)
+    policy = loaded.blend(_parse_blend(style)) if is_blend else loaded.policy(_parse_style(style))
+    requirements = loaded.export(policy, out, target=target, actions=actions, stateful=stateful)
     print(f"Wrote {out}")
+    if policy.samples and not stateful and target.strip().lower() != "unity":
+        note = "This model has no memory. With --stateful, it plays more like the recorded players."
+        print(note, file=sys.stderr)
     for name, value in requirements.items():
         print(f"The agent's {name} must be: {value}")
 

@@ -306,6 +306,16 @@ class Trajectories:
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, "right") - 1
 
+    def windows(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the [row, offset] steps around `rows`, clipped to each row's episode.
+
+        The second result flags the steps that were not clipped, and whose action is known.
+        """
+        episodes, wanted = self.episode_of(rows)[:, None], rows[:, None] + offsets
+        starts = self.starts[episodes]
+        steps = wanted.clip(starts, starts + self.lengths[episodes] - 1)
+        return steps, (steps == wanted) & self.action_known[steps]
+
     def observations(self, rows: Rows = ALL) -> np.ndarray:
         """Returns flattened observations with their history, as a policy takes them."""
         numbers, space = self.arrays.numbers[rows], self.observation_space

@@ -52,6 +52,9 @@ class Arena(gymnasium.Env[np.ndarray, int]):
         info = dict(zip(("coins", "strikes", "bites"), rewards[0].tolist(), strict=True))
         return observe(self._positions)[0], float(rewards.sum()), False, False, info
 
+    def get_action_meanings(self) -> tuple[str, ...]:
+        return KEYS
+
     def render(self) -> Any:
         if self.render_mode is None:
             return None

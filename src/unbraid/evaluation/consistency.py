@@ -13,8 +13,7 @@ def greedy_actions(policy: Policy, data: Trajectories, rows: np.ndarray) -> np.n
     """Returns encoded actions, clipped to the recorded range."""
     space, legal = data.action_space, data.legal_actions(rows)
     states = states_for(policy.normaliser, data, rows)
-    memory = np.zeros((len(rows), policy.network.memory_size), np.float32)
-    actions, _ = policy.network.step(space, states, memory, legal, None)
+    actions = policy.network.act(space, states, legal, None)
     if continuous := list(space.continuous):
         actions[:, continuous] = actions[:, continuous].clip(*space.bounds)
     return actions

@@ -3,8 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from math import prod
 from typing import Any
 
@@ -15,11 +16,37 @@ from gymnasium import spaces
 from unbraid.data.actions import ActionSpace, Discrete
 from unbraid.data.observations import ObservationSpace
 from unbraid.envs import atari
-from unbraid.errors import InputError, naming
+from unbraid.errors import InputError, abridged, naming
 
 MAX_STEPS = 10_000  # Without a time limit, a greedy policy could circle for ever.
-# Strings are refused, because the id may come from someone else's run folder.
-OPTION = re.compile(r"(\w+)=(true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?)", re.IGNORECASE)
+OPTION = re.compile(r"(\w+)=(.+)")
+NUMBER_OR_FLAG = re.compile(r"true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
+
+
+class Words(spaces.Discrete):
+    """A discrete action space whose ids have names, spelled as in the logs."""
+
+    def __init__(self, space: spaces.Discrete, words: Sequence[str]) -> None:
+        super().__init__(int(space.n), start=int(space.start))
+        self.words = list(words)
+
+
+def is_trusted(env_id: str) -> bool:
+    """Returns whether an id is safe to take from a run folder, which may be someone else's.
+
+    A module would be imported, and a text option could name any file or address.
+    """
+    values = (option.partition("=")[2].strip() for option in env_id.split(",")[1:])
+    return ":" not in env_id and all(map(NUMBER_OR_FLAG.fullmatch, values))
+
+
+def with_module(env_id: str) -> str:
+    """Completes an id that the user gave. A package such as `gym_pusht` registers its namespace."""
+    namespace, slash, _ = env_id.split(",")[0].strip().partition("/")
+    known = {spec.namespace for spec in gymnasium.registry.values()}
+    if slash and namespace.isidentifier() and namespace not in known and find_spec(namespace):
+        return f"{namespace}:{env_id.strip()}"
+    return env_id
 
 
 def make(
@@ -28,7 +55,8 @@ def make(
     """Keywords for `gymnasium.make` may follow the id, as in `Pendulum-v1,g=9.8`."""
     name, *given = map(str.strip, env_id.split(","))
     options = dict(map(_option, given)) | options
-    if ":" in env_id and "" not in sys.path:
+    words = options.pop("actions", None) if _words_of(actions) else None
+    if ":" in name and "" not in sys.path:
         # The user's module is often in the working folder. It goes last, to hide no library.
         sys.path.append("")
     try:
@@ -40,15 +68,47 @@ def make(
         raise InputError(f"The environment {env_id!r} cannot be made: {error}") from None
     if env.spec is None or env.spec.max_episode_steps is None:
         env = gymnasium.wrappers.TimeLimit(env, MAX_STEPS)
+    if (recorded := _words_of(actions)) and isinstance(env.action_space, spaces.Discrete):
+        space, env = env.action_space, gymnasium.Wrapper(env)
+        env.action_space = Words(space, _action_names(env, words, recorded))
     return env
+
+
+def _words_of(actions: ActionSpace) -> list[str]:
+    """Returns the words of an action that is a single word."""
+    column = actions.columns[0]
+    if len(actions.columns) == 1 and isinstance(column, Discrete) and column.has_strings:
+        return list(map(str, column.offered or column.values))
+    return []
+
+
+def _action_names(env: gymnasium.Env, given: Any, recorded: list[str]) -> list[str]:
+    """Returns the word for each id. No order is guessed, because a wrong one would go unnoticed."""
+    game: Any = env.unwrapped
+    if given is not None:
+        names = str(given).split("/")
+    elif hasattr(game, "get_action_meanings"):
+        names = game.get_action_meanings()
+    else:  # MiniGrid has an enumeration.
+        names = list(getattr(getattr(game, "actions", None), "__members__", ()))
+    spellings = {word.strip().casefold(): word for word in recorded} | {x: x for x in recorded}
+    names = [spellings.get(name, spellings.get(name.strip().casefold(), name)) for name in names]
+    count = int(env.action_space.n)  # type: ignore[attr-defined]
+    if len(names) != count or any(names.count(word) != 1 for word in recorded):
+        env.close()
+        raise InputError(
+            f"The logs' actions are the words {abridged(recorded)}, but the environment's {count} "
+            f"ids {f'are named {abridged(names)}' if names else 'have no names'}. Add the word "
+            f"for each id to --env, in order, as in Id,actions={'/'.join(recorded[:6])}."
+        )
+    return names
 
 
 def _option(text: str) -> tuple[str, Any]:
     if not (match := OPTION.fullmatch(text)):
-        raise InputError(
-            f"{text!r} after the environment's id must be NAME=VALUE, with a number, true or false."
-        )
-    return match[1], json.loads(match[2].lower())
+        raise InputError(f"{text!r} after the environment's id must be NAME=VALUE.")
+    name, value = match[1], match[2].strip()
+    return name, json.loads(value.lower()) if NUMBER_OR_FLAG.fullmatch(value) else value
 
 
 @contextmanager
@@ -92,6 +152,9 @@ def to_env_action(space: gymnasium.Space, action: Any) -> Any:
         return {key: to_env_action(part, action[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(to_env_action(*pair) for pair in zip(space, action, strict=True))
+    if isinstance(space, Words | spaces.Text):
+        (word,) = np.ravel(list(action.values()) if isinstance(action, dict) else action).tolist()
+        return int(space.start) + space.words.index(word) if isinstance(space, Words) else word
     if isinstance(space, spaces.Discrete):
         return int(np.reshape(action, ()))
     action = np.reshape(action, space.shape or ()).astype(space.dtype)

@@ -78,12 +78,29 @@ class Assessment(Struct, frozen=True):
     estimates: Estimates | None = None
 
 
+class Habits(Struct, frozen=True):
+    mean_hold: float  # The mean number of steps for which an action is repeated.
+    taps: float  # The fraction of holds that last one step.
+    switch_rate: float  # The fraction of steps in which the action changes.
+    idle: float  # The fraction of steps in which the state hardly changes.
+    jerk: float | None  # The mean absolute second difference of standardised continuous actions.
+
+
+class Likeness(Struct, frozen=True):
+    players: Habits
+    bot: Habits
+    overlap: float  # How alike their distributions of states are, from 0 to 1.
+    classifier_accuracy: float | None  # Chance is 0.5. None with too few episodes.
+    frozen: float  # The fraction of rollouts in which the policy freezes.
+
+
 class Score(Struct, frozen=True):
     style: int | None  # None for an actor, which combines all the styles.
     mean_return: float
     interval: float | None  # Half the width of the mean's 95% interval.
     mean_length: float
     info: dict[str, float]  # Per episode: the total of each number, the last value of each flag.
+    likeness: Likeness | None = None  # None for an actor, or without the logs.
 
 
 class Evaluation(Struct, frozen=True):

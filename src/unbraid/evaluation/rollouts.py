@@ -9,10 +9,12 @@ import numpy as np
 
 from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
+from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.evaluation import diversity
-from unbraid.evaluation.environments import action_mask, environments, to_env_action
-from unbraid.evaluation.findings import PARALLEL, Evaluation, Score
+from unbraid.evaluation.environments import Words, action_mask, environments, to_env_action
+from unbraid.evaluation.findings import PARALLEL, Evaluation, Likeness, Score
+from unbraid.evaluation.likeness import MAX_STEPS, Play, likeness, recorded_plays
 from unbraid.evaluation.statistics import interval
 from unbraid.policy.policy import Policy
 from unbraid.training.monitor import Monitor
@@ -67,6 +69,8 @@ class _Runner:
         self.inputs = np.concatenate([before, now])
         if actions.masked:
             mask = action_mask(observation, info)
+            if mask is not None and isinstance(words := self.env.action_space, Words):
+                mask = np.array(words.words)[np.asarray(mask, bool)]
             everything = np.ones(sum(actions.output_sizes[2:]), bool)
             self.legal = everything if mask is None else encode_mask(actions, mask, 1)[0]
 
@@ -110,26 +114,38 @@ def evaluate(
     monitor: Monitor,
     actor: Policy | None = None,
     parallel: int = PARALLEL,
+    logs: tuple[Trajectories, np.ndarray] | None = None,
 ) -> Evaluation:
-    """Rolls out every policy from the same initial states."""
+    """Rolls out every policy from the same initial states. `logs` includes the episodes' styles."""
     rng = np.random.default_rng(seed)
     seeds = rng.integers(2**31, size=episodes).tolist()
     all_policies, first = [*policies, *filter(None, [actor])], policies[0]
     spaces = first.observation_space, first.action_space
     rollouts: list[list[Episode]] = [[] for _ in all_policies]
     steps: list[list[np.ndarray]] = [[] for _ in all_policies]
+    likenesses: list[Likeness | None] = [None] * len(all_policies)
     with (
         environments(env_id, *spaces, min(parallel, episodes)) as envs,
         monitor.progress("rolling out", episodes * len(all_policies)) as advance,
     ):
-        for policy, finished, kept in zip(all_policies, rollouts, steps, strict=True):
+        for style, policy in enumerate(all_policies):
+            finished, plays, played_steps = rollouts[style], [], 0
             # All share one normaliser, because a style's own image encoder would identify it.
             for episode in roll_out(policy, envs, seeds, rng if sample else None, first.normaliser):
                 if episode.actions:
-                    kept.append(_take_steps(episode, policy))
+                    play = Play(np.array(episode.states), np.array(episode.actions))
+                    episode.states, episode.actions = [], []
+                    steps[style].append(_sample_steps(play, policy))
+                    if played_steps < MAX_STEPS:
+                        plays.append(_as_recorded(play, policy))
+                        played_steps += len(plays[-1].states)
                 finished.append(episode)
                 advance(1)
             finished.sort(key=lambda episode: episode.number)
+            if logs and style < len(policies):
+                own_rng = np.random.default_rng(seed)
+                players = recorded_plays(logs[0], np.flatnonzero(logs[1] == style), own_rng)
+                likenesses[style] = likeness(policy.action_space, players, plays, own_rng)
     styles, steps = rollouts[: len(policies)], steps[: len(policies)]
     components = _reward_components(styles) if len(styles) > 1 else ()
     return Evaluation(
@@ -137,8 +153,8 @@ def evaluate(
         episodes,
         sample,
         seed,
-        styles=tuple(_score(finished, style) for style, finished in enumerate(styles)),
-        actor=_score(rollouts[-1], None) if actor else None,
+        styles=tuple(_score(x, style, likenesses[style]) for style, x in enumerate(styles)),
+        actor=_score(rollouts[-1], None, None) if actor else None,
         skill=diversity.skill([_totals(x, components) for x in styles]) if components else None,
         components=components,
         transport=diversity.transport(steps, len(first.normaliser.mean), rng),
@@ -146,18 +162,24 @@ def evaluate(
     )
 
 
-def _take_steps(episode: Episode, policy: Policy) -> np.ndarray:
-    """Returns a sample of the episode's steps, and frees the rest."""
-    states, actions = (diversity.resample(np.array(x)) for x in (episode.states, episode.actions))
-    episode.states, episode.actions = [], []
+def _sample_steps(play: Play, policy: Policy) -> np.ndarray:
+    states, actions = map(diversity.resample, play)
     return np.hstack([states, policy.action_space.as_vectors(actions)])
+
+
+def _as_recorded(play: Play, policy: Policy) -> Play:
+    """Cuts a rollout as `recorded_plays` would, and clips its actions as `decode` did."""
+    space, (states, actions) = policy.action_space, (x[: MAX_STEPS // 10].copy() for x in play)
+    if columns := list(space.continuous):
+        actions[:, columns] = actions[:, columns].clip(*space.bounds)
+    return Play(states, actions)
 
 
 def _totals(episodes: list[Episode], names: Sequence[str]) -> np.ndarray:
     return np.array([[episode.totals.get(name, 0) for name in names] for episode in episodes])
 
 
-def _score(episodes: list[Episode], style: int | None) -> Score:
+def _score(episodes: list[Episode], style: int | None, alike: Likeness | None) -> Score:
     returns = np.array([episode.total_reward for episode in episodes])
     length = float(np.mean([episode.length for episode in episodes]))
     info: dict[str, float] = {}
@@ -165,7 +187,7 @@ def _score(episodes: list[Episode], style: int | None) -> Score:
         for name, value in (episode.totals | episode.flags).items():
             info[name] = info.get(name, 0.0) + value
     means = {name: value / len(returns) for name, value in info.items() if np.isfinite(value)}
-    return Score(style, float(returns.mean()), interval(returns), length, means)
+    return Score(style, float(returns.mean()), interval(returns), length, means, alike)
 
 
 def _reward_components(styles: list[list[Episode]]) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ class Replay(Struct):
 
 
 def animations(policies: Sequence[Policy], env_id: str) -> list[bytes]:
-    """Returns each policy's median greedy rollout as WebP, or nothing without a renderer."""
+    """Returns each policy's median rollout as WebP, or nothing without a renderer."""
     from unbraid.evaluation.rollouts import roll_out  # The rendering process need not load it.
 
     replay = Replay(env_id, policies[0].observation_space, policies[0].action_space, [])
@@ -46,7 +46,8 @@ def animations(policies: Sequence[Policy], env_id: str) -> list[bytes]:
         if "rgb_array" not in envs[0].metadata.get("render_modes", ()):
             return []
         for policy in policies:
-            episodes = sorted(roll_out(policy, envs, STARTS), key=lambda x: x.total_reward)
+            rng = np.random.default_rng(0) if policy.samples else None
+            episodes = sorted(roll_out(policy, envs, STARTS, rng), key=lambda x: x.total_reward)
             median = episodes[len(episodes) // 2]
             replay.episodes.append((STARTS[median.number], np.array(median.actions).tolist()))
     with tempfile.TemporaryDirectory() as folder:

@@ -8,28 +8,42 @@ import onnx
 from unbraid.data.actions import ActionSpace, Discrete
 from unbraid.data.masks import mask_indices
 from unbraid.data.observations import ObservationSpace, Part
+from unbraid.export.history import history_size, recall_history
 from unbraid.export.observations import codes_of, make_states_fn, number_count
-from unbraid.export.policies import Outputs, add_policy, to_log_units
+from unbraid.export.policies import Outputs, Signals, add_policy, to_log_units
+from unbraid.policy.ensembles import SELECTOR_MEMORY, Switch
 from unbraid.policy.onnx_graph import FLOAT, INT64, Graph, Value
 from unbraid.policy.policy import Policy
 
 
-def onnx_model(policy: Policy, mask_width: int | None) -> onnx.ModelProto:
-    """`mask_width` is the width of the logs' action masks, if it is known."""
+def onnx_model(policy: Policy, mask_width: int | None, stateful: bool = False) -> onnx.ModelProto:
+    """Computes `act` or, if `stateful`, a step of `player`. `mask_width` is that of the logs."""
     graph, obs_space, space = Graph(), policy.observation_space, policy.action_space
-    states_fn, legal = make_states_fn(graph, obs_space, *_add_inputs(graph, obs_space)), None
-    id_count = sum(len(_ids(column)) for column in space.discrete.values())
+    numbers, images = _add_inputs(graph, obs_space, 1 if stateful else obs_space.history)
+    id_count, legal = sum(len(_ids(column)) for column in space.discrete.values()), None
     if space.discrete and space.masked:
         width = mask_width or id_count
         flags = graph.columns(graph.input("action_mask", [width]), mask_indices(space, width))
         legal = graph("Greater", flags, 0.5)
-    memory = graph.input("memory", [policy.memory_size]) if policy.memory_size else None
-    outputs = add_policy(graph, policy, states_fn, legal, memory)
+    if stateful:
+        size = policy.memory_size + history_size(obs_space)
+        sizes = {"memory": size, "noise": policy.noise_size, "skill": int(bool(policy.dial))}
+        memory, noise, skill = (graph.input(x, [n]) if n else None for x, n in sizes.items())
+        signals = Signals(legal, memory, noise, skill)
+        parts = [graph("Flatten", value) for value in (numbers, *images) if value]
+        own = policy.memory_size
+        states_fn, kept = recall_history(graph, obs_space, graph.concat(parts), signals.memory, own)
+    else:
+        size, kept = SELECTOR_MEMORY * isinstance(policy, Switch), []
+        signals = Signals(legal, graph.input("memory", [size]) if size else None)
+        states_fn = make_states_fn(graph, obs_space, numbers, images)
+    outputs = add_policy(graph, policy, states_fn, signals)
     _add_action(graph, space, outputs)
-    if outputs.logits:
+    if outputs.logits and not signals.noise:
         graph.output("probabilities", _probabilities(graph, space, outputs), FLOAT, [id_count])
-    if outputs.next_memory:
-        graph.output("next_memory", outputs.next_memory, FLOAT, [policy.memory_size])
+    if size:
+        next_memory = graph.concat([*filter(None, [outputs.next_memory]), *kept])
+        graph.output("next_memory", next_memory, FLOAT, [size])
     return graph.model(_metadata(obs_space, space))
 
 
@@ -41,9 +55,11 @@ def _images(space: ObservationSpace) -> dict[str, Part]:
     return {f"image_{i}": part for i, part in enumerate(parts)}
 
 
-def _add_inputs(graph: Graph, space: ObservationSpace) -> tuple[Value | None, list[Value]]:
+def _add_inputs(
+    graph: Graph, space: ObservationSpace, history: int
+) -> tuple[Value | None, list[Value]]:
     """Adds the input for the numbers, if there are any, and one for each image."""
-    steps = (space.history,) * (space.history > 1)
+    steps = (history,) * (history > 1)
     shape = (number_count(space),) if space.images else space.shape
     numbers = graph.input("observation", steps + shape) if space.number_parts else None
     return numbers, [graph.input(name, steps + p.shape) for name, p in _images(space).items()]

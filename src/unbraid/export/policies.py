@@ -9,10 +9,13 @@ import numpy as np
 from unbraid.data.actions import ActionSpace
 from unbraid.export.angles import decode_angles
 from unbraid.export.observations import StatesFn
-from unbraid.policy.ensembles import Blend, Switch
+from unbraid.policy.ensembles import SELECTOR_MEMORY, Blend, Switch
 from unbraid.policy.head import ILLEGAL
+from unbraid.policy.network import Network
 from unbraid.policy.onnx_graph import Graph, Value
+from unbraid.policy.onnx_numpy import Array
 from unbraid.policy.policy import Policy
+from unbraid.policy.stateful import StatefulNetwork
 from unbraid.policy.support import onnx_credible_values
 
 
@@ -23,26 +26,49 @@ class Outputs(NamedTuple):
     next_memory: Value | None = None
 
 
-def add_policy(
-    graph: Graph,
-    policy: Policy,
-    states_fn: StatesFn,
-    legal: Value | None,
-    memory: Value | None = None,
-    sample: bool = False,
+class Signals(NamedTuple):
+    """What a policy receives besides the states."""
+
+    legal: Value | None = None  # A flag for each logit.
+    memory: Value | None = None  # `switch` always needs one.
+    noise: Value | None = None  # Without it, a `StatefulNetwork` acts without its memory.
+    skill: Value | None = None  # A negative skill leaves the dial unused.
+    sample: bool = False  # Whether a network without `noise` should sample by itself.
+
+
+def add_policy(graph: Graph, policy: Policy, states_fn: StatesFn, signals: Signals) -> Outputs:
+    if isinstance(policy, Blend):
+        return _blend(graph, policy, states_fn, signals)
+    if isinstance(policy, Switch):
+        return _switch(graph, policy, states_fn, signals)
+    space, states = policy.action_space, states_fn(policy.normaliser)
+    usual = _add_network(graph, policy.network, space, states, signals)
+    if not (policy.dial and signals.skill):
+        return usual
+    skill = Array(graph, signals.skill)
+    states = graph.concat([states, policy.dial.code(skill).value])
+    dialled = _add_network(graph, policy.dial.network, space, states, signals)
+    unused = (skill < 0).astype("f")
+    picks = [unused.value, (1 - unused).value]
+    return _mix(graph, space, [usual, dialled], picks, picks)
+
+
+def random_noise(graph: Graph, policy: Policy, like: Value) -> Value | None:
+    """Returns the policy's noise, for an engine that cannot pass any."""
+    if not policy.noise_size:
+        return None
+    return graph("RandomNormalLike", graph.zeros(like, policy.noise_size))
+
+
+def _add_network(
+    graph: Graph, network: Network, space: ActionSpace, states: Value, signals: Signals
 ) -> Outputs:
-    """`legal` has a flag for each logit. `memory` is required if the policy has one."""
-    space = policy.action_space
-    if isinstance(policy, Blend | Switch):
-        members = [add_policy(graph, p, states_fn, legal, sample=sample) for p in policy.members]
-        if isinstance(policy, Blend):
-            return _blend(graph, policy, members, sample)
-        assert memory
-        style, memory = _switch(graph, policy, states_fn(policy.normaliser), memory)
-        weights = [graph.columns(style, [i]) for i in range(len(members))]
-        return _mix(graph, space, members, weights, weights * sample)._replace(next_memory=memory)
-    states = states_fn(policy.normaliser)
-    greedy, sampled, logits, memory = policy.network.to_onnx(graph, space, states, memory, sample)
+    legal, memory, noise, _, sample = signals
+    if noise and isinstance(network, StatefulNetwork):
+        outputs = network.play_in_onnx(graph, space, states, memory, legal, noise)
+    else:
+        outputs = network.to_onnx(graph, space, states, sample)
+    greedy, sampled, logits, memory = outputs
     if logits and legal:
         logits = graph("Where", legal, logits, ILLEGAL)
     edges = pairwise(np.cumsum([0, *space.output_sizes[2:]]))
@@ -59,15 +85,32 @@ def to_log_units(graph: Graph, space: ActionSpace, encoded: Value) -> Value:
     return decode_angles(graph, space.angles, values, list(space.continuous))
 
 
-def _blend(graph: Graph, policy: Blend, members: Sequence[Outputs], sample: bool) -> Outputs:
+def _blend(graph: Graph, policy: Blend, states_fn: StatesFn, signals: Signals) -> Outputs:
+    draw, space = None, policy.action_space
+    if noise := signals.noise:
+        draw = graph.columns(noise, [0])
+        signals = signals._replace(noise=graph.slice(noise, 1, policy.noise_size))
+    members = [add_policy(graph, member, states_fn, signals) for member in policy.members]
+    if not draw and signals.sample and (greedy := members[0].greedy):
+        draw = graph("RandomNormalLike", graph.columns(greedy, [0]))
     picks = []
-    if sample and (greedy := members[0].greedy):
-        uniform = graph("RandomUniformLike", graph.columns(greedy, [0]))
-        edges = [-1, *policy.weights.cumsum()[:-1], 2]
-        below = [graph.to_float(graph("Less", uniform, edge)) for edge in edges]
-        picks = [graph("Sub", upper, lower) for lower, upper in pairwise(below)]
-    weights = list(map(graph.constant, policy.weights))
-    return _mix(graph, policy.action_space, members, weights, picks)
+    if draw:
+        edges = [-np.inf, *policy.thresholds, np.inf]
+        above = [graph.to_float(graph("Greater", draw, edge)) for edge in edges]
+        picks = [graph("Sub", *pair) for pair in pairwise(above)]
+    weights = picks if noise else list(map(graph.constant, policy.weights))
+    return _mix(graph, space, members, weights, picks)
+
+
+def _switch(graph: Graph, policy: Switch, states_fn: StatesFn, signals: Signals) -> Outputs:
+    assert signals.memory
+    style, own = _select(graph, policy, states_fn(policy.normaliser), signals.memory)
+    shared = signals.noise and graph.slice(signals.memory, SELECTOR_MEMORY, policy.memory_size)
+    signals = signals._replace(memory=shared)
+    members = [add_policy(graph, member, states_fn, signals) for member in policy.members]
+    picks = [graph.columns(style, [i]) for i in range(len(members))]
+    outputs = _mix(graph, policy.action_space, members, picks, picks * signals.sample)
+    return outputs._replace(next_memory=graph.concat([own, *filter(None, [outputs.next_memory])]))
 
 
 def _mix(
@@ -90,10 +133,12 @@ def _mix(
         total([graph("Softmax", logits, axis=1) for logits in column])
         for column in zip(*(member.logits for member in members), strict=True)
     )
-    return Outputs(greedy, sampled, [graph("Max", graph("Log", p), ILLEGAL) for p in probabilities])
+    logits = [graph("Max", graph("Log", column), ILLEGAL) for column in probabilities]
+    memories = [member.next_memory for member in members]
+    return Outputs(greedy, sampled, logits, total(memories) if all(memories) else None)
 
 
-def _switch(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
+def _select(graph: Graph, policy: Switch, states: Value, memory: Value) -> tuple[Value, Value]:
     """Computes the `StyleSelector`'s choice as a one-hot style, and the next memory."""
     selector, hysteresis = policy.selector, policy.selector.hysteresis
     style, age = (graph.columns(memory, [i]) for i in (0, 1))

@@ -1,7 +1,6 @@
 """Exports a policy as an ONNX model for Unity ML-Agents."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -12,8 +11,10 @@ from unbraid.data.log import EngineSpec, sensor_name
 from unbraid.data.observations import ObservationSpace, Part
 from unbraid.errors import InputError
 from unbraid.export.engine_actions import Control, control_logits, control_values, ids_of, layout_of
-from unbraid.export.observations import make_states_fn, number_count
-from unbraid.export.policies import Outputs, add_policy
+from unbraid.export.history import history_size, recall_history
+from unbraid.export.observations import number_count
+from unbraid.export.policies import Outputs, Signals, add_policy, random_noise
+from unbraid.policy.ensembles import Blend
 from unbraid.policy.head import ILLEGAL
 from unbraid.policy.onnx_graph import FLOAT, INT64, Graph, Value
 from unbraid.policy.policy import Policy
@@ -25,46 +26,49 @@ Sensors = list[tuple[tuple[int, ...], list[Part]]]  # Each sensor's shape and pa
 
 
 def unity_model(
-    policy: Policy, controls: Sequence[Control], engine: EngineSpec | None
+    policy: Policy, controls: Sequence[Control], engine: EngineSpec | None, dial: bool
 ) -> onnx.ModelProto:
+    """With `dial`, the agent has a last sensor for the skill."""
     graph, obs_space, space = Graph(), policy.observation_space, policy.action_space
-    row, legend = _sensors(graph, obs_space, engine)
+    (row, legend), skill = _sensors(graph, obs_space, engine), None
+    if dial:
+        skill = graph.input(sensor_name(len(legend)), [1])
+        legend.append(f"{skill} [1] (the skill)")
     branches = [control for control in controls if control.discrete]
     masks = graph.input("action_masks", [sum(b.size for b in branches)]) if branches else None
-
-    # The memory starts with the policy's own memory. With a history, it then has a flag that says
-    # whether the episode has begun, and finally the previous observations.
-    width = sum(prod(part.shape) for part in obs_space.all_parts)
-    split, past = policy.memory_size, (obs_space.history - 1) * width
-    size, kept, memory = split + (past and past + 1), [], ""
-    if size:
-        memory = graph.reshape(graph.input("recurrent_in", [1, size]), size)
-    if past:
-        begun = graph("Greater", graph.slice(memory, split, split + 1), 0)
-        padding = graph.concat([row] * (obs_space.history - 1))
-        previous = graph("Where", begun, graph.slice(memory, split + 1, size), padding)
-        row = graph.concat([previous, row])
-        kept = [graph("Max", graph.to_float(begun), 1), graph.slice(row, width, past + width)]
-
-    numbers, images = _split(graph, obs_space, graph.reshape(row, obs_space.history, width))
-    states_fn = make_states_fn(graph, obs_space, numbers, images)
     legal = _legal(graph, space, branches, masks) if masks and space.discrete else None
-    state = graph.slice(memory, 0, split) if split else None
-    outputs = add_policy(graph, policy, states_fn, legal, state, sample=True)
+
+    # The model cannot know whether Unity uses its sampled or its deterministic actions. A policy
+    # that remembers its own actions therefore has a memory for each. The history comes last.
+    own = policy.memory_size * (1 + policy.samples)
+    size = own + history_size(obs_space)
+    memory = graph.reshape(graph.input("recurrent_in", [1, size]), size) if size else None
+    states_fn, kept = recall_history(graph, obs_space, row, memory, own)
+    signals = Signals(legal, memory, random_noise(graph, policy, row), skill, sample=True)
+    sampled = greedy = add_policy(graph, policy, states_fn, signals)
+    memories = [sampled.next_memory]
+    if memory and policy.samples:
+        noise = None if isinstance(policy, Blend) else graph.zeros(row, policy.noise_size)
+        second = graph.slice(memory, policy.memory_size, own)
+        greedy = add_policy(graph, policy, states_fn, Signals(legal, second, noise, skill))
+        memories.append(greedy.next_memory or second)
+
     graph.constant_output("version_number", [MODEL_VERSION])
     graph.constant_output("memory_size", [size])
     if columns := [i for control in controls if not control.discrete for i in control.columns]:
-        _add_continuous(graph, space, columns, outputs)
+        _add_continuous(graph, space, columns, sampled, greedy)
     if masks:
-        _add_discrete(graph, space, branches, masks, outputs)
+        _add_discrete(graph, space, branches, masks, sampled, greedy)
     if size:
-        next_memory = graph.concat([*filter(None, [outputs.next_memory]), *kept])
+        next_memory = graph.concat([*filter(None, memories), *kept])
         graph.output("recurrent_out", next_memory, FLOAT, [1, size])
-    return graph.model({"sensors": legend, "actions": layout_of(controls)})
+    return graph.model({"sensors": "; ".join(legend), "actions": layout_of(controls)})
 
 
-def _sensors(graph: Graph, space: ObservationSpace, engine: EngineSpec | None) -> tuple[Value, str]:
-    """Adds an input for each sensor. Returns them as one flat row, and a description of them."""
+def _sensors(
+    graph: Graph, space: ObservationSpace, engine: EngineSpec | None
+) -> tuple[Value, list[str]]:
+    """Adds an input for each sensor. Returns them as one flat row, and a description of each."""
     sensors = _recorded_sensors(space, engine) if engine else _derive_sensors(space)
     flat, legend = {}, []
     for i, (shape, parts) in enumerate(sensors):
@@ -86,7 +90,7 @@ def _sensors(graph: Graph, space: ObservationSpace, engine: EngineSpec | None) -
         names = ", ".join(part.name for part in parts) or "not used"
         legend.append(f"{name} {list(shape)}" + f" ({names})" * (names != name))
     row = graph.concat([flat[part.path] for part in space.all_parts if part.path in flat])
-    return row, "; ".join(legend)
+    return row, legend
 
 
 def _recorded_sensors(space: ObservationSpace, engine: EngineSpec) -> Sensors:
@@ -109,12 +113,6 @@ def _derive_sensors(space: ObservationSpace) -> Sensors:
     return [*images, ((number_count(space),), list(space.number_parts))]
 
 
-def _split(graph: Graph, space: ObservationSpace, steps: Value) -> tuple[Value | None, list[Value]]:
-    edges = list(accumulate([number_count(space), *(prod(image.shape) for image in space.images)]))
-    numbers = graph.slice(steps, 0, edges[0], axis=2) if edges[0] else None
-    return numbers, [graph.slice(steps, start, stop, axis=2) for start, stop in pairwise(edges)]
-
-
 def _legal(graph: Graph, space: ActionSpace, branches: Sequence[Control], masks: Value) -> Value:
     """Returns a flag for each logit. A column that Unity treats as continuous is never masked."""
     offsets = np.cumsum([0, *(branch.size for branch in branches)])
@@ -124,31 +122,37 @@ def _legal(graph: Graph, space: ActionSpace, branches: Sequence[Control], masks:
     return graph("Greater", graph("Add", flags, [i not in starts for i, _ in ids]), 0.5)
 
 
-def _add_continuous(graph: Graph, space: ActionSpace, columns: list[int], outputs: Outputs) -> None:
-    noisy = [_perturb(graph, logits) for logits in outputs.logits]
-    sampled = control_values(graph, space, columns, outputs.sampled, noisy)
-    graph.output("continuous_actions", sampled, FLOAT, [len(columns)])
+def _add_continuous(
+    graph: Graph, space: ActionSpace, columns: list[int], sampled: Outputs, greedy: Outputs
+) -> None:
+    noisy = [_perturb(graph, logits) for logits in sampled.logits]
+    values = control_values(graph, space, columns, sampled.sampled, noisy)
+    graph.output("continuous_actions", values, FLOAT, [len(columns)])
     graph.constant_output("continuous_action_output_shape", [len(columns)])
-    greedy = control_values(graph, space, columns, outputs.greedy, outputs.logits)
-    graph.output("deterministic_continuous_actions", greedy, FLOAT, [len(columns)])
+    values = control_values(graph, space, columns, greedy.greedy, greedy.logits)
+    graph.output("deterministic_continuous_actions", values, FLOAT, [len(columns)])
 
 
 def _add_discrete(
-    graph: Graph, space: ActionSpace, branches: Sequence[Control], masks: Value, outputs: Outputs
+    graph: Graph,
+    space: ActionSpace,
+    branches: Sequence[Control],
+    masks: Value,
+    sampled: Outputs,
+    greedy: Outputs,
 ) -> None:
-    logits, start = [], 0
-    for branch in branches:
-        # If the mask allows no learned id, an unlearned id that it allows is chosen.
-        legal = graph("Greater", graph.slice(masks, start, start := start + branch.size), 0.5)
-        logits.append(graph("Where", legal, control_logits(graph, space, branch, outputs), ILLEGAL))
+    def output(name: str, outputs: Outputs, perturbed: bool) -> None:
+        ids, start = [], 0
+        for branch in branches:
+            # If the mask allows no learned id, an unlearned id that it allows is chosen.
+            legal = graph("Greater", graph.slice(masks, start, start := start + branch.size), 0.5)
+            logits = graph("Where", legal, control_logits(graph, space, branch, outputs), ILLEGAL)
+            ids.append(graph("ArgMax", _perturb(graph, logits) if perturbed else logits, axis=1))
+        graph.output(name, graph.concat(ids), INT64, [len(branches)])
 
-    def output(name: str, scores: Sequence[Value]) -> None:
-        ids = graph.concat([graph("ArgMax", row, axis=1) for row in scores])
-        graph.output(name, ids, INT64, [len(branches)])
-
-    output("discrete_actions", [_perturb(graph, row) for row in logits])
+    output("discrete_actions", sampled, perturbed=True)
     graph.constant_output("discrete_action_output_shape", [[branch.size for branch in branches]])
-    output("deterministic_discrete_actions", logits)
+    output("deterministic_discrete_actions", greedy, perturbed=False)
 
 
 def _perturb(graph: Graph, logits: Value) -> Value:

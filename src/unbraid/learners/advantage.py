@@ -14,10 +14,11 @@ from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.bc import BC
 from unbraid.models.mlp import StyledMLP
+from unbraid.models.policy_model import Weights
 from unbraid.training.budget import steps_for_epochs
 from unbraid.training.loop import Trainer, batched_map
 from unbraid.training.returns import discounted_sums, monte_carlo_returns
-from unbraid.training.samplers import Weights, step_sampler
+from unbraid.training.samplers import step_sampler
 from unbraid.training.setting_types import Discount, Fraction, MaxWeight, Positive, Steps
 from unbraid.training.supervised import ValueFunction, fit_values
 
@@ -41,8 +42,8 @@ class Advantage(BC, frozen=True):
     name = "advantage"
     needs_rewards = True
 
-    advantage: Literal["shared", "per-style"] = "shared"
-    temperature: Positive = 1.0
+    advantage: Literal["shared", "per-style"] | None = None
+    temperature: Positive | None = None
     max_weight: MaxWeight | None = None
     discount: Discount = 0.995
     td_lambda: Fraction = field(default=0.9, name="trace")
@@ -51,26 +52,30 @@ class Advantage(BC, frozen=True):
     def with_defaults(self, data: Trajectories) -> Self:
         steps = steps_for_epochs(data.steps, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
         cap = MAX_DISCRETE_WEIGHT if data.action_space.discrete else MAX_CONTINUOUS_WEIGHT
+        # These kinds should stay like the players, and another style's values would mislead them.
+        imitates = self.policy in ("flow", "recurrent")
         return structs.replace(
             super().with_defaults(data),
+            advantage=self.advantage or ("per-style" if imitates else "shared"),
+            temperature=self.temperature or (1.5 if imitates else 1.0),
             value_steps=self.value_steps or steps,
             max_weight=self.max_weight or cap,
         )
 
     def step_weights(self, data: Trajectories, styles: Assignment, trainer: Trainer) -> Weights:
-        assert self.value_steps and self.max_weight
+        assert self.value_steps and self.max_weight and self.temperature
         if not rewards_differ(data):
             trainer.monitor.note("Every step has the same reward, so the styles are only cloned.")
             return np.ones_like
         posterior = np.ones((data.episodes, 1)) if self.advantage == "shared" else styles.posterior
         advantages = self.advantages(data, posterior, trainer._replace(steps=self.value_steps))
-        labels, cap = styles.labels, self.max_weight
+        labels, temperature, cap = styles.labels, self.temperature, self.max_weight
         means, stds = _style_moments(data, advantages, labels)
 
         def weights(rows: np.ndarray) -> np.ndarray:
             style = labels[data.episode_of(rows)]
             standardised = (advantages[rows] - means[style]) / stds[style]
-            return advantage_weights(standardised, self.temperature, cap)
+            return advantage_weights(standardised, temperature, cap)
 
         return weights
 

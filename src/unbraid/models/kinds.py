@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple, Union
 from msgspec import Struct
 
 from unbraid.data.trajectories import Trajectories
+from unbraid.policy.flow import Flow
 from unbraid.policy.mlp import MLP
 from unbraid.policy.network import Network
+from unbraid.policy.recurrent import Recurrent
 from unbraid.policy.residual_actor import ResidualActor
 from unbraid.policy.traced import TracedNetwork
 
@@ -17,8 +19,8 @@ if TYPE_CHECKING:
 
 class PolicyKind(NamedTuple):
     network: type[Network]  # It acts in NumPy, and is stored and exported.
-    # Returns the Equinox module that is trained by cloning. `BC.learn` uses that of "mlp". It is
-    # a function so that opening a run does not import JAX.
+    # Returns the Equinox module that is trained by cloning. It is a function so that opening a
+    # run does not import JAX.
     model: Callable[[Trajectories], type["PolicyModel"]] | None = None
 
 
@@ -29,8 +31,22 @@ def _mlp_model(data: Trajectories) -> type["PolicyModel"]:
     return PixelPolicy if data.observation_space.images else MLPPolicy
 
 
+def _flow_model(data: Trajectories) -> type["PolicyModel"]:
+    from unbraid.models.flow_policy import FlowPolicy
+
+    return FlowPolicy
+
+
+def _recurrent_model(data: Trajectories) -> type["PolicyModel"]:
+    from unbraid.models.recurrent_policy import RecurrentPolicy
+
+    return RecurrentPolicy
+
+
 POLICY_KINDS = {
     "mlp": PolicyKind(MLP, _mlp_model),
+    "flow": PolicyKind(Flow, _flow_model),
+    "recurrent": PolicyKind(Recurrent, _recurrent_model),
     "residual-actor": PolicyKind(ResidualActor),
     "traced": PolicyKind(TracedNetwork),
 }

@@ -1,6 +1,7 @@
 """Multilayer perceptrons for training, including ones that are shared between styles."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -58,6 +59,13 @@ class AdaptedLinear(eqx.Module):
     style_bias: Float[Array, "style outputs"]
 
     @classmethod
+    def create(
+        cls, inputs: int, outputs: int, gain: float, styles: int, rank: int, rng: Generator
+    ) -> Self:
+        weight = rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
+        return cls.wrap(weight, np.zeros(outputs), styles, rank, rng)
+
+    @classmethod
     def wrap(
         cls, weight: np.ndarray, bias: np.ndarray, styles: int, rank: int, rng: Generator
     ) -> Self:
@@ -66,6 +74,14 @@ class AdaptedLinear(eqx.Module):
         down = rng.normal(0, 1 / np.sqrt(inputs), (inputs, styles, rank))
         arrays = weight, bias, down, np.zeros((styles, rank, outputs)), np.zeros((styles, outputs))
         return cls(*(jax.device_put(array.astype(np.float32)) for array in arrays))
+
+    def with_extra_input(self) -> Self:
+        """Adds a last input, whose weights start at zero."""
+        weight, down = (
+            jax.device_put(np.insert(np.asarray(array), len(array), 0, axis=0))
+            for array in (self.weight, self.down)
+        )
+        return type(self)(weight, self.bias, down, self.up, self.style_bias)
 
     def merge_adapter(self, style: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the weight and the bias with one style's adapter added."""
@@ -87,10 +103,7 @@ class StyledMLP(eqx.Module):
 
     @classmethod
     def create(cls, sizes: Sequence[int], styles: int, rank: int, rng: Generator) -> Self:
-        def layer(inputs: int, outputs: int, gain: float) -> AdaptedLinear:
-            weight = rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
-            return AdaptedLinear.wrap(weight, np.zeros(outputs), styles, rank, rng)
-
+        layer = partial(AdaptedLinear.create, styles=styles, rank=rank, rng=rng)
         *hidden, last = pairwise(sizes)
         return cls((*(layer(*shape, gain=1.0) for shape in hidden), layer(*last, gain=0.1)))
 
@@ -102,6 +115,9 @@ class StyledMLP(eqx.Module):
     @property
     def styles(self) -> int:
         return len(self.layers[0].style_bias)
+
+    def with_extra_input(self) -> Self:
+        return type(self)((self.layers[0].with_extra_input(), *self.layers[1:]))
 
     def merge_adapter(self, style: int) -> Layers:
         return tuple(layer.merge_adapter(style) for layer in self.layers)

@@ -19,8 +19,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import AdaptedLinear, OneHot, StyledMLP
 from unbraid.models.mlp_policy import MLPPolicy
-from unbraid.models.policy_model import PolicyModel, StepBatch
-from unbraid.policy.head import Head
+from unbraid.models.policy_model import Examples, LossContext, PolicyModel, StepBatch, Weights
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
 
@@ -35,15 +34,40 @@ class Normalisers(NamedTuple):
     states: tuple[np.ndarray, np.ndarray]
 
 
+class PixelSteps(Examples):
+    """The inputs are the numbers and the frames, instead of the states."""
+
+    lazy = True
+
+    def __init__(self, data: Trajectories, rng: Generator) -> None:
+        self._data, shared = data, data.normaliser
+        assert isinstance(shared, ImageEncoder)
+        pixels = shared.pixels
+        self.constants = Normalisers((pixels.mean, pixels.gain), (shared.mean, shared.gain))
+
+    def batch(self, rows: np.ndarray, step_weights: Weights = np.ones_like) -> StepBatch:
+        data = self._data
+        numbers = data.observation_space.unwrap_angles(data.arrays.numbers[rows])
+        return StepBatch.of(data, rows, (numbers, data.arrays.frames[rows]))
+
+
 class PixelPolicy(PolicyModel):
     encoders: tuple[tuple[AdaptedLinear, ...], ...]
     head: StyledMLP
     geometry: Geometry = eqx.field(static=True)
     space: ObservationSpace = eqx.field(static=True)
 
+    examples = PixelSteps
+
     @classmethod
     def create(
-        cls, data: Trajectories, hidden: tuple[int, ...], styles: int, rank: int, rng: Generator
+        cls,
+        data: Trajectories,
+        hidden: tuple[int, ...],
+        styles: int,
+        rank: int,
+        rng: Generator,
+        constants: Any = (),
     ) -> Self:
         """Every style starts with the log's shared image encoder."""
         shared = data.normaliser
@@ -55,25 +79,13 @@ class PixelPolicy(PolicyModel):
         )
         return cls(encoders, head, shared.geometry, shared.space)
 
-    @staticmethod
-    def batch(data: Trajectories, rows: np.ndarray) -> StepBatch:
-        numbers = data.observation_space.unwrap_angles(data.arrays.numbers[rows])
-        return StepBatch.of(data, rows, (numbers, data.arrays.frames[rows]))
-
-    @staticmethod
-    def constants(data: Trajectories) -> Normalisers:
-        shared = data.normaliser
-        assert isinstance(shared, ImageEncoder)
-        return Normalisers((shared.pixels.mean, shared.pixels.gain), (shared.mean, shared.gain))
-
-    def loss(
-        self, head: Head, batch: StepBatch, style: OneHot, constants: Any, balanced: bool
-    ) -> Array:
+    def loss(self, batch: StepBatch, style: OneHot, context: LossContext) -> Array:
+        head, constants, _, balanced = context
         numbers, frames = batch.inputs
         outputs = self.head(self.states(numbers, frames, style, constants), style)
         return -log_likelihood(head, outputs, batch.actions, batch.legal, balanced).mean()
 
-    def policies(self, data: Trajectories) -> tuple[Policy, ...]:
+    def policies(self, data: Trajectories, constants: Any = ()) -> tuple[Policy, ...]:
         shared, policies = data.normaliser, []
         assert isinstance(shared, ImageEncoder)
         for style in range(self.head.styles):

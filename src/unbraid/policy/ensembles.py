@@ -1,8 +1,9 @@
 """Policies that combine the styles' policies: blends, and the `switch` policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from unbraid.policy.network import Mask, Random
 from unbraid.policy.policy import Policy
 from unbraid.policy.support import credible_styles
 
+SELECTOR_MEMORY = 2
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble(Policy):
@@ -24,11 +27,26 @@ class Ensemble(Policy):
 
     def _act_as(self, chosen: np.ndarray, rows: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
         actions = np.empty((len(rows), len(self.action_space.columns)), np.float32)
+        for member, selected, mask in self._divide(chosen, legal):
+            actions[selected] = member.act_encoded(rows[selected], mask, rng)
+        return actions
+
+    def _step_as(
+        self, chosen: np.ndarray, rows: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The members share one memory, so each continues the hold or the chunk of another."""
+        actions = np.empty((len(rows), len(self.action_space.columns)), np.float32)
+        updated = np.empty_like(memory)
+        for member, selected, mask in self._divide(chosen, legal):
+            stepped = member.step(rows[selected], memory[selected], mask, rng)
+            actions[selected], updated[selected] = stepped
+        return actions, updated
+
+    def _divide(self, chosen: np.ndarray, legal: Mask) -> Iterator[tuple[Policy, np.ndarray, Mask]]:
         for member in np.unique(chosen):
             selected = chosen == member
             mask = legal if legal is None or len(legal) == 1 else legal[selected]
-            actions[selected] = self.members[member].act_encoded(rows[selected], mask, rng)
-        return actions
+            yield self.members[member], selected, mask
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,20 +63,37 @@ class Blend(Ensemble):
         spaces = first.observation_space, first.normaliser, first.network, first.action_space
         return cls(*spaces, members, weights[weights > 0])
 
+    @property
+    def noise_size(self) -> int:
+        """The first number picks the member that acts."""
+        return self.network.noise_size + self.samples
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The picked member's index is the number of these that the noise exceeds."""
+        totals = self.weights.cumsum()[:-1].clip(1e-12, 1 - 1e-12)
+        return np.array(list(map(NormalDist().inv_cdf, totals)), np.float32)
+
     def step(
         self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
     ) -> tuple[np.ndarray, np.ndarray]:
+        if not self.samples or rng is None:
+            return self.act_encoded(rows, legal, rng), memory
+        chosen = np.searchsorted(self.thresholds, rng.standard_normal(len(rows)))
+        return self._step_as(chosen, rows, memory, legal, rng)
+
+    def act_encoded(self, rows: np.ndarray, legal: Mask = None, rng: Random = None) -> np.ndarray:
         space = self.action_space
         if rng is not None:
             sampled = rng.choice(len(self.members), len(rows), p=self.weights)
-            return self._act_as(sampled, rows, legal, rng), memory
+            return self._act_as(sampled, rows, legal, rng)
         outputs = zip(*(self._outputs(member, rows, legal) for member in self.members), strict=True)
         means, *discrete = (np.tensordot(self.weights, output, 1) for output in outputs)
         actions = np.empty((len(rows), len(space.columns)), np.float32)
         actions[:, list(space.continuous)] = means
         for column, probabilities in zip(space.discrete, discrete, strict=True):
             actions[:, column] = probabilities.argmax(1)
-        return actions, memory
+        return actions
 
     def _outputs(self, member: Policy, rows: np.ndarray, legal: Mask) -> list[np.ndarray]:
         """Returns a member's continuous values, and the probabilities of each discrete column."""
@@ -114,13 +149,19 @@ class Switch(Ensemble):
 
     @property
     def memory_size(self) -> int:
-        return 2
+        return SELECTOR_MEMORY + self.network.memory_size
 
     def step(
         self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        memory = self.selector.select(self.normaliser(rows), memory)
-        return self._act_as(memory[:, 0].astype(int), rows, legal, rng), memory
+        own, shared = np.hsplit(memory, [SELECTOR_MEMORY])
+        own = self.selector.select(self.normaliser(rows), own)
+        actions, shared = self._step_as(own[:, 0].astype(int), rows, shared, legal, rng)
+        return actions, np.hstack([own, shared])
+
+    def act_encoded(self, rows: np.ndarray, legal: Mask = None, rng: Random = None) -> np.ndarray:
+        own = self.selector.select(self.normaliser(rows), np.zeros((len(rows), SELECTOR_MEMORY)))
+        return self._act_as(own[:, 0].astype(int), rows, legal, rng)
 
 
 def _blend_weights(given: Any, count: int) -> np.ndarray:

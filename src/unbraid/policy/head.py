@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from unbraid.data.actions import ActionSpace
+from unbraid.policy import onnx_numpy
 from unbraid.policy.network import Mask, OnnxOutputs, Random
 from unbraid.policy.onnx_graph import Graph, Value
 
@@ -32,8 +33,12 @@ class Head(Protocol):
 def split_outputs(space: Head, outputs: Any, xp: ModuleType = np) -> tuple[Any, Any, list[Any]]:
     """Returns the means, the log standard deviations, and each discrete column's logits."""
     mean, raw_std, *logits = xp.split(outputs, np.cumsum(space.output_sizes)[:-1], axis=1)
+    return mean, log_std_from(raw_std, xp), logits
+
+
+def log_std_from(raw_std: Any, xp: ModuleType) -> Any:
     low, high = LOG_STD_RANGE
-    return mean, (low + high) / 2 + (high - low) / 2 * xp.tanh(raw_std / 2), logits
+    return (low + high) / 2 + (high - low) / 2 * xp.tanh(raw_std / 2)
 
 
 def masked(space: Head, outputs: Any, legal: Any, xp: ModuleType = np) -> Any:
@@ -69,9 +74,8 @@ def onnx_head(graph: Graph, space: ActionSpace, outputs: Value, sample: bool) ->
 
 def onnx_std(graph: Graph, outputs: Value, width: int) -> Value:
     """The standard deviations of `split_outputs`, for `width` continuous columns."""
-    (low, high), raw_std = LOG_STD_RANGE, graph.columns(outputs, range(width, 2 * width))
-    bounded = graph("Mul", graph("Tanh", graph("Mul", raw_std, 0.5)), (high - low) / 2)
-    return graph("Exp", graph("Add", bounded, (low + high) / 2))
+    raw_std = onnx_numpy.Array(graph, outputs)[:, width : 2 * width]
+    return onnx_numpy.exp(log_std_from(raw_std, onnx_numpy)).value
 
 
 def onnx_squashed(graph: Graph, space: ActionSpace, outputs: Value) -> Value:

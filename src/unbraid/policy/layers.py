@@ -1,6 +1,7 @@
 """MLPs as tuples of weights and biases. The same code runs them in NumPy and in JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import count, takewhile
 from types import ModuleType
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 Layers = tuple[tuple[Any, Any], ...]
+Linears = Sequence[Callable[[Any], Any]]  # Layers as functions, which training can replace.
 
 
 def apply_layers(layers: Layers, rows: Any, xp: ModuleType = np, layer_norm: bool = False) -> Any:
@@ -20,6 +22,10 @@ def apply_layers(layers: Layers, rows: Any, xp: ModuleType = np, layer_norm: boo
         rows = xp.where(rows < 0, 0, rows)
     weight, bias = layers[-1]
     return rows @ weight + bias
+
+
+def linears(layers: Layers) -> Linears:
+    return [partial(apply_layers, (layer,)) for layer in layers]
 
 
 def layer_tensors(layers: Layers, prefix: str = "") -> dict[str, np.ndarray]:

@@ -34,16 +34,22 @@ def log_likelihood(
     total = xp.zeros(len(outputs))
     if space.continuous:
         (low, high), values = space.bounds, actions[:, np.array(list(space.continuous))]
-        z_scores = (values - mean) * xp.exp(-log_std)
-        tail = log_normal_cdf(xp.where(values <= low, z_scores, -z_scores), xp, special)
-        density = (np.log(2 * np.pi).item() + z_scores**2) / -2 - log_std
-        terms = xp.where((values <= low) | (values >= high), tail, density)
+        terms = censored_log_density(values, mean, log_std, space.bounds, xp, special)
         terms = terms * weigh(xp.exp(log_std)) if weigh else terms
         total += xp.where(low < high, terms, 0).sum(1)
     for column, scores in zip(space.discrete, logits, strict=True):
         chosen = actions[:, column, None] == xp.arange(scores.shape[1])
         total += xp.where(chosen, special.log_softmax(scores, axis=1), 0).sum(1)
     return total
+
+
+def censored_log_density(
+    values: Any, mean: Any, log_std: Any, bounds: Any, xp: ModuleType, special: ModuleType
+) -> Any:
+    (low, high), z_scores = bounds, (values - mean) * xp.exp(-log_std)
+    tail = log_normal_cdf(xp.where(values <= low, z_scores, -z_scores), xp, special)
+    density = (np.log(2 * np.pi).item() + z_scores**2) / -2 - log_std
+    return xp.where((values <= low) | (values >= high), tail, density)
 
 
 def log_normal_cdf(z: Any, xp: ModuleType = np, special: ModuleType = scipy.special) -> Any:

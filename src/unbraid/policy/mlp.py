@@ -23,22 +23,18 @@ class MLP(Network):
     layers: Layers
     squashed: bool = False  # Such a policy is deterministic: tanh spans the recorded range.
 
-    def step(
-        self, space: ActionSpace, states: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, space: ActionSpace, states: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
         outputs = apply_layers(self.layers, states)
         if not self.squashed:
-            return select_actions(space, outputs, legal, rng), memory
+            return select_actions(space, outputs, legal, rng)
         if rng is not None:
             raise InputError("This learner's policies are deterministic, and cannot be sampled.")
-        return space.from_unit(np.tanh(outputs)), memory
+        return space.from_unit(np.tanh(outputs))
 
     def distribution(self, states: np.ndarray) -> np.ndarray | None:
         return None if self.squashed else apply_layers(self.layers, states)
 
-    def to_onnx(
-        self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
-    ) -> OnnxOutputs:
+    def to_onnx(self, graph: Graph, space: ActionSpace, states: Value, sample: bool) -> OnnxOutputs:
         outputs = graph.network(self.layers, states)
         if self.squashed:
             return OnnxOutputs(actions := onnx_squashed(graph, space, outputs), actions)

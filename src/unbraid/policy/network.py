@@ -28,24 +28,34 @@ class Network(ABC):
 
     # The tagged struct that describes such a network in a run's manifest.
     Description: ClassVar[type[Struct]]
-    # How many numbers the network carries from one step to the next. They start as zeros.
-    memory_size: int = 0
+
+    @property
+    def memory_size(self) -> int:
+        """How many numbers `step` carries to the next step. They start as zeros."""
+        return 0
+
+    @property
+    def noise_size(self) -> int:
+        """How many standard normal numbers a `StatefulNetwork` takes at each step."""
+        return 0
 
     @abstractmethod
+    def act(self, space: ActionSpace, states: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
+        """Returns an encoded action for each row of `states`, without any memory."""
+
     def step(
         self, space: ActionSpace, states: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns an encoded action for each row of `states`, and the next memory."""
+        """Returns the encoded actions of a player, and the next memory."""
+        return self.act(space, states, legal, rng), memory
 
     def distribution(self, states: np.ndarray) -> np.ndarray | None:
         """The parameters that `head.split_outputs` takes, or None if the network has none."""
         return None
 
     @abstractmethod
-    def to_onnx(
-        self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
-    ) -> OnnxOutputs:
-        """Adds the same computation as `step` to `graph`."""
+    def to_onnx(self, graph: Graph, space: ActionSpace, states: Value, sample: bool) -> OnnxOutputs:
+        """Adds the same computation as `act` to `graph`."""
 
     @abstractmethod
     def description(self) -> Any: ...

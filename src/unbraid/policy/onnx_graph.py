@@ -19,7 +19,7 @@ Value = str  # The name of a tensor in a graph.
 class Graph:
     def __init__(self) -> None:
         self._nodes: list[tuple[str, list[Value], Value, dict[str, Any]]] = []
-        self._constants: dict[Value, np.ndarray] = {}
+        self._constants: dict[Any, tuple[Value, np.ndarray]] = {}
         self._inputs: list[tuple[str, int, list[Any]]] = []
         self._outputs: list[tuple[str, int, list[Any]]] = []
 
@@ -37,9 +37,10 @@ class Graph:
         self._outputs.append((name, FLOAT, list(np.shape(values))))
 
     def constant(self, values: Any, kind: type = np.float32) -> Value:
-        name = f"constant{len(self._constants)}"
-        self._constants[name] = np.array(values, kind, order="C")
-        return name
+        """Equal constants are stored once, because a flow applies the same layers many times."""
+        array: np.ndarray = np.array(values, kind, order="C")
+        key = array.dtype, array.shape, array.tobytes()
+        return self._constants.setdefault(key, (f"constant{len(self._constants)}", array))[0]
 
     def ints(self, values: Any) -> Value:
         return self.constant(values, np.int64)
@@ -60,6 +61,10 @@ class Graph:
 
     def slice(self, value: Value, start: int, stop: int, axis: int = 1) -> Value:
         return self("Slice", value, *(self.ints([index]) for index in (start, stop, axis)))
+
+    def zeros(self, like: Value, width: int) -> Value:
+        """Returns a row of zeros for each row of `like`."""
+        return self("Mul", self.columns(like, [0]), np.zeros(width))
 
     def concat(self, values: Sequence[Value]) -> Value:
         return values[0] if len(values) == 1 else self("Concat", *values, axis=1)
@@ -82,7 +87,7 @@ class Graph:
         nodes = [helper.make_node(op, ins, [out], out, **kw) for op, ins, out, kw in self._nodes]
         inputs = [helper.make_tensor_value_info(*port) for port in self._inputs]
         outputs = [helper.make_tensor_value_info(*port) for port in self._outputs]
-        constants = [numpy_helper.from_array(x, name) for name, x in self._constants.items()]
+        constants = [numpy_helper.from_array(x, name) for name, x in self._constants.values()]
         model = helper.make_model(
             helper.make_graph(nodes, "policy", inputs, outputs, constants),
             opset_imports=[helper.make_opsetid("", OPSET)],

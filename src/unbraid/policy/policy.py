@@ -1,6 +1,6 @@
 """A trained policy. It acts in NumPy, so a deployed bot neither imports JAX nor compiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from unbraid.data.masks import encode_mask
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError
+from unbraid.policy.dial import Dial
 from unbraid.policy.network import Mask, Network, Random
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Policy:
     normaliser: Normaliser
     network: Network
     action_space: ActionSpace
+    dial: Dial | None = field(default=None, kw_only=True)
 
     @classmethod
     def for_data(cls, data: "Trajectories", network: Network) -> "Policy":
@@ -35,6 +37,9 @@ class Policy:
         self, observation: Any, *, mask: Any = None, sample: bool = False, seed: Seed = None
     ) -> Any:
         """Returns the action for one observation, or an array of actions for a batch.
+
+        It remembers nothing. Use `player` to play episodes, especially with a policy of the kind
+        `flow` or `recurrent`.
 
         Args:
             observation: an array, a dict or a tuple, as in the log. A table's row may be a dict
@@ -46,7 +51,8 @@ class Policy:
             seed: a number or a NumPy generator, which makes the sample repeatable.
         """
         rng = np.random.default_rng(seed) if sample else None
-        return self.respond(self.inputs(observation), mask, rng)[0]
+        inputs = self.inputs(observation)
+        return self._decode(self.act_encoded(*self._batch(inputs, mask), rng), inputs)
 
     def inputs(self, observation: Any) -> np.ndarray:
         space = self.observation_space
@@ -64,24 +70,47 @@ class Policy:
         self, inputs: np.ndarray, mask: Any, rng: Random, memory: np.ndarray | None = None
     ) -> tuple[Any, np.ndarray]:
         """Returns the action, and the memory for the next step."""
+        rows, legal = self._batch(inputs, mask)
+        if memory is None or len(memory) != len(rows):
+            memory = np.zeros((len(rows), self.memory_size), np.float32)
+        encoded, memory = self.step(rows, memory, legal, rng)
+        return self._decode(encoded, inputs), memory
+
+    def _batch(self, inputs: np.ndarray, mask: Any) -> tuple[np.ndarray, Mask]:
         if inputs.ndim > 2:
             raise InputError(
                 f"Expected one observation or a batch, but got {inputs.shape[:-1]} of them."
             )
         rows = np.atleast_2d(inputs)
-        legal = None if mask is None else encode_mask(self.action_space, mask, len(rows))
-        if memory is None or len(memory) != len(rows):
-            memory = np.zeros((len(rows), self.memory_size), np.float32)
-        encoded, memory = self.step(rows, memory, legal, rng)
-        return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0]), memory
+        return rows, None if mask is None else encode_mask(self.action_space, mask, len(rows))
 
-    def player(self, *, sample: bool = False, seed: Seed = None) -> "Player":
-        """Returns an object that plays episodes, and keeps the history and memory between steps."""
-        return Player(self, sample, np.random.default_rng(seed))
+    def _decode(self, encoded: np.ndarray, inputs: np.ndarray) -> Any:
+        return self.action_space.decode(encoded if inputs.ndim == 2 else encoded[0])
+
+    def player(self, *, sample: bool | None = None, seed: Seed = None) -> "Player":
+        """Returns an object that plays episodes, and keeps the history and memory between steps.
+
+        By default, the kinds `flow` and `recurrent` sample their actions, because people vary.
+        Other policies act greedily.
+        """
+        return Player(self, self.samples if sample is None else sample, np.random.default_rng(seed))
+
+    def at_skill(self, skill: float) -> "Policy":
+        assert self.dial
+        return replace(self, network=self.dial.at(skill))
+
+    @property
+    def samples(self) -> bool:
+        """Whether a player samples by default."""
+        return self.network.noise_size > 0
 
     @property
     def memory_size(self) -> int:
         return self.network.memory_size
+
+    @property
+    def noise_size(self) -> int:
+        return self.network.noise_size
 
     def step(
         self, rows: np.ndarray, memory: np.ndarray, legal: Mask = None, rng: Random = None
@@ -90,14 +119,16 @@ class Policy:
         return self.network.step(self.action_space, self.normaliser(rows), memory, legal, rng)
 
     def act_encoded(self, rows: np.ndarray, legal: Mask = None, rng: Random = None) -> np.ndarray:
-        """Returns the actions of `step` at the start of an episode."""
-        return self.step(rows, np.zeros((len(rows), self.memory_size), np.float32), legal, rng)[0]
+        """Returns encoded actions for rows of observations, without any memory."""
+        return self.network.act(self.action_space, self.normaliser(rows), legal, rng)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space.describe()} -> {self.action_space.describe()})"
 
     def tensors(self) -> dict[str, np.ndarray]:
-        return self.normaliser.tensors() | self.network.tensors()
+        dial = self.dial.tensors() if self.dial else {}
+        tensors = self.normaliser.tensors() | self.network.tensors()
+        return tensors | {f"dial/{name}": array for name, array in dial.items()}
 
 
 class ObservationHistory:

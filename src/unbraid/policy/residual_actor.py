@@ -46,9 +46,7 @@ class ResidualActor(Network):
     value_network: Layers  # It gives each style's value or, in the paper's form, Q.
     residual: Layers
 
-    def step(
-        self, space: ActionSpace, states: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, space: ActionSpace, states: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
         radius, coordinates = self.radius, self.support.coordinates
         means, stds = self.support.gaussians(states)
         width = means.shape[-1]
@@ -63,11 +61,9 @@ class ResidualActor(Network):
         else:
             values = apply_layers(self.value_network, states)
         chosen = np.where(self.support.credible(states), values, -np.inf).argmax(1)
-        return coordinates.inverse(candidates[np.arange(len(states)), chosen]), memory
+        return coordinates.inverse(candidates[np.arange(len(states)), chosen])
 
-    def to_onnx(
-        self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
-    ) -> OnnxOutputs:
+    def to_onnx(self, graph: Graph, space: ActionSpace, states: Value, sample: bool) -> OnnxOutputs:
         """The graph is always greedy."""
         support, radius, width = self.support, self.radius, len(space.columns)
         residual = graph.columns(graph.network(self.residual, states), range(width))

@@ -41,10 +41,8 @@ class TracedNetwork(Network):
     operations: tuple[str, ...]
     constants: Mapping[str, np.ndarray]
 
-    def step(
-        self, space: ActionSpace, states: np.ndarray, memory: np.ndarray, legal: Mask, rng: Random
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return select_actions(space, self.distribution(states), legal, rng), memory
+    def act(self, space: ActionSpace, states: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
+        return select_actions(space, self.distribution(states), legal, rng)
 
     @np.errstate(all="ignore")  # The branch that a `Where` drops may overflow.
     def distribution(self, states: np.ndarray) -> np.ndarray:
@@ -56,9 +54,7 @@ class TracedNetwork(Network):
 
         return self._run(apply, states, self.constants)
 
-    def to_onnx(
-        self, graph: Graph, space: ActionSpace, states: Value, memory: Value | None, sample: bool
-    ) -> OnnxOutputs:
+    def to_onnx(self, graph: Graph, space: ActionSpace, states: Value, sample: bool) -> OnnxOutputs:
         def apply(operator: str, first: Value, *others: Value) -> Value:
             if operator == "ReduceSum":
                 return graph(operator, first, graph.ints([2]), keepdims=0)

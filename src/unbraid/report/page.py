@@ -15,6 +15,7 @@ from unbraid.evaluation.findings import Assessment, Evaluation
 from unbraid.report import style_figures as plots
 from unbraid.report import tables
 from unbraid.report.episodes import Episodes
+from unbraid.report.likeness import freezing_warnings, likeness_tables
 from unbraid.report.metadata import Players, metadata_tables
 from unbraid.report.rendering import colour_of, render_page
 from unbraid.report.run_figures import Returns, plot_loss, plot_radar, plot_returns, plot_timelines
@@ -96,6 +97,8 @@ def report_html(
         left_out=left_out,
         returns=plot_returns(returns, names[:MAX_CARDS]) if returns else None,
         return_tables=tables.return_tables(run, evaluations),
+        likeness=likeness_tables(styles.names, evaluations),
+        freezing=freezing_warnings(styles.names, evaluations),
         measures=list(filter(None, measures)),
         radar=_radar(run, assessment, data, returns, names[:MAX_CARDS]),
         curves=[plot_loss(*stage) for stage in list(curves.items())[:MAX_CURVES]],
@@ -152,7 +155,7 @@ def _routes(data: Trajectories, labels: np.ndarray, steps: StepSample) -> tuple[
 
 def _returns(run: Results, assessed: Assessment, rollouts: Sequence[Evaluation]) -> list[Returns]:
     """Returns a row for each style and then the actor, or no rows if no return is known."""
-    played, estimates = next((e for e in rollouts if not e.sample), None), assessed.estimates
+    played, estimates = next(iter(rollouts), None), assessed.estimates
     rows: list[Returns] = []
     for style, record in enumerate(run.manifest.styles[:MAX_CARDS]):
         rows.append(row := {})

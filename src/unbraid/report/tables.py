@@ -142,6 +142,8 @@ def _estimates_table(run: Results, assessment: Assessment, estimates: Estimates)
         "the recorded return. Outside is the fraction of states in which the policy's action is "
         "unusual for its style."
     )
+    if run.policies[0].samples:
+        footnote += " The policies are estimated without their memory, as act plays them."
     if any(text.endswith("*") for row in rows for text in row):
         footnote += " * Unreliable: the policy often leaves the style, or no episode is as extreme."
     header = ["style", "recorded", "its clone", "its policy", "outside"]

@@ -17,6 +17,7 @@ from unbraid.data.trajectories import Groups, Trajectories
 from unbraid.errors import InputError, naming
 from unbraid.evaluation.novelty import NoveltyModels, novelty_tensors, restore_novelty_models
 from unbraid.models.kinds import NETWORKS, PolicyDescription
+from unbraid.policy.dial import Dial
 from unbraid.policy.ensembles import StyleSelector
 from unbraid.policy.policy import Policy
 from unbraid.storage.manifest import Manifest, read_manifest
@@ -145,8 +146,14 @@ def _restore_policy(
 ) -> Policy:
     weights = _under(tensors, prefix)
     observations, actions = manifest.observation_space, manifest.action_space
-    network = NETWORKS[type(description)].restore(description, weights, actions)
-    return Policy(observations, restore_normaliser(weights, observations), network, actions)
+    restore, dial = NETWORKS[type(description)].restore, None
+    if dialled := _under(weights, "dial/"):
+        dial = Dial(restore(description, dialled, actions), dialled["codes"])
+    normaliser, network = (
+        restore_normaliser(weights, observations),
+        restore(description, weights, actions),
+    )
+    return Policy(observations, normaliser, network, actions, dial=dial)
 
 
 def _restore_styles(tensors: Tensors, manifest: Manifest) -> Styles:

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import ActionHead, log_likelihood
-from unbraid.models.policy_model import PolicyModel, StepBatch
+from unbraid.models.policy_model import LossContext, PolicyModel, StepBatch
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 from unbraid.policy.policy import Policy
@@ -44,12 +44,15 @@ class CloningStep:
     balanced: bool = False
 
     def __call__(
-        self, state: TrainState[Model], batch: tuple[StepBatch, np.ndarray], context: StepContext
+        self, state: TrainState[Model], batch: tuple[Any, np.ndarray], context: StepContext
     ) -> tuple[TrainState[Model], Array]:
         (steps, weights), (head, decay, constants) = batch, context.constants
         style = sample_styles(weights, context.key)  # Here the weights only choose the style k.
+        loss_context = LossContext(
+            head, constants, jax.random.fold_in(context.key, 1), self.balanced
+        )
         return state.gradient_step(
-            lambda model: model.loss(head, steps, style, constants, self.balanced),
+            lambda model: model.loss(steps, style, loss_context),
             warmup_cosine(self.learning_rate, context.progress),
             decay,
         )

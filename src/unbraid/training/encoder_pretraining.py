@@ -20,15 +20,15 @@ from unbraid.data.stores.lazy import LazyRows
 from unbraid.data.trajectories import Trajectories
 from unbraid.models.distributions import log_likelihood
 from unbraid.models.mlp import init_layers
-from unbraid.models.pixel_policy import PixelPolicy
-from unbraid.models.policy_model import StepBatch
+from unbraid.models.pixel_policy import PixelPolicy, PixelSteps
+from unbraid.models.policy_model import StepBatch, Weights
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.budget import steps_for_epochs
 from unbraid.training.cloning import layers_of, step_log_likelihoods, weight_decay
 from unbraid.training.loop import BLOCK_BYTES, StepContext, Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.returns import monte_carlo_returns
-from unbraid.training.samplers import Weights, sample_rows, step_sampler
+from unbraid.training.samplers import sample_rows, step_sampler
 from unbraid.training.setting_types import Steps
 from unbraid.training.train_state import TrainState, warmup_cosine
 
@@ -94,8 +94,9 @@ class EncoderPretraining(Struct, frozen=True, forbid_unknown_fields=True):
         model = PixelPolicy.create(encoded, HIDDEN, 1, 0, rng), init_layers(decoder_sizes, rng)
 
         name, returns = f"training the {kind} encoder", _standardised_returns(data)
-        rows = LazyRows(data.steps, lambda i: (PixelPolicy.batch(data, i), np.float32(returns(i))))
-        constants = PixelPolicy.constants(encoded), weight_decay(encoded.state_size, data.steps)
+        examples = PixelSteps(encoded, rng)
+        rows = LazyRows(data.steps, lambda i: (examples.batch(i), np.float32(returns(i))))
+        constants = examples.constants, weight_decay(encoded.state_size, data.steps)
         update, state = _EncoderStep(space, LEARNING_RATES[kind]), TrainState.of(model)
         state = trainer.train(name, update, state, rows, samplers[0], constants=constants)
 

@@ -1,31 +1,31 @@
 """Sampling the rows of a batch, in proportion to their weights."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from unbraid.data.trajectories import Trajectories
+from unbraid.models.policy_model import Weights
 
 BLOCK_BYTES = 2**15
 MAX_BLOCK_ROWS = 64
 BLOCKS_PER_CHUNK = 2**12
-Weights = Callable[[np.ndarray], np.ndarray]  # Maps row numbers to their weights.
 
 
 class BlockSampler:
     """Samples blocks of consecutive rows and shuffles them, which is fast for a log on disk."""
 
-    def __init__(self, count: int, length: int, weights: Weights) -> None:
+    def __init__(self, count: int, length: int, weights: Weights, spacing: int = 1) -> None:
+        """Only one in `spacing` of the sampled rows is kept, so that sequences rarely overlap."""
         self._count, self._length, self._weights = count, length, weights
+        self._spacing = min(spacing, length)
         blocks = np.arange(-(-count // length))
         chunks = np.split(blocks, range(BLOCKS_PER_CHUNK, len(blocks), BLOCKS_PER_CHUNK))
         self._cdf = np.concatenate([self._row_weights(chunk).sum(1) for chunk in chunks]).cumsum()
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        points = self._cdf[-1] * rng.random(-(-size // self._length))
+        points = self._cdf[-1] * rng.random(-(-size * self._spacing // self._length))
         blocks = np.searchsorted(self._cdf, points, "right")
         cdf = self._row_weights(blocks).cumsum(1)
         points = cdf[:, -1:] * (rng.random((len(blocks), 1)) + np.arange(self._length))
@@ -41,14 +41,14 @@ class BlockSampler:
 Sampler = np.ndarray | BlockSampler  # An array's entries are row numbers, all equally likely.
 
 
-def step_sampler(data: Trajectories, weights: Weights | None = None) -> Sampler:
+def step_sampler(data: Trajectories, weights: Weights | None = None, spacing: int = 1) -> Sampler:
     if data.steps <= data.chunk_rows:
         rows = np.arange(data.steps)
         return rows if weights is None else resampling_table(weights(rows))
     space = data.observation_space
     row_bytes = 3 * space.numbers + space.width + 4 * len(data.action_space.columns)
     length = int(np.clip(BLOCK_BYTES // row_bytes, 1, MAX_BLOCK_ROWS))
-    return BlockSampler(data.steps, length, weights or np.ones_like)
+    return BlockSampler(data.steps, length, weights or np.ones_like, spacing)
 
 
 def style_sampler(data: Trajectories, styles_at: Weights) -> Sampler:

@@ -78,7 +78,6 @@ def sequences(
     A sequence is padded by repeating the last step of its episode. The second result flags the
     steps that are not padding, and whose action is known.
     """
-    episodes, wanted = data.episode_of(rows), rows[:, None] + np.arange(length)
-    steps = np.minimum(wanted, (data.starts[episodes] + data.lengths[episodes] - 1)[:, None])
+    steps, counted = data.windows(rows, np.arange(length))
     batch = jax.tree.map(lambda x: x.reshape(*steps.shape, *x.shape[1:]), batch_at(steps.ravel()))
-    return batch, (steps == wanted) & data.action_known[steps]
+    return batch, counted

@@ -13,9 +13,10 @@ class AWR(Advantage, frozen=True):
 
     name = "awr"
     regularised = False
+    chooses_policy = False
 
     hidden: Hidden = (128, 64)
-    advantage: Literal["shared", "per-style"] = "per-style"
+    advantage: Literal["shared", "per-style"] | None = "per-style"
     max_weight: MaxWeight | None = 20.0
     discount: Discount = 0.99
     td_lambda: Fraction = field(default=0.95, name="trace")

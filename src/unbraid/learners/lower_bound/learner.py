@@ -84,7 +84,9 @@ class LowerBound(Learner, frozen=True):
     def learn(
         self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
-        advantage = Advantage(hidden=self.hidden, batch_size=self.batch_size, rank=self.rank)
+        advantage = Advantage(
+            hidden=self.hidden, batch_size=self.batch_size, rank=self.rank, dial=False
+        )
         policies = advantage.with_defaults(data).learn(data, styles, rng, monitor).policies
         sample, episodes = subsample(data, data.chunk_rows, styles.labels, rng)
         if sample is not data:

@@ -1,0 +1,86 @@
+"""Measures each player's skill from their returns, for the skill dial."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unbraid.data.chunks import map_episodes
+from unbraid.data.indexing import ragged_arange
+from unbraid.data.trajectories import Trajectories
+from unbraid.policy.dial import SKILLS
+
+MAX_CODE = 3.0  # A code is a number of standard deviations from the style's mean score.
+MIN_RELIABILITY = 0.25
+MAX_TILT = 1.5
+
+
+class Skills(NamedTuple):
+    of_episodes: np.ndarray  # The code of each episode's player.
+    tilts: np.ndarray  # The power to which each episode's advantage weights are raised.
+    dials: np.ndarray  # [style, skill]: the code that makes a style play at each of `SKILLS`.
+
+
+def measure_skills(data: Trajectories, labels: np.ndarray) -> Skills:
+    """Without groups, each episode counts as a player of its own."""
+    players = data.groups.of_episodes if data.groups else np.arange(data.episodes)
+    halves = _halves(data, players)
+    (codes, tilts), dials = np.zeros((2, data.episodes), np.float32), []
+    for style in range(labels.max() + 1):
+        members = labels == style
+        _, owners = np.unique(players[members], return_inverse=True)
+        totals = np.zeros((owners.max() + 1, 2, 2))
+        np.add.at(totals, owners, halves[members])
+        scores = np.divide(*totals.sum(1).T)
+        scores = ((scores - scores.mean()) / (scores.std() + 1e-30)).clip(-MAX_CODE, MAX_CODE)
+        # Part of a score is luck, which leaves the actions of good and bad players more alike
+        # than their scores. The dial makes up for that in two ways. It favours the better actions
+        # of good players and the worse actions of bad ones, and it exaggerates the codes.
+        reliable = reliability(totals)
+        codes[members], tilts[members] = (
+            scores[owners],
+            MAX_TILT * (1 - reliable) ** 2 * scores[owners],
+        )
+        dials.append(percentile_codes(scores) / max(reliable, MIN_RELIABILITY) ** 0.5)
+    return Skills(codes, tilts, np.array(dials, np.float32))
+
+
+def percentile_codes(scores: np.ndarray) -> np.ndarray:
+    """Returns the scores' quantiles. Above 1, they rise as they do from the median to the best."""
+    median, best = np.quantile(scores, [0.5, 1])
+    return np.quantile(scores, SKILLS.clip(0, 1)) + 2 * (best - median) * (SKILLS - 1).clip(0)
+
+
+def reliability(totals: np.ndarray) -> float:
+    """Returns the fraction of the scores' variance that is not luck, or 1 if that is unknown.
+
+    `totals` is [player, half, (return, exposure)]. This is the Spearman-Brown formula.
+    """
+    totals = totals[(totals[..., 1] > 0).all(1)]
+    scores = totals[..., 0] / totals[..., 1]
+    if len(scores) < 3 or not np.ptp(scores, axis=0).all():
+        return 1.0
+    correlation = max(float(np.corrcoef(scores.T)[0, 1]), 0)
+    return 2 * correlation / (1 + correlation)
+
+
+def _halves(data: Trajectories, players: np.ndarray) -> np.ndarray:
+    """Divides each episode's return and exposure between two halves of its player's play.
+
+    A score is a return per unit of exposure. A truncated episode could have gone on, so its
+    exposure is in proportion to its length. That of a terminated episode is 1.
+    """
+    assert data.returns is not None
+    truncated = ~data.terminated | (data.episode_fractions < 1)
+    usual = data.lengths[truncated].mean() if truncated.any() else 1
+    exposures = np.where(truncated, data.lengths / usual, 1)
+
+    def first_half(chunk: Trajectories, _: slice) -> np.ndarray:
+        is_early = 2 * ragged_arange(chunk.lengths) < chunk.per_step(chunk.lengths - 1)
+        return np.add.reduceat(chunk.step_rewards() * is_early, chunk.starts)
+
+    wholes = np.column_stack([data.returns, exposures])
+    if data.groups:  # The halves are every other episode of the player.
+        firsts = wholes * (np.argsort(np.argsort(players, kind="stable")) % 2)[:, None]
+    else:
+        firsts = np.column_stack([map_episodes(data, first_half), exposures / 2])
+    return np.stack([firsts, wholes - firsts], 1)
