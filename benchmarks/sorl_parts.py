@@ -97,7 +97,16 @@ def speed(bench: Bench) -> None:
     """Times the commands one at a time, while the pool is idle."""
     hopper = bench.paths["hopper-mixed"]
     commands = {
-        "one clone of hopper-mixed": ("fit", hopper, "--styles", 1, "--learner", "bc"),
+        "one clone of hopper-mixed": (
+            "fit",
+            hopper,
+            "--styles",
+            1,
+            "--learner",
+            "bc",
+            "--policy",
+            "mlp",
+        ),
         "`unbraid fit` on hopper-mixed": ("fit", hopper),
         "`unbraid demo`": ("demo",),
     }

@@ -119,7 +119,7 @@ def agreement(styles: unbraid.Styles, truth: np.ndarray, data: unbraid.Trajector
 
 
 def one_clone(data: unbraid.Trajectories, seed: int) -> unbraid.Run:
-    return unbraid.fit(data, styles=1, learner="bc", seed=seed, progress=False)
+    return unbraid.fit(data, styles=1, learner="bc", policy="mlp", seed=seed, progress=False)
 
 
 def played(

@@ -19,7 +19,6 @@ from unbraid.models.action_chunks import find_anchors
 from unbraid.models.neighbours import style_probabilities
 from unbraid.models.sequences import recorded_past
 from unbraid.policy.dial import SKILLS
-from unbraid.policy.mlp import MLP
 
 pytestmark = [pytest.mark.unassessed, pytest.mark.blank_figures]
 trained = pytest.mark.training(steps=20, optimise=True)
@@ -160,14 +159,12 @@ def smooth(rng, width, memory=0.9):
         (lambda states, rng: states + smooth(rng, 1), "flow"),
         (lambda states, rng: rng.normal(size=(20, 12, 1)).repeat(5, axis=1), "recurrent"),
     ],
-    ids=["noisy program", "nearly exact clone", "smooth person", "held stick"],
+    ids=["noisy program", "nearly exact program", "smooth person", "held stick"],
 )
-def test_the_kind_of_policy_follows_from_the_errors_of_the_clone(actions, expected):
+def test_the_kind_of_policy_follows_from_what_the_state_leaves_unexplained(actions, expected):
     rng = np.random.default_rng(0)
     data = from_episodes(states := smooth(rng, 1), actions(states, rng))
-    weight, *_ = np.linalg.lstsq(data.states(), data.encoded_actions())
-    clone = unbraid.Policy.for_data(data, MLP(((weight * [1, 0], np.zeros(2)),)))
-    kind, note = choose_policy(data, np.zeros(20, int), [clone], rng)
+    kind, note = choose_policy(data, np.zeros(20, int), rng)
     assert kind == expected
     assert f"of the kind {expected}, because" in note
 

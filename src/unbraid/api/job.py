@@ -129,7 +129,7 @@ def _train(
         pieces = run.styles.segmented(data)
         learner = plan.learner
         if plan.undecided:
-            kind, note = choose_policy(pieces[0], pieces[1].labels, run.styles.clones, choice_rng)
+            kind, note = choose_policy(pieces[0], pieces[1].labels, choice_rng)
             monitor.note(note)
             learner = structs.replace(plan.undecided, policy=kind).with_defaults(data)
         learned = learner.learn(*pieces, learning_rng, monitor)

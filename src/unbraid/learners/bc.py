@@ -27,7 +27,7 @@ from unbraid.training.setting_types import Hidden, Positive, Rank, Steps
 from unbraid.training.train_state import TrainState
 
 # The default number of epochs, and the range of the number of gradient steps.
-BUDGETS = {"mlp": (16, 1000, 20_000), "flow": (200, 3000, 25_000), "recurrent": (8, 1500, 12_000)}
+BUDGETS = {"mlp": (16, 1000, 20_000), "flow": (250, 3000, 25_000), "recurrent": (8, 1500, 12_000)}
 EPOCHS_ON_IMAGES = 6  # An mlp trains the image encoder too, but that is already pretrained.
 MAX_WEIGHT = 4.0  # Of a step, in the training of the dial.
 DIAL_FRACTION = 0.5  # The dial starts from the trained policies, so it needs fewer steps.

@@ -1,34 +1,34 @@
-"""Chooses the kind of policy, by what the styles' clones fail to explain."""
-
-from collections.abc import Sequence
+"""Chooses the kind of policy, by what the state alone fails to say about the actions."""
 
 import numpy as np
-from scipy.special import softmax
 
 from unbraid.data.pauses import consecutive_rows, find_pauses
 from unbraid.data.trajectories import Trajectories
-from unbraid.policy.head import masked, split_outputs
-from unbraid.policy.policy import Policy
 
-MAX_PERSISTENCE = 0.4
+MAX_PERSISTENCE = 0.25
 MAX_PAUSES = 0.1
+FOLDS = 4
+FEATURES = 256
+RIDGES = 10.0 ** np.arange(-4, 2)
 
 
 def choose_policy(
-    data: Trajectories, labels: np.ndarray, clones: Sequence[Policy], rng: np.random.Generator
+    data: Trajectories, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[str, str]:
     """Returns a kind of policy, and a note that says why."""
     if not len(rows := consecutive_rows(data, rng)):
         return _noted("mlp", "no recorded action follows another")
-    persistence = error_persistence(data, labels, clones, rows)
+    persistence = error_persistence(data, labels, rows, rng)
     pauses = find_pauses(data, rng)[rows].mean()
-    evidence = f"{max(persistence, 0):.0%} of a clone's error carries over to the next step"
-    if persistence > MAX_PERSISTENCE:
+    evidence = (
+        f"{max(persistence, 0):.0%} of what the state leaves unexplained lasts to the next step"
+    )
+    if persistence - 2 / len(rows) ** 0.5 > MAX_PERSISTENCE:  # That is two standard errors.
         reason = f"the players carry on with what they were doing ({evidence})"
     elif pauses > MAX_PAUSES:
         reason = f"the players wait in {pauses:.0%} of the steps, where an mlp could wait for ever"
     else:
-        return _noted("mlp", f"the state explains the actions well enough ({evidence})")
+        return _noted("mlp", f"the players show little sign of memory ({evidence})")
     if data.action_space.discrete or _held_fraction(data, rows) > 0.5:
         return _noted("recurrent", f"{reason}, and they hold their actions")
     return _noted("flow", f"{reason}, and their actions are continuous")
@@ -39,31 +39,39 @@ def _noted(kind: str, reason: str) -> tuple[str, str]:
 
 
 def error_persistence(
-    data: Trajectories, labels: np.ndarray, clones: Sequence[Policy], rows: np.ndarray
+    data: Trajectories, labels: np.ndarray, rows: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """Returns the correlation of the clones' errors at `rows` and at the steps after them.
+    """Returns the correlation of a regression's errors at `rows` and at the steps after them.
 
     It is near 0 for a program that reacts to the state alone, however noisy its actions are. A
     program without noise leaves errors that are smooth but tiny. So errors count for less if they
     are smaller than the change in the action from step to step.
     """
     styles, total = labels[data.episode_of(rows)], 0.0
+    weights = rng.normal(0, data.state_size**-0.5, (data.state_size, FEATURES))
+    biases = rng.normal(size=FEATURES)
     for style in np.unique(styles):
-        own = rows[styles == style]
-        actions = [data.action_space.as_vectors(data.encoded_actions(i)) for i in (own, own + 1)]
-        errors = np.subtract(actions, [_expected(clones[style], data, i) for i in (own, own + 1)])
-        now, later = errors - errors.mean((0, 1))
-        scale = max(np.sum(now**2 + later**2), np.sum(np.subtract(*actions) ** 2), 1e-30) / 2
-        total += len(own) * np.sum(now * later) / scale
+        pairs = (rows[styles == style, None] + [0, 1]).ravel()
+        linear = data.states(pairs) @ weights
+        features = np.hstack([linear[:, : data.state_size], np.maximum(linear + biases, 0)])
+        actions = data.action_space.as_vectors(data.encoded_actions(pairs))
+        errors = _held_out_errors(features - features.mean(0), actions - actions.mean(0))
+        scale = max(np.sum(errors**2), np.sum((actions[::2] - actions[1::2]) ** 2), 1e-30)
+        total += len(pairs) * np.sum(errors[::2] * errors[1::2]) / scale
     return float(total / len(rows))
 
 
-def _expected(clone: Policy, data: Trajectories, rows: np.ndarray) -> np.ndarray:
-    space, outputs = data.action_space, clone.network.distribution(data.states(rows))
-    mean, _, logits = split_outputs(space, masked(space, outputs, data.legal_actions(rows)))
-    expected = [mean.clip(*space.bounds) if space.continuous else mean]
-    expected += [softmax(scores, axis=1) for scores in logits]
-    return np.hstack(expected)
+def _held_out_errors(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Cross-validates ridge regression on consecutive blocks. A clone would recall a small log."""
+    errors = np.empty((len(RIDGES), *targets.shape))
+    gram, products = features.T @ features, features.T @ targets
+    for fold in np.array_split(np.arange(len(targets)), FOLDS):
+        own = features[fold]
+        values, axes = np.linalg.eigh(gram - own.T @ own)
+        rotated, projected = own @ axes, axes.T @ (products - own.T @ targets[fold])
+        for index, ridge in enumerate(RIDGES * len(targets)):
+            errors[index, fold] = targets[fold] - rotated / (values + ridge) @ projected
+    return errors[np.sum(errors**2, (1, 2)).argmin()]
 
 
 def _held_fraction(data: Trajectories, rows: np.ndarray) -> float:

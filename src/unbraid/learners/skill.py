@@ -11,7 +11,7 @@ from unbraid.policy.dial import SKILLS
 
 MAX_CODE = 3.0  # A code is a number of standard deviations from the style's mean score.
 MIN_RELIABILITY = 0.25
-MAX_TILT = 1.5
+MAX_TILT = 1.25
 
 
 class Skills(NamedTuple):

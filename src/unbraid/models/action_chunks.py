@@ -19,7 +19,7 @@ MIN_TARGET_CORRELATION = 0.9
 # A chunk is played until the actions' autocorrelation has fallen to this.
 PLAYED_CORRELATION = 0.3
 MAX_PLAYED, MAX_LENGTH = 16, 32
-NOISE_FRACTION, MAX_STATE_NOISE = 0.14, 0.1
+GAP_FRACTION, PATH_FRACTION, MAX_STATE_NOISE = 0.14, 0.3, 0.15
 STALL_QUANTILE = 0.003
 
 
@@ -121,8 +121,8 @@ def _state_noise(
     gaps = nearest_distances(states[rows], data.episode_of(rows), np.arange(len(rows)))
     later = data.windows(rows, np.array([corrected_steps]))[0].ravel()
     paths = np.linalg.norm(states[later] - states[rows], axis=1)
-    distance = max(np.median(gaps), np.median(paths)) / data.state_size**0.5
-    return float(min(NOISE_FRACTION * distance, MAX_STATE_NOISE))
+    distance = max(GAP_FRACTION * np.median(gaps), PATH_FRACTION * np.median(paths))
+    return float(min(distance / data.state_size**0.5, MAX_STATE_NOISE))
 
 
 def _corrections(data: Trajectories, states: np.ndarray, length: int, played: int) -> np.ndarray:

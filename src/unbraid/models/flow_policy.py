@@ -1,11 +1,13 @@
 """The module that trains flow policies. The styles share its weights, and have their own biases."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 from numpy.random import Generator
 
@@ -14,11 +16,14 @@ from unbraid.models.action_chunks import ActionChunks, ChunkBatch, ChunkSettings
 from unbraid.models.mlp import AdaptedLinear, OneHot
 from unbraid.models.policy_model import LossContext, PolicyModel
 from unbraid.policy.flow import TIME_FREQUENCIES, Flow, denoise, encode_states
+from unbraid.policy.layers import Linears
 from unbraid.policy.policy import Policy
 
 # The error in the velocity is the error in the codes, divided by the time that is left. Without
 # this floor, the last moments of the flow would dominate the loss.
 MIN_TIME_LEFT = 0.3
+# In 256ths. Without dropout, a policy more often circles in a state that the log never had.
+DROPOUT = 32
 
 
 class FlowPolicy(PolicyModel):
@@ -26,7 +31,7 @@ class FlowPolicy(PolicyModel):
     denoiser: tuple[AdaptedLinear, ...]
 
     examples = ActionChunks
-    weight_decay_range = (0, 0.1)  # The noise on the states does most of the regularising.
+    weight_decay_range = (0, 0.1)  # Dropout and noise do most of the regularising.
 
     @classmethod
     def create(
@@ -50,15 +55,14 @@ class FlowPolicy(PolicyModel):
         return cls(encoder, (*denoiser, layer(width, size, 0.1)))
 
     def loss(self, batch: ChunkBatch, style: OneHot, context: LossContext) -> Array:
-        (states, codes, known), keys = batch, jax.random.split(context.key, 3)
+        (states, codes, known), keys = batch, jax.random.split(context.key, 5)
         *_, state_noise, corrections = context.constants
         noise = state_noise * jax.random.normal(keys[0], states.shape)
         codes = codes + noise[:, : len(corrections)] @ corrections
         start = jax.random.normal(keys[1], codes.shape)
         times = jax.random.uniform(keys[2], (len(codes), 1))
-        encoder, denoiser = (
-            [partial(layer, style=style) for layer in part]
-            for part in (self.encoder, self.denoiser)
+        encoder, denoiser = map(
+            _with_dropout, (self.encoder, self.denoiser), (style,) * 2, keys[3:]
         )
         features = encode_states(encoder, states + noise, jnp)
         predicted = denoise(denoiser, features, start + times * (codes - start), times, jnp)
@@ -79,3 +83,15 @@ class FlowPolicy(PolicyModel):
             )
             policies.append(Policy.for_data(data, Flow(encoder, denoiser, settings.coding, timing)))
         return tuple(policies)
+
+
+def _with_dropout(layers: Sequence[AdaptedLinear], style: OneHot, key: Array) -> Linears:
+    """Drops some inputs of each gated block's last layer, which is every third."""
+
+    def apply(index: int, rows: Array) -> Array:
+        if index and index % 3 == 0:
+            kept = jax.random.bits(jax.random.fold_in(key, index), rows.shape, np.uint8) >= DROPOUT
+            rows = rows * kept / (1 - DROPOUT / 256)
+        return layers[index](rows, style)
+
+    return [partial(apply, index) for index in range(len(layers))]
