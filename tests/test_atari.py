@@ -69,8 +69,8 @@ def test_logs_of_the_games_own_actions_are_never_played_as_ales():
         make(invaders.GAME, *own)
     with environments(f"{invaders.GAME},full_action_space=False", *own) as (env,):
         assert env.unwrapped.get_action_meanings()[2:4] == ["RIGHT", "LEFT"]
-    with pytest.raises(unbraid.InputError, match="a number, true or false"):
-        make(f"{invaders.GAME},render_mode=human", *own)
+    with pytest.raises(unbraid.InputError, match="true, false, or a number"):
+        make(f"{invaders.GAME},full_action_space=no", *own)
 
 
 def test_the_animation_uses_the_same_game_options(monkeypatch):

@@ -75,4 +75,4 @@ def test_version_6_plays_as_it_did_with_its_memory_its_dial_and_its_chunks():
     assert [keys.act([0.1]) for _ in range(9)] == [0, 0, 0, 0, 3, 3, 3, 3, 0]
     hand = unbraid.load(RUNS / "version-6-flow").policy(0).player(sample=False)
     xs = [hand.act([0.1, 0.1])[0] for _ in range(11)]
-    assert xs[:2] + xs[-2:] == pytest.approx([0.1245, 0.1489, 0.3426, 0.1245], abs=2e-4)
+    assert xs[:2] + xs[-2:] == pytest.approx([0.1236, 0.1468, 0.3308, 0.1236], abs=2e-4)

@@ -9,7 +9,14 @@ import people_logs
 import pytest
 
 import unbraid
-from unbraid.evaluation.environments import is_trusted, make, to_env_action, with_module
+from unbraid.api.evaluate import given_env
+from unbraid.evaluation.environments import (
+    check_environment,
+    is_trusted,
+    make,
+    to_env_action,
+    with_module,
+)
 from unbraid.evaluation.likeness import Play, habits, likeness
 
 pytestmark = pytest.mark.blank_figures
@@ -33,6 +40,7 @@ class Walk(gymnasium.Env):
         return self.x, {}
 
     def step(self, action):
+        assert action in (0, 1, 2, 3, "wait", "right")
         self.x = self.x + np.float32(action == 1) / 30
         return self.x, float(action == 1), bool(self.x >= 1), False, {}
 
@@ -74,6 +82,8 @@ def test_a_twin_passes_and_a_tapping_straying_or_frozen_policy_is_caught(keys):
     assert (twin.bot.mean_hold, taps.bot.taps) == (5, 1)
     assert astray.overlap < 0.3 < 0.9 < twin.overlap
     assert (twin.frozen, taps.frozen, frozen.frozen) == (0, 0, 1)
+    aborted = Play(np.zeros((2, 2)), np.zeros((2, 1)))
+    assert likeness(keys, [*players, aborted], plays(rng, 100), rng).frozen == 1
     assert likeness(keys, players[:2], players, rng).classifier_accuracy is None
 
 
@@ -109,6 +119,7 @@ def test_words_reach_the_environment(env_id, expected):
     data = people_logs.idle_start()
     env = make(env_id, data.observation_space, data.action_space)
     assert to_env_action(env.action_space, "right") == expected
+    check_environment(env_id, data.observation_space, data.action_space)
 
 
 @pytest.mark.parametrize("env_id", ["Walk-v0", "Walk-v0,actions=wait/left", "Walk-v0,actions=wait"])
@@ -118,12 +129,24 @@ def test_the_order_of_words_is_never_guessed(env_id):
         make(env_id, data.observation_space, data.action_space)
 
 
-def test_only_a_given_id_may_import_a_module_or_have_text_options():
+def test_only_a_given_id_may_import_a_package_or_have_text_options(tmp_path, monkeypatch):
     assert is_trusted("Hopper-v5, max_episode_steps=5,a=-1e-3,b=True")
-    assert not any(map(is_trusted, ["game:Game-v0", "Hopper-v5,xml_file=/etc/passwd"]))
-    assert with_module("people_logs/Walk-v0,a=b") == "people_logs:people_logs/Walk-v0,a=b"
-    for env_id in ("unbraid/Arena-v0", "Walk-v0,file=a/b", "no_such_package/Walk-v0"):
-        assert with_module(env_id) == env_id
+    assert not any(map(is_trusted, ["game:Game-v0", "Hopper-v5,xml_file=other.xml"]))
+    code = "import gymnasium; gymnasium.register('gym_walk/Walk-v0', 'test_likeness:Walk')"
+    (tmp_path / "gym_walk.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    data, env_id = people_logs.idle_start(), "gym_walk/Walk-v0,ground=named"
+    with pytest.raises(unbraid.InputError, match="cannot be made"):
+        make(env_id, data.observation_space, data.action_space)
+    assert with_module(env_id) == env_id == given_env(env_id)
+    check_environment(env_id, data.observation_space, data.action_space)
+    assert with_module(env_id) == f"gym_walk:{env_id}"
+
+
+def test_words_that_are_ids_need_no_names():
+    data = people_logs.from_episodes([np.zeros((2, 1))], [np.array(["1", "0"])])
+    env = make("Walk-v0", data.observation_space, data.action_space)
+    assert to_env_action(env.action_space, "1") == 1
 
 
 def test_a_recurrent_policy_is_rolled_out_as_its_player_plays(cli):

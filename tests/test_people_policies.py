@@ -71,6 +71,18 @@ def test_a_recurrent_policy_holds_keys_remembers_a_cue_and_has_a_dial(tmp_path):
 
 
 @trained
+def test_a_button_and_a_stick_that_move_together_are_held_together():
+    rng = np.random.default_rng(0)
+    presses = (rng.random((40, LENGTH)) < 0.1).cumsum(1)
+    tilts = np.take_along_axis(rng.uniform(0.5, 1, presses.shape), presses, 1)
+    actions = np.stack([presses % 2, presses % 2 * tilts], -1)
+    player = fit(from_episodes(np.zeros((40, LENGTH, 1)), actions)).policy(0).player(seed=0)
+    played = np.array([player.act(np.zeros((100, 1))) for _ in range(LENGTH)])
+    assert np.mean((played[..., 0] == 1) == (played[..., 1] > 0.01)) > 0.98
+    assert np.diff(played, axis=0).any(2).mean() == pytest.approx(0.1, abs=0.02)
+
+
+@trained
 def test_a_policy_leaves_an_idle_opening():
     policy = fit(people_logs.idle_start(), policy="recurrent", steps=400).policy(0)
 
@@ -207,6 +219,21 @@ def test_a_skill_is_a_rate_of_reward_unless_the_episode_terminated():
     assert codes == pytest.approx([-(1.5**0.5), 0, 1.5**0.5], abs=1e-6)
     data.terminated[:] = True
     assert measure_skills(data, labels).of_episodes.argsort().tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "signs"),
+    [
+        ([np.full(length, 0.1) for length in (10, 20, 40)], [-1, -1, 1]),
+        ([[0] * length + [score] for length, score in ((10, 2), (20, 3), (80, 7))], [-1, -1, 1]),
+        ([[0.1] * 3, [0.1, 0.2, 0], [0.3, 0, 0]], [0, 0, 0]),
+    ],
+    ids=["survival", "final scores", "equal"],
+)
+def test_a_log_without_terminal_flags_still_ranks_its_players(rewards, signs):
+    zeros = [np.zeros((len(each), 1)) for each in rewards]
+    data = from_episodes(zeros, zeros, rewards=rewards)
+    assert np.sign(measure_skills(data, np.zeros(3, int)).of_episodes).tolist() == signs
 
 
 def test_percentiles_and_reliability_by_hand():

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import kinds
 import numpy as np
@@ -13,8 +14,10 @@ from test_engines import answers
 
 from unbraid.api.export import export
 from unbraid.models.kinds import POLICY_KINDS
+from unbraid.models.recurrent_policy import _later_outputs
 from unbraid.policy.dial import SKILLS, Dial
 from unbraid.policy.ensembles import Blend, Hysteresis, StyleSelector, Switch
+from unbraid.policy.recurrent import columns_of
 from unbraid.policy.stateful import exponential_from_normal
 from unbraid.storage.manifest import DataRecord
 
@@ -36,6 +39,9 @@ def random_policies(name, data):
 
     def policies(model):
         model = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.4, x.shape)), model)
+        if name == "recurrent":  # Training keeps the other weights at zero.
+            later = _later_outputs(columns_of(data.action_space))
+            model = eqx.tree_at(lambda x: x.coupling, model, model.coupling * later)
         return model.policies(data, constants)
 
     model = model_type.create(data, (12, 12), 2, 1, rng, constants)
@@ -118,7 +124,9 @@ def sticky_keys():
     policy, _ = random_policies("recurrent", data)
     *hidden, (weight, _) = policy.network.head
     head = (*hidden, (0 * weight, np.float32([0, 0, np.log(9)] * 3)))
-    return replace(policy, network=replace(policy.network, head=head)), data
+    return replace(
+        policy, network=replace(policy.network, head=head, coupling=0 * policy.network.coupling)
+    ), data
 
 
 def repeats(actions):

@@ -54,12 +54,12 @@ class RolloutOptions(Struct, frozen=True):
 
 
 def given_env(env: str | None) -> str | None:
-    """Completes an id that the user gave. Only then is Gymnasium imported."""
-    if not env:
-        return None
-    from unbraid.evaluation.environments import with_module
+    """Imports the package of an id that the user gave. Only then is Gymnasium imported."""
+    if env:
+        from unbraid.evaluation.environments import import_namespace
 
-    return with_module(env)
+        import_namespace(env)
+    return env
 
 
 @dataclass(frozen=True)

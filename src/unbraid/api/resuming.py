@@ -189,6 +189,8 @@ def _require_same(folder: Path, stored: Job, wanted: Job, plan: Plan) -> None:
         )
     # Earlier releases stored a plugin's renamed fields under their attribute names.
     old, new = (rename_keys(job.settings, plan.renamed) for job in (stored, wanted))
+    if "policy" not in old and new.get("policy") == "mlp":  # Earlier releases had no other kind.
+        del new["policy"]
     changes = [
         f"{key} was {old.get(key)}, and is now {new.get(key)}"
         for key in old | new

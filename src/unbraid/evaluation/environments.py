@@ -5,9 +5,10 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from importlib.util import find_spec
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -21,6 +22,7 @@ from unbraid.errors import InputError, abridged, naming
 MAX_STEPS = 10_000  # Without a time limit, a greedy policy could circle for ever.
 OPTION = re.compile(r"(\w+)=(.+)")
 NUMBER_OR_FLAG = re.compile(r"true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
+MISTYPED = re.compile(r"yes|no|on|off|[-+]?[\d.]+", re.IGNORECASE)
 
 
 class Words(spaces.Discrete):
@@ -40,13 +42,25 @@ def is_trusted(env_id: str) -> bool:
     return ":" not in env_id and all(map(NUMBER_OR_FLAG.fullmatch, values))
 
 
-def with_module(env_id: str) -> str:
-    """Completes an id that the user gave. A package such as `gym_pusht` registers its namespace."""
-    namespace, slash, _ = env_id.split(",")[0].strip().partition("/")
+def import_namespace(env_id: str) -> None:
+    """Imports a package such as `gym_pusht` for its ids. The id must come from the user."""
     known = {spec.namespace for spec in gymnasium.registry.values()}
-    if slash and namespace.isidentifier() and namespace not in known and find_spec(namespace):
-        return f"{namespace}:{env_id.strip()}"
-    return env_id
+    if (package := _package_of(env_id)) and package not in known and find_spec(package):
+        try:
+            import_module(package)
+        except Exception as error:
+            raise InputError(f"The environment {env_id!r} cannot be made: {error}") from None
+
+
+def with_module(env_id: str) -> str:
+    """Returns an id with which a new process imports the same package as this one did."""
+    package = _package_of(env_id)
+    return f"{package}:{env_id.strip()}" if package in sys.modules else env_id
+
+
+def _package_of(env_id: str) -> str | None:
+    namespace, slash, _ = env_id.split(",")[0].strip().partition("/")
+    return namespace if slash and namespace.isidentifier() else None
 
 
 def make(
@@ -84,16 +98,18 @@ def _words_of(actions: ActionSpace) -> list[str]:
 
 def _action_names(env: gymnasium.Env, given: Any, recorded: list[str]) -> list[str]:
     """Returns the word for each id. No order is guessed, because a wrong one would go unnoticed."""
-    game: Any = env.unwrapped
+    game, space = cast(Any, env.unwrapped), cast(spaces.Discrete, env.action_space)
     if given is not None:
         names = str(given).split("/")
     elif hasattr(game, "get_action_meanings"):
         names = game.get_action_meanings()
+    elif all(word.isdecimal() for word in recorded):
+        names = [str(int(space.start) + i) for i in range(space.n)]
     else:  # MiniGrid has an enumeration.
         names = list(getattr(getattr(game, "actions", None), "__members__", ()))
     spellings = {word.strip().casefold(): word for word in recorded} | {x: x for x in recorded}
     names = [spellings.get(name, spellings.get(name.strip().casefold(), name)) for name in names]
-    count = int(env.action_space.n)  # type: ignore[attr-defined]
+    count = int(space.n)
     if len(names) != count or any(names.count(word) != 1 for word in recorded):
         env.close()
         raise InputError(
@@ -108,6 +124,9 @@ def _option(text: str) -> tuple[str, Any]:
     if not (match := OPTION.fullmatch(text)):
         raise InputError(f"{text!r} after the environment's id must be NAME=VALUE.")
     name, value = match[1], match[2].strip()
+    if MISTYPED.fullmatch(value) and not NUMBER_OR_FLAG.fullmatch(value):
+        # As text, "no" would count as true.
+        raise InputError(f"Write {text!r} with true, false, or a number such as 0.5.")
     return name, json.loads(value.lower()) if NUMBER_OR_FLAG.fullmatch(value) else value
 
 
@@ -138,7 +157,11 @@ def check_environment(env_id: str, observations: ObservationSpace, actions: Acti
         discrete = isinstance(env.action_space, spaces.Discrete)
         mask = action_mask(observation, info) if discrete else None
         env.action_space.seed(0)
-        _, _, _, _, _ = env.step(env.action_space.sample(None if mask is None else np.int8(mask)))
+        action = env.action_space.sample(None if mask is None else np.int8(mask))
+        if mask is None and any(column.has_strings for column in actions.discrete.values()):
+            # A sample of a `Text` space would be no word that the environment knows.
+            action = to_env_action(env.action_space, actions.decode(np.zeros(len(actions.columns))))
+        _, _, _, _, _ = env.step(action)
 
 
 def action_mask(observation: Any, info: Mapping[str, Any]) -> Any:

@@ -39,11 +39,11 @@ class Play(NamedTuple):
 
 
 def recorded_plays(
-    data: Trajectories, episodes: np.ndarray, rng: np.random.Generator
+    data: Trajectories, labels: np.ndarray, style: int, rng: np.random.Generator
 ) -> list[Play]:
-    """Samples some of `episodes`, without the steps whose action is unknown."""
+    """Samples some of a style's episodes, without the steps whose action is unknown."""
     limit = min(MAX_STEPS, data.chunk_rows)
-    episodes = rng.permutation(episodes[data.has_actions[episodes]])
+    episodes = rng.permutation(np.flatnonzero((labels == style) & data.has_actions))
     lengths, plays = np.minimum(data.lengths[episodes], MAX_STEPS // 10), []
     for episode, length in zip(episodes[lengths.cumsum() - lengths < limit], lengths, strict=False):
         rows = data.starts[episode] + np.arange(length)
@@ -98,8 +98,9 @@ def frozen_fraction(players: Sequence[Play], bot: Sequence[Play], still: float) 
         return play.holds.max(), np.diff([0, *moved, len(play.states)]).max()
 
     recorded, played = (np.array(list(map(longest_stops, side))) for side in (players, bot))
-    # If a player stopped for a whole episode, the log sets no limit on such stops.
-    is_limited = (recorded < [[len(play.states)] for play in players]).all(0)
+    # If players often stop for a whole episode, the log sets no limit on such stops.
+    lengths = np.array([len(play.states) for play in players])
+    is_limited = np.average(recorded == lengths[:, None], 0, lengths) < 0.1
     limits = np.maximum(FREEZE_FACTOR * recorded.max(0), WINDOW)
     return float(((played > limits) & is_limited).any(1).mean())
 

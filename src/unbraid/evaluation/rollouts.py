@@ -120,6 +120,8 @@ def evaluate(
     rng = np.random.default_rng(seed)
     seeds = rng.integers(2**31, size=episodes).tolist()
     all_policies, first = [*policies, *filter(None, [actor])], policies[0]
+    # All share one normaliser, because a style's own image encoder would identify it.
+    normaliser = logs[0].normaliser if logs else first.normaliser
     spaces = first.observation_space, first.action_space
     rollouts: list[list[Episode]] = [[] for _ in all_policies]
     steps: list[list[np.ndarray]] = [[] for _ in all_policies]
@@ -130,22 +132,23 @@ def evaluate(
     ):
         for style, policy in enumerate(all_policies):
             finished, plays, played_steps = rollouts[style], [], 0
-            # All share one normaliser, because a style's own image encoder would identify it.
-            for episode in roll_out(policy, envs, seeds, rng if sample else None, first.normaliser):
+            own_rng = np.random.default_rng(seed)
+            players = recorded_plays(*logs, style, own_rng) if logs else []
+            for episode in roll_out(policy, envs, seeds, rng if sample else None, normaliser):
                 if episode.actions:
                     play = Play(np.array(episode.states), np.array(episode.actions))
                     episode.states, episode.actions = [], []
                     steps[style].append(_sample_steps(play, policy))
-                    if played_steps < MAX_STEPS:
+                    if (
+                        episode.number < max(len(players), PARALLEL)
+                        and played_steps < 4 * MAX_STEPS
+                    ):
                         plays.append(_as_recorded(play, policy))
                         played_steps += len(plays[-1].states)
                 finished.append(episode)
                 advance(1)
             finished.sort(key=lambda episode: episode.number)
-            if logs and style < len(policies):
-                own_rng = np.random.default_rng(seed)
-                players = recorded_plays(logs[0], np.flatnonzero(logs[1] == style), own_rng)
-                likenesses[style] = likeness(policy.action_space, players, plays, own_rng)
+            likenesses[style] = likeness(policy.action_space, players, plays, own_rng)
     styles, steps = rollouts[: len(policies)], steps[: len(policies)]
     components = _reward_components(styles) if len(styles) > 1 else ()
     return Evaluation(
@@ -168,11 +171,11 @@ def _sample_steps(play: Play, policy: Policy) -> np.ndarray:
 
 
 def _as_recorded(play: Play, policy: Policy) -> Play:
-    """Cuts a rollout as `recorded_plays` would, and clips its actions as `decode` did."""
+    """Cuts a rollout as `recorded_plays` would, and limits its actions as `decode` did."""
     space, (states, actions) = policy.action_space, (x[: MAX_STEPS // 10].copy() for x in play)
     if columns := list(space.continuous):
         actions[:, columns] = actions[:, columns].clip(*space.bounds)
-    return Play(states, actions)
+    return Play(states, space.from_recorded(space.to_recorded(actions)))
 
 
 def _totals(episodes: list[Episode], names: Sequence[str]) -> np.ndarray:

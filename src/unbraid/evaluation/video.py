@@ -20,7 +20,7 @@ from PIL import Image
 from unbraid.data.actions import ActionSpace
 from unbraid.data.observations import ObservationSpace
 from unbraid.errors import InputError
-from unbraid.evaluation.environments import environments, make, to_env_action
+from unbraid.evaluation.environments import environments, make, to_env_action, with_module
 from unbraid.policy.policy import Policy
 
 STARTS = range(5)
@@ -41,7 +41,9 @@ def animations(policies: Sequence[Policy], env_id: str) -> list[bytes]:
     """Returns each policy's median rollout as WebP, or nothing without a renderer."""
     from unbraid.evaluation.rollouts import roll_out  # The rendering process need not load it.
 
-    replay = Replay(env_id, policies[0].observation_space, policies[0].action_space, [])
+    replay = Replay(
+        with_module(env_id), policies[0].observation_space, policies[0].action_space, []
+    )
     with environments(env_id, replay.observations, replay.space) as envs:
         if "rgb_array" not in envs[0].metadata.get("render_modes", ()):
             return []

@@ -27,7 +27,9 @@ ROUNDING = 1e-4
 MEMORY_SCALE = 2.0**-32
 
 
-def godot_model(policy: Policy, controls: Sequence[Control], stateful: bool) -> onnx.ModelProto:
+def godot_model(
+    policy: Policy, controls: Sequence[Control], stateful: bool = False
+) -> onnx.ModelProto:
     """The plugin has no memory. A `stateful` model returns it as an action, to be observed next."""
     _require_runnable(policy, controls, stateful)
     graph, obs_space, space = Graph(), policy.observation_space, policy.action_space

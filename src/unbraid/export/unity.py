@@ -26,7 +26,7 @@ Sensors = list[tuple[tuple[int, ...], list[Part]]]  # Each sensor's shape and pa
 
 
 def unity_model(
-    policy: Policy, controls: Sequence[Control], engine: EngineSpec | None, dial: bool
+    policy: Policy, controls: Sequence[Control], engine: EngineSpec | None, dial: bool = False
 ) -> onnx.ModelProto:
     """With `dial`, the agent has a last sensor for the skill."""
     graph, obs_space, space = Graph(), policy.observation_space, policy.action_space

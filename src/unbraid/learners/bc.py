@@ -11,7 +11,7 @@ from unbraid.data.chunks import gather, map_episodes
 from unbraid.data.stores.lazy import LazyRows
 from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
-from unbraid.errors import InputError
+from unbraid.errors import InputError, abridged
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import best_style
 from unbraid.learners.skill import measure_skills
@@ -70,7 +70,8 @@ class BC(Learner, frozen=True):
 
     def _has_dial(self, data: Trajectories) -> bool:
         """By default, only the logs of people pay for the training of a dial."""
-        of_people = self.policy in ("flow", "recurrent") or data.groups is not None
+        has_players = data.groups is not None and self.chooses_policy
+        of_people = has_players or self.policy in ("flow", "recurrent")
         wanted = of_people if self.dial is None else self.dial
         return wanted and data.has_rewards and not self._trains_encoder(data)
 
@@ -89,6 +90,10 @@ class BC(Learner, frozen=True):
         policies = model.policies(data, examples.constants)
         if self._has_dial(data):
             skills, model = measure_skills(data, styles.labels), model.with_extra_input()
+            if flat := np.flatnonzero(~skills.dials.any(1)).tolist():
+                monitor.note(
+                    f"Scores do not vary in style {abridged(flat)}, so its dial does nothing."
+                )
 
             def tilted(rows: np.ndarray) -> np.ndarray:
                 logs = np.log(np.clip(step_weights(rows), 1 / MAX_WEIGHT, MAX_WEIGHT))

@@ -31,7 +31,8 @@ def measure_skills(data: Trajectories, labels: np.ndarray) -> Skills:
         totals = np.zeros((owners.max() + 1, 2, 2))
         np.add.at(totals, owners, halves[members])
         scores = np.divide(*totals.sum(1).T)
-        scores = ((scores - scores.mean()) / (scores.std() + 1e-30)).clip(-MAX_CODE, MAX_CODE)
+        spread = scores.std() if _varies(scores) else np.inf
+        scores = ((scores - scores.mean()) / spread).clip(-MAX_CODE, MAX_CODE)
         # Part of a score is luck, which leaves the actions of good and bad players more alike
         # than their scores. The dial makes up for that in two ways. It favours the better actions
         # of good players and the worse actions of bad ones, and it exaggerates the codes.
@@ -57,22 +58,30 @@ def reliability(totals: np.ndarray) -> float:
     """
     totals = totals[(totals[..., 1] > 0).all(1)]
     scores = totals[..., 0] / totals[..., 1]
-    if len(scores) < 3 or not np.ptp(scores, axis=0).all():
+    if len(scores) < 3 or not all(map(_varies, scores.T)):
         return 1.0
     correlation = max(float(np.corrcoef(scores.T)[0, 1]), 0)
     return 2 * correlation / (1 + correlation)
 
 
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.ptp(values) > 1e-6 * np.abs(values).max())
+
+
 def _halves(data: Trajectories, players: np.ndarray) -> np.ndarray:
     """Divides each episode's return and exposure between two halves of its player's play.
 
-    A score is a return per unit of exposure. A truncated episode could have gone on, so its
-    exposure is in proportion to its length. That of a terminated episode is 1.
+    A score is a return per unit of exposure. A truncated episode could have gone on earning, so
+    its exposure is in proportion to its length. That of any other episode is 1.
     """
     assert data.returns is not None
-    truncated = ~data.terminated | (data.episode_fractions < 1)
-    usual = data.lengths[truncated].mean() if truncated.any() else 1
-    exposures = np.where(truncated, data.lengths / usual, 1)
+    # If only the last step pays, or every step pays the same, a longer episode has no head start.
+    finals = data.step_rewards(data.starts + data.lengths - 1)
+    has_rates = (data.returns != finals).any() and _varies(data.returns / data.lengths)
+    scaled = (~data.terminated & has_rates) | (data.episode_fractions < 1)
+    exposures = np.where(
+        scaled, data.lengths / (data.lengths[scaled].mean() if scaled.any() else 1), 1
+    )
 
     def first_half(chunk: Trajectories, _: slice) -> np.ndarray:
         is_early = 2 * ragged_arange(chunk.lengths) < chunk.per_step(chunk.lengths - 1)

@@ -19,13 +19,14 @@ from unbraid.policy import recurrent
 from unbraid.policy.head import Head
 from unbraid.policy.likelihood import censored_log_density
 from unbraid.policy.policy import Policy
-from unbraid.policy.recurrent import KEEP, NEW, REST, SAME, Choice, Past, Recurrent
+from unbraid.policy.recurrent import KEEP, NEW, REST, SAME, Column, Past, Recurrent
 
 
 class RecurrentPolicy(PolicyModel):
     memoryless: StyledMLP
     gates: tuple[AdaptedLinear, ...]
     head: StyledMLP
+    coupling: Array
 
     examples = Sequences
     weight_decay_range = (
@@ -46,12 +47,13 @@ class RecurrentPolicy(PolicyModel):
         """The last of `hidden` comes after the memory. The layers are two thirds as wide."""
         space, widths = data.action_space, [max(2 * width // 3, 4) for width in hidden or (0,)]
         sizes = data.state_size, *(widths[:-1] or widths), sum(space.output_sizes)
-        blank = np.zeros((1, len(space.columns)))
-        inputs, units = sizes[-2] + Past(blank, blank).features(space, np).shape[1], widths[-1] // 4
+        columns, blank = recurrent.columns_of(space), Past(*np.zeros((2, 1, len(space.columns))))
+        inputs = sizes[-2] + blank.features(columns, blank.repeats(columns, np), np).shape[1]
+        units = widths[-1] // 4
         gates = tuple(AdaptedLinear.create(inputs, units, 1.0, styles, 0, rng) for _ in range(2))
-        head_sizes = inputs + units, widths[-1], recurrent.head_size(space)
+        head_sizes = inputs + units, widths[-1], columns[-1].outputs.stop
         memoryless, head = (StyledMLP.create(x, styles, rank, rng) for x in (sizes, head_sizes))
-        return cls(memoryless, gates, head)
+        return cls(memoryless, gates, head, jax.device_put(0 * _later_outputs(columns)))
 
     def loss(self, batch: SequenceBatch, style: OneHot, context: LossContext) -> Array:
         """Also clones without the memory, which keeps the last action from hiding the state."""
@@ -63,12 +65,19 @@ class RecurrentPolicy(PolicyModel):
             for part in (self.memoryless.layers, self.gates, self.head.layers)
         )
         features = recurrent.encode_states(memoryless, steps.inputs, jnp)
-        inputs = jnp.hstack([features, steps.past.features(space, jnp)])
+        columns = recurrent.columns_of(space)
+        repeats = steps.past.repeats(columns, jnp)
+        inputs = jnp.hstack([features, steps.past.features(columns, repeats, jnp)])
         units = _run_memory(*recurrent.memory_update(gates, inputs, jnp), count)
         outputs = head[-1](recurrent.encode_states(head, jnp.hstack([inputs, units]), jnp))
-        legal = steps.legal if steps.legal.shape[1] else None
-        choices = recurrent.choices(space, outputs, steps.past, context.constants, legal, jnp)
-        fits = _log_likelihood(space, choices, steps, context.constants)
+        if outcomes := [
+            recurrent.outcome_of(
+                x, steps.actions[:, x.own], steps.past.last, context.constants, jnp
+            )
+            for x in columns[:-1]
+        ]:
+            outputs += jnp.hstack(outcomes) @ (self.coupling * _later_outputs(columns))
+        fits = _log_likelihood(space, outputs, repeats, steps, context.constants)
         outputs = memoryless[-1](features)
         plain_fits = log_likelihood(space, outputs, steps.actions, steps.legal, context.balanced)
         total = jnp.where(steps.weights > 0, steps.weights * fits, 0)
@@ -82,7 +91,7 @@ class RecurrentPolicy(PolicyModel):
         def network(style: int) -> Recurrent:
             layers, head = self.memoryless.merge_adapter(style), self.head.merge_adapter(style)
             gates = tuple(layer.merge_adapter(style) for layer in self.gates)
-            return Recurrent(layers, gates, head, constants)
+            return Recurrent(layers, gates, head, np.array(self.coupling), constants)
 
         return tuple(Policy.for_data(data, network(style)) for style in range(self.head.styles))
 
@@ -97,9 +106,21 @@ def _run_memory(rates: Array, targets: Array, sequences: int) -> Array:
     return units.swapaxes(0, 1).reshape(rates.shape)
 
 
-def _log_likelihood(space: Head, choices: list[Choice], steps: SequenceBatch, rest: Array) -> Array:
-    total = jnp.zeros(len(steps.actions))
-    for i, choice in enumerate(choices):
+def _later_outputs(columns: list[Column]) -> np.ndarray:
+    """Flags the weights from each column's outcome to the outputs of the columns after it."""
+    flags = np.zeros((columns[-1].outcome.start, columns[-1].outputs.stop), np.float32)
+    for column in columns[:-1]:
+        flags[column.outcome, column.outputs.stop :] = 1
+    return flags
+
+
+def _log_likelihood(
+    space: Head, outputs: Array, repeats: list[Array], steps: SequenceBatch, rest: Array
+) -> Array:
+    total, legal = jnp.zeros(len(outputs)), steps.legal if steps.legal.shape[1] else None
+    at_rest = recurrent.equal(steps.past.last, rest, jnp)
+    for i, column in enumerate(recurrent.columns_of(space)):
+        choice = recurrent.choice_of(column, outputs, repeats[i], at_rest, legal, jnp)
         option = value = jnp.asarray(steps.actions[:, i])
         if i in space.continuous:
             keeps = (steps.past.held[:, i] > 0) & (abs(value - steps.past.last[:, i]) < SAME)

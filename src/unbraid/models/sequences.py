@@ -32,6 +32,7 @@ class Sequences(Examples):
         self._data, self._pauses = data, find_pauses(data, rng)
         self.length = min(MAX_LENGTH, int(data.lengths.max()))
         rows = np.sort(rng.integers(data.steps, size=SAMPLE_STEPS))
+        rows = np.append(rows[data.action_known[rows]], data.action_known.argmax())
         tallies = (np.unique(values, return_counts=True) for values in data.encoded_actions(rows).T)
         self.constants = np.array([values[counts.argmax()] for values, counts in tallies])
 

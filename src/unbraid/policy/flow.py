@@ -17,8 +17,8 @@ from unbraid.policy.stateful import StatefulNetwork
 EULER_STEPS = 4
 TIME_FREQUENCIES = np.pi * np.arange(1, 5, dtype="f")
 # The noise that a chunk starts from, in standard deviations. Less than in training gives more
-# typical chunks. A policy that has stalled starts from more, to try something else.
-USUAL_NOISE, STALLED_NOISE = 0.5, 1.5
+# typical chunks. A policy that has stalled starts from all of it, to try something else.
+USUAL_NOISE, STALLED_NOISE = 0.5, 1.0
 STALL_CHUNKS = 4  # A stall is measured over the time that this many chunks are played for.
 
 

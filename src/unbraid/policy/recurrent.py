@@ -1,7 +1,8 @@
 """A policy with memory, which knows its last action and for how long it has held it.
 
 Each action column has *options*. Those of a discrete column are its values. Those of a continuous
-column are to keep the last value, to return to the resting value, or to take a new value.
+column are to keep the last value, to return to the resting value, or to take a new value. The
+columns are sampled in order, and each sees the *outcomes* of those before it.
 """
 
 from collections.abc import Mapping
@@ -32,6 +33,33 @@ MAX_HOLD = 64  # Longer holds count as this long.
 SAME = 1e-6  # Encoded values that are this close count as equal.
 # The memory must settle within a training sequence, or it would drift in longer episodes.
 MIN_UPDATE = 1 / 24
+OUTCOME_GAIN = 6  # Columns that always change together need large logits, which are slow to learn.
+
+
+class Column(NamedTuple):
+    """Where an action column's numbers are, in the rows that have some for every column."""
+
+    index: int  # type: ignore[assignment]
+    options: int
+    outputs: slice  # The options' logits, a bonus for repeating, and any Gaussian.
+    outcome: slice
+    flags: slice | None  # Its part of a mask. None if the column is continuous.
+
+    @property
+    def own(self) -> slice:
+        return slice(self.index, self.index + 1)
+
+
+def columns_of(space: Head) -> list[Column]:
+    sizes = dict(zip(space.discrete, space.output_sizes[2:], strict=True))
+    columns, output, outcome, flag = [], 0, 0, 0
+    for i in range(len(space.continuous) + len(sizes)):
+        options = sizes.get(i, 3)
+        outputs = slice(output, output := output + options + (1 if i in sizes else 3))
+        outcomes = slice(outcome, outcome := outcome + options + (i in sizes))
+        flags = slice(flag, flag := flag + options) if i in sizes else None
+        columns.append(Column(i, options, outputs, outcomes, flags))
+    return columns
 
 
 class Past(NamedTuple):
@@ -40,19 +68,17 @@ class Past(NamedTuple):
     last: Any
     held: Any  # For how many steps `last` has been held. It is 0 at the start of an episode.
 
-    def repeats(self, space: Head, xp: ModuleType) -> list[Any]:
+    def repeats(self, columns: list[Column], xp: ModuleType) -> list[Any]:
         """Returns a row of flags for each column, with a 1 for the option that repeats `last`."""
-        started, flags = xp.minimum(self.held[:, :1], 1), []
-        for i, size in enumerate(option_counts(space)):
-            option = self.last[:, i : i + 1] if i in space.discrete else 0 * started + KEEP
-            flags.append(one_hot(option, size, xp) * started)
-        return flags
-
-    def features(self, space: Head, xp: ModuleType) -> Any:
-        values = [
-            flags if i in space.discrete else self.last[:, i : i + 1]
-            for i, flags in enumerate(self.repeats(space, xp))
+        started = xp.minimum(self.held[:, :1], 1)
+        keeps = started * (np.arange(3) == KEEP).astype("f")
+        return [
+            started * one_hot(self.last[:, x.own], x.options, xp) if x.flags else keeps
+            for x in columns
         ]
+
+    def features(self, columns: list[Column], repeats: list[Any], xp: ModuleType) -> Any:
+        values = [repeats[x.index] if x.flags else self.last[:, x.own] for x in columns]
         brevity = xp.minimum(self.held, 1) / xp.maximum(self.held, 1)
         return xp.concatenate([*values, 2 * brevity, xp.log(1 + self.held) / 2], 1)
 
@@ -63,16 +89,6 @@ class Choice(NamedTuple):
     logits: Any
     mean: Any = None
     log_std: Any = None
-
-
-def option_counts(space: Head) -> list[int]:
-    sizes = dict(zip(space.discrete, space.output_sizes[2:], strict=True))
-    return [sizes.get(i, 3) for i in range(len(space.continuous) + len(sizes))]
-
-
-def head_size(space: Head) -> int:
-    """Each column has its options' logits and a bonus for repeating, and perhaps a Gaussian."""
-    return sum(option_counts(space)) + len(space.discrete) + 3 * len(space.continuous)
 
 
 def encode_states(layers: Linears, states: Any, xp: ModuleType) -> Any:
@@ -90,29 +106,34 @@ def memory_update(gates: Linears, inputs: Any, xp: ModuleType) -> tuple[Any, Any
     return rate, gates[1](inputs)
 
 
-def choices(
-    space: Head, outputs: Any, past: Past, rest: Any, legal: Any, xp: ModuleType
-) -> list[Choice]:
-    """Splits the head's outputs by column. `legal` is a flag for each discrete logit, or None."""
-    result, start, first_flag = [], 0, 0
-    columns = zip(option_counts(space), past.repeats(space, xp), strict=True)
-    for i, (size, repeats) in enumerate(columns):
-        logits = outputs[:, start : (start := start + size)]
-        logits = logits + repeats * outputs[:, start : (start := start + 1)]
-        if i in space.discrete:
-            if legal is not None:
-                flags = legal[:, first_flag : (first_flag := first_flag + size)]
-                logits = xp.where(flags, logits, ILLEGAL)
-            result.append(Choice(logits))
-            continue
-        started, last = repeats[:, KEEP : KEEP + 1], past.last[:, i : i + 1]
-        at_rest = started * (xp.abs(last - rest[i]) < SAME).astype("f")
-        impossible = xp.concatenate([1 - started, at_rest, 0 * started], 1) > 0.5
-        mean, raw_std = (outputs[:, start : (start := start + 1)] for _ in range(2))
-        result.append(
-            Choice(xp.where(impossible, ILLEGAL, logits), mean, log_std_from(raw_std, xp))
+def choice_of(
+    column: Column, outputs: Any, repeats: Any, at_rest: Any, legal: Any, xp: ModuleType
+) -> Choice:
+    """`repeats` is the column's own. `at_rest` flags each last value that is the resting value."""
+    own, size = outputs[:, column.outputs], column.options
+    logits = own[:, :size] + repeats * own[:, size : size + 1]
+    if column.flags:
+        return Choice(
+            logits if legal is None else xp.where(legal[:, column.flags], logits, ILLEGAL)
         )
-    return result
+    # There is nothing to keep at the start, and to return to rest from rest would be to keep it.
+    started = repeats[:, KEEP : KEEP + 1]
+    blocked = xp.concatenate([1 - started, started * at_rest[:, column.own], 0 * started], 1)
+    mean, log_std = own[:, size + 1 : size + 2], log_std_from(own[:, size + 2 :], xp)
+    return Choice(xp.where(blocked > 0.5, ILLEGAL, logits), mean, log_std)
+
+
+def outcome_of(column: Column, action: Any, last: Any, rest: Any, xp: ModuleType) -> Any:
+    """Describes what a column did: whether it changed, and its new value."""
+    if column.flags:
+        values = [one_hot(action, column.options, xp)]
+    else:
+        values = [equal(action, rest[column.index], xp), action / OUTCOME_GAIN]
+    return OUTCOME_GAIN * xp.concatenate([1 - equal(action, last[:, column.own], xp), *values], 1)
+
+
+def equal(first: Any, second: Any, xp: ModuleType) -> Any:
+    return (xp.abs(first - second) < SAME).astype("f")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +151,7 @@ class Recurrent(StatefulNetwork):
     layers: Layers  # An MLP policy without memory, for `act`. The rest uses its last hidden layer.
     gates: Layers
     head: Layers
+    coupling: np.ndarray  # Maps the columns' outcomes to the outputs of the columns after them.
     rest: np.ndarray  # The most common value of each action column.
 
     @property
@@ -147,37 +169,41 @@ class Recurrent(StatefulNetwork):
         width = len(self.rest)
         edges = pairwise([0, width, 2 * width, 3 * width, self.memory_size])
         last, held, patience, units = (memory[:, start:stop] for start, stop in edges)
-        past, head = Past(last, held), linears(self.head)
-        features = encode_states(linears(self.layers), states, xp)
-        inputs = xp.concatenate([features, past.features(space, xp)], 1)
+        past, head, columns = Past(last, held), linears(self.head), columns_of(space)
+        features, repeats = (
+            encode_states(linears(self.layers), states, xp),
+            past.repeats(columns, xp),
+        )
+        inputs = xp.concatenate([features, past.features(columns, repeats, xp)], 1)
         rate, target = memory_update(linears(self.gates), inputs, xp)
         units = units + rate * (target - units)
         outputs = head[-1](encode_states(head, xp.concatenate([inputs, units], 1), xp))
 
-        draws, actions, patiences, start = exponential_from_normal(noise, xp), [], [], 0
-        columns = choices(space, outputs, past, self.rest, legal, xp), past.repeats(space, xp)
-        for i, (choice, repeats, size) in enumerate(
-            zip(*columns, option_counts(space), strict=True)
-        ):
-            gumbel = -xp.log(draws[:, start : (start := start + size)])
-            new_patience = draws[:, start : (start := start + 1)]
-            column = slice(i, i + 1)
+        draws, at_rest = exponential_from_normal(noise, xp), equal(last, self.rest, xp)
+        specs, actions, patiences = space.continuous, [], []
+        for column, repeat in zip(columns, repeats, strict=True):
+            choice = choice_of(column, outputs, repeat, at_rest, legal, xp)
+            first, bonus = column.outputs.start, column.outputs.start + column.options
             logits = choice.logits - choice.logits.max(1, keepdims=True)
             odds = xp.exp(logits)
-            chance = (odds * repeats).sum(1, keepdims=True) / odds.sum(1, keepdims=True)
-            left = patience[:, column] + xp.log(chance + 1e-30)
+            chance = (odds * repeat).sum(1, keepdims=True) / odds.sum(1, keepdims=True)
+            left = patience[:, column.own] + xp.log(chance + 1e-30)
             # The last option is chosen again only if no other is legal.
-            scores = logits + gumbel - 1e6 * repeats
+            scores = logits - xp.log(draws[:, first:bonus]) - 1e6 * repeat
             action = scores.argmax(1, keepdims=True).astype("f")
-            if i in space.continuous:
-                spec, normal = space.continuous[i], noise[:, start : (start := start + 2) - 1]
-                new = choice.mean + xp.exp(choice.log_std) * normal
-                new = new.clip(*spec.scaled([spec.low, spec.high]))
-                action = xp.where(action > REST + 0.5, new, self.rest[i])
-            actions.append(xp.where(left > 0, last[:, column], action))
-            patiences.append(xp.where(left > 0, left, new_patience))
+            if spec := specs.get(column.index):
+                new = choice.mean + xp.exp(choice.log_std) * noise[:, bonus + 1 : bonus + 2]
+                low, high = spec.scaled([spec.low, spec.high])
+                new = xp.minimum(xp.maximum(new, low), high)
+                action = xp.where(action > REST + 0.5, new, self.rest[column.index])
+            keeps = left > 0
+            actions.append(action := xp.where(keeps, last[:, column.own], action))
+            patiences.append(xp.where(keeps, left, draws[:, bonus : bonus + 1]))
+            if column is not columns[-1]:
+                outcome = outcome_of(column, action, last, self.rest, xp)
+                outputs = outputs + outcome @ self.coupling[column.outcome]
         encoded = xp.concatenate(actions, 1)
-        held = xp.minimum(1 + held * (xp.abs(encoded - last) < SAME).astype("f"), MAX_HOLD)
+        held = xp.minimum(1 + held * equal(encoded, last, xp), MAX_HOLD)
         return encoded, xp.concatenate([encoded, held, *patiences, units], 1)
 
     def act(self, space: ActionSpace, states: np.ndarray, legal: Mask, rng: Random) -> np.ndarray:
@@ -194,11 +220,11 @@ class Recurrent(StatefulNetwork):
 
     def tensors(self) -> dict[str, np.ndarray]:
         tensors = layer_tensors(self.gates, "gates/") | layer_tensors(self.head, "head/")
-        return layer_tensors(self.layers) | tensors | {"rest": self.rest}
+        return layer_tensors(self.layers) | tensors | {"coupling": self.coupling, "rest": self.rest}
 
     @classmethod
     def restore(
         cls, description: Description, tensors: Mapping[str, np.ndarray], space: ActionSpace
     ) -> "Recurrent":
         layers, gates, head = (restore_layers(tensors, name) for name in ("", "gates/", "head/"))
-        return cls(layers, gates, head, tensors["rest"])
+        return cls(layers, gates, head, tensors["coupling"], tensors["rest"])
