@@ -131,23 +131,21 @@ def evaluate(
         monitor.progress("rolling out", episodes * len(all_policies)) as advance,
     ):
         for style, policy in enumerate(all_policies):
-            finished, plays, played_steps = rollouts[style], [], 0
             own_rng = np.random.default_rng(seed)
             players = recorded_plays(*logs, style, own_rng) if logs else []
+            plays: list[Play] = []
             for episode in roll_out(policy, envs, seeds, rng if sample else None, normaliser):
                 if episode.actions:
                     play = Play(np.array(episode.states), np.array(episode.actions))
                     episode.states, episode.actions = [], []
                     steps[style].append(_sample_steps(play, policy))
-                    if (
-                        episode.number < max(len(players), PARALLEL)
-                        and played_steps < 4 * MAX_STEPS
-                    ):
+                    # Short episodes end first, so the order of ending must not select them.
+                    has_room = sum(len(kept.states) for kept in plays) < 4 * MAX_STEPS
+                    if has_room and episode.number < max(len(players), PARALLEL):
                         plays.append(_as_recorded(play, policy))
-                        played_steps += len(plays[-1].states)
-                finished.append(episode)
+                rollouts[style].append(episode)
                 advance(1)
-            finished.sort(key=lambda episode: episode.number)
+            rollouts[style].sort(key=lambda episode: episode.number)
             likenesses[style] = likeness(policy.action_space, players, plays, own_rng)
     styles, steps = rollouts[: len(policies)], steps[: len(policies)]
     components = _reward_components(styles) if len(styles) > 1 else ()

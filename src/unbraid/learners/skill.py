@@ -1,4 +1,4 @@
-"""Measures each player's skill from their returns, for the skill dial."""
+"""Measures each player's skill from their returns, and trains the skill dials on it."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,44 @@ import numpy as np
 from unbraid.data.chunks import map_episodes
 from unbraid.data.indexing import ragged_arange
 from unbraid.data.trajectories import Trajectories
-from unbraid.policy.dial import SKILLS
+from unbraid.errors import abridged
+from unbraid.learners.style_cloner import StyleCloner
+from unbraid.models.policy_model import PolicyModel, Weights
+from unbraid.policy.dial import SKILLS, Dial
+from unbraid.training.loop import Trainer
 
 MAX_CODE = 3.0  # A code is a number of standard deviations from the style's mean score.
 MIN_RELIABILITY = 0.25
 MAX_TILT = 1.25
+MAX_WEIGHT = 4.0
+STEPS_FRACTION = 0.5  # A dial starts from the trained policy, so it needs fewer steps.
 
 
 class Skills(NamedTuple):
     of_episodes: np.ndarray  # The code of each episode's player.
     tilts: np.ndarray  # The power to which each episode's advantage weights are raised.
     dials: np.ndarray  # [style, skill]: the code that makes a style play at each of `SKILLS`.
+
+
+def train_dials(
+    cloner: StyleCloner, model: PolicyModel, labels: np.ndarray, trainer: Trainer, weights: Weights
+) -> list[Dial]:
+    """Trains `model` further, with the codes as an input. `weights` favour the better actions."""
+    data = cloner.data
+    skills = measure_skills(data, labels)
+    if flat := np.flatnonzero(~skills.dials.any(1)).tolist():
+        note = f"Scores do not vary in style {abridged(flat)}, so its skill dial does nothing."
+        trainer.monitor.note(note)
+
+    def tilted(rows: np.ndarray) -> np.ndarray:
+        logs = np.log(np.clip(weights(rows), 1 / MAX_WEIGHT, MAX_WEIGHT))
+        return np.exp(logs * skills.tilts[data.episode_of(rows)]).clip(max=MAX_WEIGHT)
+
+    model = model.with_extra_input()
+    trainer = trainer._replace(steps=max(int(STEPS_FRACTION * trainer.steps), 1))
+    model = cloner.train("training the dial", model, trainer, tilted, skills.of_episodes)
+    policies = model.policies(data, cloner.examples.constants)
+    return [Dial(x.network, codes) for x, codes in zip(policies, skills.dials, strict=True)]
 
 
 def measure_skills(data: Trajectories, labels: np.ndarray) -> Skills:
@@ -37,10 +64,8 @@ def measure_skills(data: Trajectories, labels: np.ndarray) -> Skills:
         # than their scores. The dial makes up for that in two ways. It favours the better actions
         # of good players and the worse actions of bad ones, and it exaggerates the codes.
         reliable = reliability(totals)
-        codes[members], tilts[members] = (
-            scores[owners],
-            MAX_TILT * (1 - reliable) ** 2 * scores[owners],
-        )
+        codes[members] = scores[owners]
+        tilts[members] = MAX_TILT * (1 - reliable) ** 2 * scores[owners]
         dials.append(percentile_codes(scores) / max(reliable, MIN_RELIABILITY) ** 0.5)
     return Skills(codes, tilts, np.array(dials, np.float32))
 
@@ -79,9 +104,8 @@ def _halves(data: Trajectories, players: np.ndarray) -> np.ndarray:
     finals = data.step_rewards(data.starts + data.lengths - 1)
     has_rates = (data.returns != finals).any() and _varies(data.returns / data.lengths)
     scaled = (~data.terminated & has_rates) | (data.episode_fractions < 1)
-    exposures = np.where(
-        scaled, data.lengths / (data.lengths[scaled].mean() if scaled.any() else 1), 1
-    )
+    usual_length = data.lengths[scaled].mean() if scaled.any() else 1
+    exposures = np.where(scaled, data.lengths / usual_length, 1)
 
     def first_half(chunk: Trajectories, _: slice) -> np.ndarray:
         is_early = 2 * ragged_arange(chunk.lengths) < chunk.per_step(chunk.lengths - 1)

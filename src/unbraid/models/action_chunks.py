@@ -14,7 +14,7 @@ from unbraid.models.policy_model import PAUSE_WEIGHT, Examples, Weights
 from unbraid.policy.flow import ChunkCoding, progress, trail_rate
 
 SAMPLE_STEPS = 2**15
-MAX_SEARCHED_VALUES = 2**25
+MAX_SEARCHED_STEPS = 2**18
 MIN_TARGET_CORRELATION = 0.9
 # A chunk is played until the actions' autocorrelation has fallen to this.
 PLAYED_CORRELATION = 0.3
@@ -62,7 +62,7 @@ class ActionChunks(Examples):
     def style_posterior(self, styles: Assignment, rng: np.random.Generator) -> Weights:
         data, width = self._data, self._data.state_size + len(self.constants.coding.centre)
         # A log that is too large for a search of each step's neighbours is too large to memorise.
-        if styles.count == 1 or data.steps * width > min(MAX_SEARCHED_VALUES, data.budget // 40):
+        if styles.count == 1 or data.steps > min(MAX_SEARCHED_STEPS, data.budget // (40 * width)):
             return super().style_posterior(styles, rng)
         rows, labels = np.arange(data.steps), data.per_step(styles.labels)
         states, codes, _ = self.batch(rows, np.ones_like)
