@@ -68,9 +68,19 @@ def test_the_tutorial(follow, capsys):
     printed = follow("tutorial.md", generate="--episodes 24", fit=f"--styles 2 {short}")
     assert "--group player" in printed[1]
     assert "Agreement with the labels" in printed[3]
-    assert [each.name for each in onnx.load("hunter.onnx").graph.input] == ["observation"]
+    inputs = [each.name for each in onnx.load("hunter.onnx").graph.input]
+    assert inputs == ["observation", "memory", "noise", "skill"]
     exec("\n".join(code_blocks("tutorial.md", "python")), {})
-    assert re.search(r"The hunter got a return of -?\d+ in 400 steps", capsys.readouterr().out)
+    assert re.search(r"At skill 0.9, the hunter got a return of -?\d+", capsys.readouterr().out)
+
+
+def test_the_stateful_loop_of_the_page_on_export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run, names = unbraid.load(Path(__file__).parent / "runs/version-6"), {"observations": [[1]] * 9}
+    run.export("best", "bot.onnx", stateful=True)
+    exec(code_blocks("export.md", "python")[0], names)
+    player = run.policy("best", skill=0.3).player(seed=1)
+    assert names["action"] == [player.act(seen) for seen in names["observations"]][-1]
 
 
 def test_the_plugins_of_the_page_on_extending():

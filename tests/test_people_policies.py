@@ -239,6 +239,7 @@ def test_a_log_without_terminal_flags_still_ranks_its_players(rewards, signs):
 def test_percentiles_and_reliability_by_hand():
     codes = percentile_codes(np.array([0, 1, 2, 3, 6.0]))
     assert np.interp([0, 0.25, 0.5, 1, 1.5], SKILLS, codes) == pytest.approx([0, 1, 2, 6, 10])
-    halves = np.array([[0, 0], [1, 2], [2, 1]], float)  # Their correlation is 0.5.
-    assert reliability(np.stack([halves, np.ones((3, 2))], -1)) == pytest.approx(2 / 3)
-    assert reliability(np.stack([halves * [0, 1], np.ones((3, 2))], -1)) == 1
+    halves = np.tile([[0.0, 0], [1, 2], [2, 1]], (9, 1))
+    # Their correlation is 0.5, with a standard error of 0.75 / 5.
+    assert reliability(np.stack([halves, np.ones((27, 2))], -1)) == pytest.approx(0.7 / 1.35)
+    assert reliability(np.stack([halves * [0, 1], np.ones((27, 2))], -1)) == 1

@@ -14,8 +14,9 @@ from unbraid.policy.dial import SKILLS, Dial
 from unbraid.training.loop import Trainer
 
 MAX_CODE = 3.0  # A code is a number of standard deviations from the style's mean score.
-MIN_RELIABILITY = 0.25
-MAX_TILT = 1.25
+MAX_EXAGGERATION = 0.6
+# Without groups, a score already reflects the episode's own good and bad actions.
+MAX_TILT, MAX_UNGROUPED_TILT = 1.25, 0.75
 MAX_WEIGHT = 4.0
 STEPS_FRACTION = 0.5  # A dial starts from the trained policy, so it needs fewer steps.
 
@@ -50,7 +51,7 @@ def train_dials(
 def measure_skills(data: Trajectories, labels: np.ndarray) -> Skills:
     """Without groups, each episode counts as a player of its own."""
     players = data.groups.of_episodes if data.groups else np.arange(data.episodes)
-    halves = _halves(data, players)
+    halves, max_tilt = _halves(data, players), MAX_TILT if data.groups else MAX_UNGROUPED_TILT
     (codes, tilts), dials = np.zeros((2, data.episodes), np.float32), []
     for style in range(labels.max() + 1):
         members = labels == style
@@ -63,10 +64,10 @@ def measure_skills(data: Trajectories, labels: np.ndarray) -> Skills:
         # Part of a score is luck, which leaves the actions of good and bad players more alike
         # than their scores. The dial makes up for that in two ways. It favours the better actions
         # of good players and the worse actions of bad ones, and it exaggerates the codes.
-        reliable = reliability(totals)
+        luck = 1 - reliability(totals)
         codes[members] = scores[owners]
-        tilts[members] = MAX_TILT * (1 - reliable) ** 2 * scores[owners]
-        dials.append(percentile_codes(scores) / max(reliable, MIN_RELIABILITY) ** 0.5)
+        tilts[members] = max_tilt * luck**2 * scores[owners]
+        dials.append(percentile_codes(scores) * (1 + MAX_EXAGGERATION * luck**4))
     return Skills(codes, tilts, np.array(dials, np.float32))
 
 
@@ -85,7 +86,9 @@ def reliability(totals: np.ndarray) -> float:
     scores = totals[..., 0] / totals[..., 1]
     if len(scores) < 3 or not all(map(_varies, scores.T)):
         return 1.0
-    correlation = max(float(np.corrcoef(scores.T)[0, 1]), 0)
+    correlation = float(np.corrcoef(scores.T)[0, 1])
+    # A few players can agree by chance, so one standard error is subtracted.
+    correlation = max(correlation - (1 - correlation**2) / (len(scores) - 2) ** 0.5, 0)
     return 2 * correlation / (1 + correlation)
 
 
