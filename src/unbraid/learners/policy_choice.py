@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from unbraid.data.chunks import subsample
 from unbraid.data.pauses import consecutive_rows, find_pauses
 from unbraid.data.trajectories import Trajectories
 
 MAX_PERSISTENCE = 0.25
 MAX_PAUSES = 0.1
+SAMPLE_STEPS = 2**15
 FOLDS = 4
 FEATURES = 256
 RIDGES = 10.0 ** np.arange(-4, 2)
@@ -19,7 +21,8 @@ def choose_policy(
     if not len(rows := consecutive_rows(data, rng)):
         return _noted("mlp", "no recorded action follows another")
     persistence = error_persistence(data, labels, rows, rng)
-    pauses = find_pauses(data, rng)[rows].mean()
+    sample, _ = subsample(data, min(SAMPLE_STEPS, data.chunk_rows), np.zeros_like(labels), rng)
+    pauses = find_pauses(sample, rng)[sample.action_known].mean()
     evidence = (
         f"{max(persistence, 0):.0%} of what the state leaves unexplained lasts to the next step"
     )
