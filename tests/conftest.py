@@ -47,7 +47,7 @@ settings.load_profile("quick")
 # The workers take these groups of files in order, longest first, and then each remaining file.
 # The files of a group share a log or a fixture, and so they share compiled code.
 GROUPS = (
-    "contract extending experiments policy_kinds",
+    "contract extending experiments policy_kinds vae_baselines",
     "awkward_logs",
     "processes resuming runs",
     "clustering search splits",

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 import unbraid
 from unbraid.clustering.kernel_means import random_frequencies
+from unbraid.policy.best_candidate import BestCandidate
 from unbraid.policy.mlp import MLP
 
 EPISODE = np.repeat(np.arange(6), 10)
@@ -33,6 +34,18 @@ def untrained(data, rng):
     seen, done = data.observation_space, data.action_space
     core = MLP(layers(rng, data.state_size, 16, sum(done.output_sizes)))
     return unbraid.Policy(seen, data.normaliser, core, done)
+
+
+def untrained_best_candidate(data, rng, perturbed):
+    """BCQ's kind of policy if `perturbed`, and otherwise BEAR's."""
+    size, width = data.state_size, len(data.action_space.columns)
+    noise, critic = np.float32(rng.normal(size=(7, width))), layers(rng, size + width, 8, 1)
+    if perturbed:
+        decoder, perturbation = (layers(rng, size + width, 8, width) for _ in range(2))
+        network = BestCandidate(noise, decoder, critic, perturbation, 0.3)
+    else:
+        network = BestCandidate(noise, layers(rng, size, 8, 2 * width), critic)
+    return unbraid.Policy.for_data(data, network)
 
 
 def known_styles(data, labels=None):

@@ -122,7 +122,7 @@ def test_a_baseline_trains_each_style_separately_and_has_no_support(styles):
         run.in_support([0.0], [10.0])
 
 
-@pytest.mark.parametrize("learner", ["lower-bound", "td3-bc", "svr"])
+@pytest.mark.parametrize("learner", ["lower-bound", "td3-bc", "svr", "bcq", "bear", "mcq"])
 def test_discrete_actions_are_refused_up_front(cli, arrays, tmp_path, learner):
     np.savez(tmp_path / "log.npz", **arrays | {"actions": np.arange(60) % 3})
     outcome = cli("fit", tmp_path / "log.npz", "--learner", learner, "--out", tmp_path / "run")

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from scipy.special import log_ndtr, softmax
 
 import unbraid
-from unbraid.learners.baselines.cql import GRADIENT_SAMPLES, resample, sample_tanh_gaussian
+from unbraid.learners.baselines.cql import GRADIENT_SAMPLES, resample
 from unbraid.learners.baselines.iql import expectile_loss
+from unbraid.learners.baselines.sac import sample_tanh_gaussian
 from unbraid.policy.likelihood import log_normal_cdf
 
 pytestmark = pytest.mark.training(steps=250)

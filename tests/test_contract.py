@@ -5,6 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import synthetic
+import test_vae_baselines
 
 import unbraid
 from unbraid.api.algorithms import LEARNERS, METHODS
@@ -53,7 +54,8 @@ def test_infogail_separates_two_styles_in_a_single_state():
 @pytest.mark.unassessed
 def test_every_learner(learner, two_pushes, tmp_path):
     data, _, styles = two_pushes
-    options = {"learner": learner, "settings": SMALL, "progress": False}
+    settings = test_vae_baselines.SETTINGS.get(learner, SMALL)
+    options = {"learner": learner, "settings": settings, "progress": False}
     run = unbraid.fit(data, out=tmp_path / "run", styles=styles, **options)
     contract.require_portable(run, data, tmp_path)
     session = onnxruntime.InferenceSession(tmp_path / "best.onnx")

@@ -88,6 +88,15 @@ def test_actors_and_squashed_policies_answer_as_act_does(name, change):
     np.testing.assert_allclose(action, policy.act(observations), atol=1e-4, strict=True)
 
 
+@pytest.mark.parametrize("perturbed", [True, False], ids=["bcq", "bear"])
+def test_the_best_candidate_is_the_one_that_act_takes(perturbed):
+    rng = np.random.default_rng(0)
+    policy = kinds.untrained_best_candidate(kinds.KINDS["continuous"](rng), rng, perturbed)
+    observations = np.float32(rng.normal(5, 3, (200, 2, 2)))
+    (action,) = outputs(policy, observation=observations)
+    np.testing.assert_allclose(action, policy.act(observations), atol=1e-4, strict=True)
+
+
 def test_the_command_needs_the_folder_alone_and_replaces_nothing(cli, tmp_path):
     out = tmp_path / "bot.onnx"
     assert cli("export", RUNS / "version-1", "--style", 5, "--out", out).code == 2

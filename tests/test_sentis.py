@@ -149,6 +149,15 @@ def test_images(shape, encoder, history):
     assert not unity_faults(untrained_on_images(data, rng, encoder))
 
 
+@pytest.mark.parametrize("perturbed", [True, False], ids=["bcq", "bear"])
+def test_policies_that_choose_among_candidates(perturbed):
+    rng = np.random.default_rng(0)
+    data = kinds.KINDS["continuous"](rng)
+    members = [kinds.untrained_best_candidate(data, rng, perturbed) for _ in "ab"]
+    for policy in with_ensembles(members, data.state_size):
+        assert not unity_faults(policy)
+
+
 def test_angles():
     rng, steps = np.random.default_rng(0), np.arange(600)[:, None]
     turning = np.hstack([steps * 0.21, np.pi + np.sin(steps / 5)])

@@ -17,8 +17,11 @@ from unbraid.errors import InputError
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.base import Learner
 from unbraid.learners.baselines.awr import AWR
+from unbraid.learners.baselines.bcq import BCQ
+from unbraid.learners.baselines.bear import BEAR
 from unbraid.learners.baselines.cql import CQL
 from unbraid.learners.baselines.iql import IQL
+from unbraid.learners.baselines.mcq import MCQ
 from unbraid.learners.baselines.svr import SVR
 from unbraid.learners.baselines.td3 import TD3BC
 from unbraid.learners.bc import BC
@@ -83,5 +86,8 @@ LEARNERS = Registry(
     "learner",
     Learner,
     "unbraid.learners",
-    {kind.name: kind for kind in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL)},
+    {
+        kind.name: kind
+        for kind in (Advantage, BC, LowerBound, TD3BC, SVR, AWR, IQL, CQL, BCQ, BEAR, MCQ)
+    },
 )

@@ -78,8 +78,8 @@ def fit(
         method: "em" (the default), "vq", "hard-em", "infogail", "kmeans" or, for styles that change
             within an episode, "switching". It can also be an installed name or a `Clusterer`.
         learner: "advantage" (the default), "bc" (the default without rewards), "awr", "iql", "cql"
-            or, for continuous actions, "lower-bound", "td3-bc" or "svr". It can also be an
-            installed name or a `Learner`. Both classes are in `unbraid.extend`.
+            or, for continuous actions, "lower-bound", "td3-bc", "svr", "bcq", "bear" or "mcq". It
+            can also be an installed name or a `Learner`. Both classes are in `unbraid.extend`.
         policy: The kind of policy that "advantage" and "bc" train: "mlp", "flow" (chunks of
             continuous actions) or "recurrent" (with memory). By default, the data decides.
         steps: The number of gradient steps for the policies. The default depends on the data size.

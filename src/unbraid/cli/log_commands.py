@@ -92,7 +92,7 @@ def fit(
         str | None,
         Option(
             help="The learner: advantage (the default), lower-bound, bc, awr, iql, cql, td3-bc, "
-            "svr or a plugin."
+            "svr, bcq, bear, mcq or a plugin."
         ),
     ] = None,
     policy: Annotated[

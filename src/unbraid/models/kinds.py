@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Union
 from msgspec import Struct
 
 from unbraid.data.trajectories import Trajectories
+from unbraid.policy.best_candidate import BestCandidate
 from unbraid.policy.flow import Flow
 from unbraid.policy.mlp import MLP
 from unbraid.policy.network import Network
@@ -48,6 +49,7 @@ POLICY_KINDS = {
     "flow": PolicyKind(Flow, _flow_model),
     "recurrent": PolicyKind(Recurrent, _recurrent_model),
     "residual-actor": PolicyKind(ResidualActor),
+    "best-candidate": PolicyKind(BestCandidate),
     "traced": PolicyKind(TracedNetwork),
 }
 NETWORKS = {kind.network.Description: kind.network for kind in POLICY_KINDS.values()}

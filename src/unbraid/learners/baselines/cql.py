@@ -14,6 +14,7 @@ from unbraid.data.actions import ActionSpace
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError
 from unbraid.learners.baselines.per_style import Critics, PerStyleLearner, StyleJob, adam, q_values
+from unbraid.learners.baselines.sac import Actor, actor_loss, greedy_policy, sample_tanh_gaussian
 from unbraid.policy.head import masked, split_outputs
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
@@ -24,13 +25,12 @@ from unbraid.training.transitions import Transitions
 
 SAMPLES = 10  # The number of actions from each of three proposal distributions.
 GRADIENT_SAMPLES = 5
-LOG_STD_RANGE = (-5.0, 2.0)
 CACHE_ROWS = 32
 ACTOR_RATE_FACTOR = 1 / 3
 
 
 class State(NamedTuple):
-    actor: TrainState[tuple[Layers, Array]]  # The array is the log of SAC's temperature.
+    actor: TrainState[Actor]
     critics: TrainState[Critics]
     targets: Critics
 
@@ -63,8 +63,7 @@ class CQL(PerStyleLearner, frozen=True):
         critics = tuple(job.network(1, width) for _ in range(2))
         actor = job.network(2 * width), jnp.zeros(())
         state = job.train(self, State(adam(actor), adam(critics), deep_copy(critics)))
-        *hidden, (weight, bias) = jax.device_get(state.actor.model[0])
-        return MLP((*hidden, (weight[:, :width], bias[:width])), squashed=True)
+        return greedy_policy(state.actor.model)
 
     def update(
         self, space: ActionSpace, state: Any, batch: Transitions, context: StepContext
@@ -108,17 +107,10 @@ class CQL(PerStyleLearner, frozen=True):
             return total
 
         critics, loss = state.critics.gradient_step(critic_loss, self.learning_rate)
-
-        def actor_loss(model: tuple[Layers, Array]) -> Array:
-            layers, log_temperature = model
-            sample, log_density = sample_tanh_gaussian(apply_layers(layers, states, jnp), noise[1])
-            temperature = jax.lax.stop_gradient(jnp.exp(log_temperature))
-            # The temperature is tuned towards an entropy of −1 for each column.
-            tuning = -log_temperature * jax.lax.stop_gradient(log_density.mean() - sample.shape[1])
-            q = q_values(critics.model, states, sample).min(0)
-            return (temperature * log_density - q).mean() + tuning
-
-        actor, _ = state.actor.gradient_step(actor_loss, ACTOR_RATE_FACTOR * self.learning_rate)
+        actor, _ = state.actor.gradient_step(
+            lambda actor: actor_loss(actor, critics.model, states, noise[1]),
+            ACTOR_RATE_FACTOR * self.learning_rate,
+        )
         return State(actor, critics, polyak_update(critics.model, state.targets)), loss
 
     def _update_dqn(self, space: ActionSpace, state: Any, batch: Transitions) -> tuple[Any, Array]:
@@ -148,16 +140,6 @@ class CQL(PerStyleLearner, frozen=True):
 
         critic, loss = critic.gradient_step(critic_loss, self.learning_rate)
         return (critic, polyak_update(critic.model, target)), loss
-
-
-def sample_tanh_gaussian(outputs: Array, noise: Array) -> tuple[Array, Array]:
-    """Returns actions and their log densities. `noise` may have a leading axis of samples."""
-    mean, log_std = jnp.split(outputs, 2, axis=-1)
-    log_std = log_std.clip(*LOG_STD_RANGE)
-    sample = mean + noise * jnp.exp(log_std)
-    log_jacobian = 2 * (np.log(2) - sample - jax.nn.softplus(-2 * sample))
-    log_densities = -(noise**2 + np.log(2 * np.pi)) / 2 - log_std - log_jacobian
-    return jnp.tanh(sample), log_densities.sum(-1)
 
 
 def resample(scores: Array, offsets: Array) -> Array:

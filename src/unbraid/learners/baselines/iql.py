@@ -50,7 +50,7 @@ class IQL(PerStyleLearner, frozen=True):
         actor, value = job.network(sum(space.output_sizes)), job.network(1)
         state = State(adam(actor), adam(value), adam(critics), deep_copy(critics))
         state = job.train(self, state, constants=np.float32(RETURN_SPAN / span))
-        return MLP(_with_constant_std(jax.device_get(state.actor.model), space))
+        return MLP(_with_constant_std(state.actor.model, space))
 
     def update(
         self, space: ActionSpace, state: State, batch: Transitions, context: StepContext

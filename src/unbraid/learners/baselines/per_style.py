@@ -20,7 +20,7 @@ from unbraid.data.timeline import Assignment
 from unbraid.data.trajectories import Trajectories
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.policy.mlp import MLP
+from unbraid.policy.network import Network
 from unbraid.policy.policy import Policy
 from unbraid.training.budget import steps_for_epochs
 from unbraid.training.loop import StepContext, Trainer
@@ -47,8 +47,10 @@ class StyleJob(NamedTuple):
         return self.trainer.network(self.data.state_size + action_size, outputs)
 
     def train(self, learner: "PerStyleLearner", state: Any, constants: Any = None) -> Any:
+        """Returns the final state, in NumPy arrays."""
         name, update = f"training style {self.style}", _Update(learner, self.data.action_space)
-        return self.trainer.train(name, update, state, self.rows, self.sampler, constants=constants)
+        end = self.trainer.train(name, update, state, self.rows, self.sampler, constants=constants)
+        return jax.device_get(end)
 
 
 class PerStyleLearner(Learner, frozen=True):
@@ -68,11 +70,10 @@ class PerStyleLearner(Learner, frozen=True):
         for style in range(styles.count):
             sampler = style_sampler(data, timeline.reordered(np.array([style])).at)
             network = self.train_style(StyleJob(style, data, rows, sampler, trainer))
-            network = MLP(jax.device_get(network.layers), network.squashed)
             policies.append(Policy.for_data(data, network))
         return LearnedPolicies(tuple(policies)).require_finite(data)
 
-    def train_style(self, job: StyleJob) -> MLP:
+    def train_style(self, job: StyleJob) -> Network:
         """Creates the networks, passes them to `job.train`, and returns the policy."""
         raise NotImplementedError
 
