@@ -10,47 +10,9 @@ from recipe_sets import RECIPE_SETS, build_recipe_set
 
 import unbraid
 
-MIXTURES = [name for name in SETS if name.endswith(("-mixed", "-pair"))]
 MEDIUM_SETS = [name for name in SETS if name.endswith("-medium")]
 TD3_BC, SVR = ({"learner": name, "styles": 1} for name in ("td3-bc", "svr"))
 ABLATIONS = ({"styles": 1}, {"bound": "floor"}, {"penalty": 0}, {"reach": 0}, {"form": "paper"})
-
-
-def codes(bench: Bench) -> None:
-    runs = {
-        name: bench.start(trials.codes, bench.paths[name], {}) for name in MEDIUM_SETS + MIXTURES
-    }
-    table(
-        "The quantised encoder, without --styles",
-        "set | styles found | ARI | unweighted | NMI | most seconds",
-        (
-            [name, each(own, "count", 0)]
-            + [spread(own, key) for key in ("ARI", "unweighted", "NMI")]
-            + [f"{max(values(own, 'seconds')):.0f}"]
-            for name, own in runs.items()
-        ),
-    )
-
-
-def decoders(bench: Bench) -> None:
-    """Reproduces the paper's table 4 on one seed, and adds a row for `vq.merge=false`."""
-    papers = {(1, 0): "0.99", (0, 0): "0.98", (0, 1): "0.91", (1, 1): "0.86"}
-    choices = [
-        ({"vq.transition_weight": t, "vq.reward_weight": r}, papers[t, r]) for t, r in papers
-    ]
-    choices.append(({"vq.merge": False}, ""))
-    runs = [
-        [bench.pool.submit(trials.codes, 0, bench.paths[name], settings) for name in MIXTURES]
-        for settings, _ in choices
-    ]
-    table(
-        "The decoders' weights",
-        "setting | styles found | ARI | NMI | the paper's ARI",
-        (
-            [_named(settings), each(own, "count", 0), spread(own, "ARI"), spread(own, "NMI"), paper]
-            for (settings, paper), own in zip(choices, runs, strict=True)
-        ),
-    )
 
 
 def bounded(bench: Bench) -> None:
@@ -184,4 +146,4 @@ def recipe(bench: Bench) -> None:
     table("Sets made by D4RL's recipe", "set | steps | mean score", rows)
 
 
-PARTS = (recipe, codes, decoders, bounded, extremes, trip, navigation, one_state, ablation)
+PARTS = (recipe, bounded, extremes, trip, navigation, one_state, ablation)

@@ -1,4 +1,4 @@
-"""Trials of the method `vq`, the learner `lower-bound` and its baselines."""
+"""Trials of the learner `lower-bound` and its baselines."""
 
 import time
 from pathlib import Path
@@ -9,8 +9,7 @@ import numpy as np
 from locomotion_sets import ENVS, normalised_score, task_of
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from sklearn.metrics import normalized_mutual_info_score
-from trials import LOCOMOTION_EPISODES, Figures, agreement, labelled, one_clone, played
+from trials import LOCOMOTION_EPISODES, Figures, labelled, one_clone, played
 
 import unbraid
 from unbraid.envs import NAVIGATION, ONE_STATE
@@ -20,16 +19,6 @@ from unbraid.learners.lower_bound.learner import LowerBound
 
 Settings = dict[str, Any]
 LOWER_BOUND = {"learner": "lower-bound"}
-
-
-def codes(seed: int, path: Path, settings: Settings) -> Figures:
-    data, sources = labelled(path)
-    start = time.perf_counter()
-    styles = unbraid.cluster(data, method="vq", seed=seed, settings=settings, progress=False)
-    figures = agreement(styles, sources, data) | {"seconds": time.perf_counter() - start}
-    return figures | {
-        "NMI": normalized_mutual_info_score(*map(data.per_step, (sources, styles.labels)))
-    }
 
 
 def locomotion(

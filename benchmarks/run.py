@@ -17,6 +17,7 @@ import scaling_parts
 import sorl_parts
 import sorl_tables
 import switching_parts
+import vq_parts
 from harness import Bench
 from locomotion_sets import SETS
 
@@ -25,6 +26,7 @@ MODULES = (
     people_parts,
     bot_parts,
     curation_parts,
+    vq_parts,
     lower_bound_parts,
     judging_parts,
     sorl_tables,
