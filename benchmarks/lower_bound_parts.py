@@ -3,7 +3,7 @@
 from statistics import mean
 
 import lower_bound_trials as trials
-from harness import SCORED_SETS, Bench, each, spread, table, values
+from harness import SCORED_SETS, Bench, each, table, values
 from locomotion_sets import EXTREME_SETS, SETS, build_set, normalised_score
 from lower_bound_trials import LOWER_BOUND
 from recipe_sets import RECIPE_SETS, build_recipe_set
