@@ -76,3 +76,9 @@ def test_version_6_plays_as_it_did_with_its_memory_its_dial_and_its_chunks():
     hand = unbraid.load(RUNS / "version-6-flow").policy(0).player(sample=False)
     xs = [hand.act([0.1, 0.1])[0] for _ in range(11)]
     assert xs[:2] + xs[-2:] == pytest.approx([0.1236, 0.1468, 0.3308, 0.1236], abs=2e-4)
+
+
+def test_version_8_takes_the_best_candidate_as_it_did():
+    run = unbraid.load(RUNS / "version-8")
+    actions = [run.policy(style).act([0.1, 0.1]) for style in range(2)]
+    assert np.ravel(actions) == pytest.approx([0.1069, 0.8269], abs=2e-4)

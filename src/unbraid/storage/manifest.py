@@ -24,7 +24,7 @@ MANIFEST_FILE = "manifest.json"
 CHECKPOINT = "unbraid-checkpoint"  # An unfinished run has this subfolder.
 SEED_FOLDER = "seed-"  # --seeds writes to seed-0, seed-1 and so on.
 FORMAT = "unbraid run"
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 REFIT = "Copy the run again, or refit with --overwrite."
 
 
