@@ -10,11 +10,13 @@ from unbraid.extend import contract
 from unbraid.learners.baselines.bcq import soft_clipped_value
 from unbraid.learners.baselines.bear import mmd
 from unbraid.learners.baselines.mcq import critic_loss, pseudo_target
+from unbraid.learners.baselines.per_style import StyleJob
 from unbraid.learners.baselines.vae import VAE, kl_from_prior
 from unbraid.policy.best_candidate import BestCandidate
+from unbraid.training.loop import Trainer
 
 # The contract test uses the same settings and action space, so that both share compiled code.
-QUICK = contract.SMALL | {"steps": 600, "learning_rate": 0.003, "discount": 0.5}
+QUICK = contract.SMALL | {"steps": 1200, "learning_rate": 0.003, "discount": 0.5}
 SETTINGS = {
     "bcq": QUICK | {"max_perturbation": 0.2},
     "bear": QUICK | {"kernel": "gaussian", "bandwidth": 20},
@@ -77,16 +79,26 @@ def test_sampling_draws_new_candidates():
     assert not np.allclose(*policy.act(states, sample=True, seed=0), atol=1e-4)
 
 
+def test_hidden_sets_the_widths_of_the_vae():
+    data = contract.two_pushes()
+    trainer = Trainer((5, 3), 1, 1, np.random.default_rng(0), None)
+    for layers in VAE.of(StyleJob(0, data, None, None, trainer)):
+        assert [len(bias) for _, bias in layers[:-1]] == [5, 3]
+
+
 @pytest.mark.parametrize("learner", SETTINGS)
 def test_each_improves_on_a_style_but_stays_near_its_actions(learner):
-    """The styles push at ±1, give or take 0.3. Each is paid for pushing the other way."""
+    """The styles push at ±1, give or take 0.3, and a push costs its square.
+
+    With a linear cost, BEAR's actor and multiplier would circle their optimum and never settle.
+    """
     data = contract.two_pushes()
     sides, pushes = data.per_step(2 * contract.TRUE_STYLES - 1), data.encoded_actions()[:, 0]
-    data = data.replace(rewards=np.float32(1 - sides * pushes))
+    data = data.replace(rewards=np.float32(-(pushes**2)))
     styles = kinds.known_styles(data, contract.TRUE_STYLES)
     options = {"learner": learner, "settings": SETTINGS[learner], "progress": False}
     run = unbraid.fit(data, styles=styles, **options)
     for style, side in enumerate([-1, 1]):
         actions = run.policy(style).act(data.observations()[sides == side])
-        # Cloning gives 1. Without its constraint, a learner goes past −1.
-        assert -0.2 < side * actions[:, 0].mean() < 0.9
+        # Cloning gives 1. Without its constraint, a learner goes to 0 or beyond.
+        assert 0.25 < side * actions[:, 0].mean() < 0.85

@@ -33,14 +33,14 @@ class BCQ(PerStyleLearner, frozen=True):
     """Q-learning over candidates `u + ξ(s, u)`, where `u` is sampled from a VAE of the actions.
 
     The critics regress on `r + discount · soft_clipped_value`, and the bounded perturbation ξ
-    maximises the first critic. The authors' VAE is 750 wide, whereas this one follows `hidden`.
-    They draw new latents for every action, whereas the greedy policy keeps one set.
+    maximises the first critic. The authors' networks are wider, and they draw new latents for
+    every action, whereas the greedy policy keeps one set.
     """
 
     name = "bcq"
     needs_continuous = True
 
-    hidden: Hidden = (400, 300)
+    hidden: Hidden = (128, 128)
     batch_size: BatchSize = 100
     learning_rate: Positive = 1e-3
     max_perturbation: Fraction = 0.05

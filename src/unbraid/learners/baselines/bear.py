@@ -41,14 +41,14 @@ class BEAR(PerStyleLearner, frozen=True):
     """The actor minimises `m · MMD(π, VAE) − min Q`, and dual ascent on m limits the MMD to 0.05.
 
     The critics learn as in BCQ, from the target actor's samples. As in the authors' code, there
-    are two, with no penalty on their variance. Unlike there, the VAE follows `hidden`, m starts
+    are two, with no penalty on their variance. Unlike there, the networks are narrow, m starts
     at 1 and not at random, and the greedy policy keeps one set of noise for its candidates.
     """
 
     name = "bear"
     needs_continuous = True
 
-    hidden: Hidden = (400, 300)
+    hidden: Hidden = (128, 128)
     batch_size: BatchSize = 100
     learning_rate: Positive = 1e-3
     kernel: Kernel = "laplacian"
