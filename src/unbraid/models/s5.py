@@ -12,12 +12,14 @@ MIN_TIME_STEP, MAX_TIME_STEP = 0.02, 0.5
 def linear_scan(
     decays: Complex[Array, "time ..."], inputs: Complex[Array, "time ..."]
 ) -> Complex[Array, "time ..."]:
-    """Computes `x[t] = decays[t] · x[t − 1] + inputs[t]`, in parallel over time."""
+    """Computes `x[t] = decays[t] · x[t − 1] + inputs[t]`."""
 
-    def combine(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
-        return first[0] * second[0], first[1] * second[0] + second[1]
+    def advance(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        state = step[0] * state + step[1]
+        return state, state
 
-    return jax.lax.associative_scan(combine, (decays, inputs))[1]
+    # For short windows on a CPU, a loop compiles much faster than a parallel scan.
+    return jax.lax.scan(advance, jnp.zeros_like(inputs[0]), (decays, inputs))[1]
 
 
 class S5(eqx.Module):
