@@ -1,5 +1,6 @@
 """The vector-quantised autoencoder, in which a prefix's code must predict its whole episode."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -176,21 +177,13 @@ class AutoencoderStep:
     ) -> tuple[Autoencoder, Array]:
         buffer: SequenceBuffer = context.constants
         prefix_key, step_key, restart_key = jax.random.split(context.key, 3)
-        times = jnp.arange(WINDOW)[:, None]
-        rows = (batch + times) % len(buffer.owners)  # `batch` holds each window's first row.
-        owners = buffer.owners[rows]
-        firsts = rows == buffer.starts[owners]
-        ends = jax.random.randint(prefix_key, (PREFIXES_PER_WINDOW, len(batch)), 0, WINDOW)
-        episodes = jnp.take_along_axis(owners, ends, 0)
-        within = (owners == episodes[:, None]) & (times <= ends[:, None])  # [prefix, time, window]
-        episodes = episodes.ravel()
+        episodes, encode = self.sample_prefixes(buffer, batch, prefix_key)
         starts, lengths = buffer.starts[episodes], buffer.lengths[episodes]
         steps = starts + jax.random.randint(step_key, (STEPS_PER_PREFIX, len(episodes)), 0, lengths)
         forced = jnp.where(context.progress < FORCE_UNTIL, buffer.forced[episodes], -1)
 
         def loss(networks: Networks) -> tuple[Array, tuple[Array, Array]]:
-            outputs = networks.encoder(buffer.inputs[rows], firsts)
-            points = _unit_length((within[..., None] * outputs).sum(1).reshape(len(episodes), -1))
+            points = _unit_length(encode(networks.encoder))
             chosen = jnp.where(forced < 0, state.codebook.nearest(points), forced)
             codes = state.codebook.codes[chosen]
             quantised = points + jax.lax.stop_gradient(codes - points)
@@ -207,6 +200,24 @@ class AutoencoderStep:
         allowed = (context.progress < RESTART_UNTIL) & self.restarts
         codebook = state.codebook.update(points, chosen)
         return Autoencoder(networks, codebook.restart_unused(points, allowed, restart_key)), value
+
+    def sample_prefixes(
+        self, buffer: SequenceBuffer, batch: Array, key: Array
+    ) -> tuple[Int[Array, " prefix"], Callable[[Encoder], Float[Array, "prefix code"]]]:
+        """Returns each prefix's episode, and a function that sums an encoder's outputs on each."""
+        times = jnp.arange(WINDOW)[:, None]
+        rows = (batch + times) % len(buffer.owners)  # `batch` holds each window's first row.
+        owners = buffer.owners[rows]
+        firsts = rows == buffer.starts[owners]
+        ends = jax.random.randint(key, (PREFIXES_PER_WINDOW, len(batch)), 0, WINDOW)
+        episodes = jnp.take_along_axis(owners, ends, 0)
+        within = (owners == episodes[:, None]) & (times <= ends[:, None])  # [prefix, time, window]
+
+        def encode(encoder: Encoder) -> Array:
+            outputs = encoder(buffer.inputs[rows], firsts)
+            return (within[..., None] * outputs).sum(1).reshape(episodes.size, -1)
+
+        return episodes.ravel(), encode
 
     def _log_likelihood(
         self, networks: Networks, buffer: SequenceBuffer, steps: Array, codes: Array
