@@ -11,6 +11,7 @@ from kinds import known_styles
 import unbraid
 from unbraid.envs.one_state import record_one_state
 from unbraid.learners.lower_bound.actor_critic import report_actor
+from unbraid.learners.lower_bound.candidates import NO_GAIN
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.training(steps=300)
@@ -76,17 +77,18 @@ def test_the_diagnostics_are_in_the_metrics(run):
     lines = (run.path / "metrics.jsonl").read_text().splitlines()
     last = {key: value for line in lines for key, value in json.loads(line).items()}
     assert last["held_out_coverage"] == pytest.approx(0.95, abs=0.04)
-    assert last["outside_support"] < 0.05
-    assert 0 < last["mean_q"] < last["largest_q"] < last["largest_return"]
+    assert last["form"] == "anchored"
+    assert last["takeovers"] > 0.3
 
 
 def test_bad_diagnostics_give_warnings():
     notes, monitor = [], Monitor()
     monitor.note = notes.append
-    report_actor(
-        {"outside_support": 0.5, "mean_q": 9, "largest_q": 9, "largest_return": 8}, monitor
-    )
+    diagnostics = {"outside_support": 0.6, "mean_q": 9, "largest_q": 9, "largest_return": 8}
+    report_actor(diagnostics | {"styles_value": 5}, monitor)
     assert [note.startswith("Warning") for note in notes] == [False, True, True]
+    report_actor(diagnostics | {"styles_value": 9}, monitor)
+    assert notes.count(NO_GAIN) == 1
 
 
 def peak(episodes=100, length=40):
@@ -113,6 +115,46 @@ def test_each_learner_finds_the_best_action(learner, settings):
         .act(np.linspace(-1, 1, 20))
     )
     assert actions.mean() == pytest.approx(55, abs=1.5)
+
+
+def slope(actions):
+    """The reward is the action, so a critic expects ever more beyond the recorded ones."""
+    states = np.random.default_rng(1).normal(size=actions.shape)
+    return synthetic.as_data(states, actions, actions[..., 0])
+
+
+def recorded(data, **settings):
+    records = []
+    fitted(data, "lower-bound", settings=settings, steps=600, callback=records.append)
+    return {key: value for record in records for key, value in record.items()}
+
+
+def test_only_the_penalty_keeps_the_actor_within_the_support():
+    actions = np.random.default_rng(0).normal(size=(100, 40, 1))
+    actions[0, :2, 0] = -9, 9  # The range is far wider than the support.
+    settings = {"form": "paper", "discount": 0.5, "learning_rate": 0.003}
+    assert recorded(slope(actions), **settings)["outside_support"] < 0.1
+    assert recorded(slope(actions), **settings, penalty=0)["outside_support"] > 0.9
+
+
+def test_only_a_large_log_of_wide_actions_frees_the_actor():
+    uniform = np.random.default_rng(0).uniform(-1, 1, (100, 40, 1))
+    found = recorded(slope(uniform), discount=0.5)
+    assert (found["form"], found["width"]) == ("paper", pytest.approx(1, abs=0.15))
+    assert found["styles_value"] + 1 < found["mean_q"] < found["largest_return"]
+    assert recorded(slope(uniform[:50]))["form"] == "anchored"
+    assert recorded(slope(uniform), max_residual=0.2)["form"] == "anchored"
+
+
+@pytest.mark.parametrize("actions_matter", [False, True])
+def test_the_learner_says_when_it_cannot_beat_advantage(monkeypatch, actions_matter):
+    notes, (actions, noise) = [], np.random.default_rng(0).normal(size=(2, 100, 40, 1))
+    monkeypatch.setattr(Monitor, "note", lambda _, note: notes.append(note))
+    rewards = (actions if actions_matter else noise)[..., 0]
+    run = fitted(synthetic.as_data(0 * actions, actions, rewards), "lower-bound")
+    assert (NO_GAIN in notes) != actions_matter
+    moved = run.policy("best").act([0.0]) - run.policy(0).act([0.0])
+    assert 0.25 < moved[0] < 0.5 if actions_matter else moved[0] == 0
 
 
 def test_a_baseline_trains_each_style_separately_and_has_no_support(styles):

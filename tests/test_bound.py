@@ -7,9 +7,11 @@ from scipy.stats import chi2
 from unbraid import Trajectories
 from unbraid.data.actions import ActionSpace, Continuous
 from unbraid.learners.baselines.svr import importance_ratios
-from unbraid.learners.lower_bound.actor_critic import expected_distance, lower_bound
-from unbraid.learners.style_selector import takeover_returns
-from unbraid.policy.residual_actor import sample_residuals
+from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
+from unbraid.learners.lower_bound.falls import charge_falls, fall_cost
+from unbraid.learners.lower_bound.stitching import Confirmation
+from unbraid.learners.style_selector import ValueData, takeover_returns
+from unbraid.policy.residual_actor import shorten
 from unbraid.policy.support import credible_styles, z_scores
 from unbraid.training.returns import return_range
 from unbraid.training.transitions import Lookahead
@@ -21,11 +23,10 @@ def draws(bound):
     return np.random.default_rng(0).normal(MEAN, STD, (400_000, 3)).clip(-bound, bound)
 
 
-@pytest.mark.parametrize("bound", [1.0, 1e9])
 @pytest.mark.parametrize("action", [(0.3, -1, 0.9), (-0.8, 1, 0)])
-def test_the_closed_form_distance_is_the_sampled_one(bound, action):
-    sampled = np.abs(draws(bound) - action).sum(1).mean()
-    closed = expected_distance(np.array(action), MEAN, STD, -bound, bound)
+def test_the_closed_form_distance_is_the_sampled_one(action):
+    sampled = np.abs(draws(1e9) - action).sum(1).mean()
+    closed = expected_distance(np.array(action), MEAN, STD)
     assert closed == pytest.approx(sampled, rel=0.005)
 
 
@@ -50,8 +51,16 @@ def test_the_bound_is_the_best_credible_styles_or_the_floor():
 
 
 def test_a_residual_stays_within_its_radius_in_standard_deviations():
-    moves = sample_residuals(np.array([[3e3, 4e3, 0, 0]]), 0, np.array([1, 10]), radius=0.5)
-    np.testing.assert_allclose(moves, [[[0.3, 4]]], rtol=1e-5)
+    np.testing.assert_allclose(shorten(np.array([[3e3, 4e3]]), 0.5), [[0.3, 0.4]], rtol=1e-5)
+
+
+def test_a_gain_is_confirmed_by_the_slope_of_outcomes_and_the_spread_of_stretches():
+    gains, stretches = np.array([1.0, -1, 1, -1]), np.array([0, 0, 1, 1])
+    confirmed = Confirmation.of(gains, np.array([6.0, 4, 5, 5]), stretches)
+    assert confirmed == pytest.approx((0.5, 2**0.5 / 4))
+    assert not confirmed.holds
+    assert Confirmation.of(gains, 5 + gains / 2, stretches).holds
+    assert not Confirmation.of(gains, gains, 0 * stretches).holds
 
 
 def test_svr_weighs_an_action_by_its_nearness_to_the_policy_and_not_the_clone():
@@ -71,6 +80,16 @@ def test_the_lookahead_stays_within_its_episode():
     np.testing.assert_allclose(ahead.rewards, [2, 4, 4, 16, 16])
     assert ahead.discounts.tolist() == [0.25, 0, 0, 0.25, 0.5]
     assert return_range(two_episodes(), 0.5) == (1, 32)
+
+
+def test_a_fall_costs_900_typical_steps_and_a_time_out_costs_nothing():
+    data = two_episodes()
+    log = ValueData.of(data, np.zeros(2, int), 0.5, 1)
+    charged = charge_falls(log, data, 0.5)
+    assert fall_cost(data) == 3600
+    assert charged.lookahead.rewards.tolist() == [1, 2, -3596, 8, 16]
+    assert (log.returns - charged.returns).tolist() == [900, 1800, 3600, 0, 0]
+    assert charge_falls(log, data, 0.5, 0).lookahead.rewards.tolist() == [0, 0, -3600, 0, 0]
 
 
 def test_a_lambda_return_bootstraps_from_another_style_with_a_higher_value():

@@ -12,6 +12,8 @@ from msgspec import structs
 
 import unbraid
 from unbraid.export.onnx_model import onnx_model
+from unbraid.policy.critic_actor import CriticActor
+from unbraid.policy.residual_actor import ResidualActor
 from unbraid.policy.support import Coordinates
 
 RUNS = Path(__file__).parent / "runs"
@@ -73,13 +75,26 @@ def paper_form(policy):
     support = replace(
         actor.support, region=region, coordinates=Coordinates(policy.action_space, True)
     )
-    actor = replace(actor, radius=None, support=support, value_network=layers(rng, 2, 8, 1))
-    return replace(policy, network=actor)
+    return replace(policy, network=CriticActor(support, layers(rng, 2, 8, 1), actor.residual))
+
+
+def earlier_paper_form(policy):
+    """Up to format 7, the paper's form was stored as a residual actor without a radius."""
+    actor = paper_form(policy).network
+    description = ResidualActor.Description(actor.support.region, None)
+    restored = ResidualActor.restore(description, actor.tensors(), policy.action_space)
+    assert not restored.normalised
+    return replace(policy, network=restored)
 
 
 @pytest.mark.parametrize(
     ("name", "change"),
-    [("version-2", replace), ("version-2", paper_form), ("version-2-squashed", replace)],
+    [
+        ("version-2", replace),
+        ("version-2", paper_form),
+        ("version-2", earlier_paper_form),
+        ("version-2-squashed", replace),
+    ],
 )
 def test_actors_and_squashed_policies_answer_as_act_does(name, change):
     policy = change(unbraid.load(RUNS / name).policy("best"))

@@ -11,6 +11,7 @@ from msgspec import structs
 from unbraid.data.options import PathLike
 from unbraid.data.style_names import by_number, number_of, rename_styles
 from unbraid.errors import InputError
+from unbraid.policy.critic_actor import CriticActor
 from unbraid.policy.ensembles import Blend, Switch
 from unbraid.policy.policy import Policy
 from unbraid.policy.residual_actor import ResidualActor
@@ -132,7 +133,7 @@ class Run(Results):
         steps pass, and an action outside the recorded range never does. This does not test
         whether the state is familiar.
         """
-        if self.actor is None or not isinstance(self.actor.network, ResidualActor):
+        if self.actor is None or not isinstance(self.actor.network, ResidualActor | CriticActor):
             raise InputError(
                 "This run has no model of the support. Fit with --learner lower-bound."
             )

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.best_candidate import BestCandidate
+from unbraid.policy.critic_actor import CriticActor
 from unbraid.policy.flow import Flow
 from unbraid.policy.mlp import MLP
 from unbraid.policy.network import Network
@@ -49,6 +50,7 @@ POLICY_KINDS = {
     "flow": PolicyKind(Flow, _flow_model),
     "recurrent": PolicyKind(Recurrent, _recurrent_model),
     "residual-actor": PolicyKind(ResidualActor),
+    "critic-actor": PolicyKind(CriticActor),
     "best-candidate": PolicyKind(BestCandidate),
     "traced": PolicyKind(TracedNetwork),
 }

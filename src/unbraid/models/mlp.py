@@ -1,7 +1,7 @@
 """Multilayer perceptrons for training, including ones that are shared between styles."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Self
 
@@ -44,6 +44,11 @@ class MultiHeadMLP(eqx.Module):
 @jax.jit
 def outputs_of(layers: Layers, states: Array) -> Array:
     return apply_layers(layers, states, jnp)
+
+
+def least(values: Array) -> Array:
+    """The minimum over the first axis. XLA's fused rounding can give `min` a gradient of 0 / 0."""
+    return reduce(jnp.minimum, values)
 
 
 class AdaptedLinear(eqx.Module):

@@ -32,6 +32,7 @@ class Array:
     __mul__ = __rmul__ = _operator("Mul")
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __pow__ = _operator("Pow")
     __lt__, __gt__ = _operator("Less"), _operator("Greater")
     __matmul__, __neg__ = _operator("MatMul"), _operator("Neg")
 

@@ -1,6 +1,6 @@
 """The support: the union of the credible styles' highest-density regions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -91,6 +91,22 @@ class Support:
         actions = self.coordinates.transform(encoded)[:, None]
         z = z_scores(actions, *self.gaussians(states), self.coordinates.space)
         return (self.credible(states) & ((z**2).sum(-1) <= self.region.threshold)).any(1)
+
+    def choose(self, states: np.ndarray, candidates: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Returns the candidate, [row, style, column], of the credible style with the top value."""
+        chosen = np.where(self.credible(states), values, -np.inf).argmax(1)
+        return candidates[np.arange(len(states)), chosen]
+
+    def onnx_choose(
+        self, graph: Graph, states: Value, candidates: Sequence[Value], values: Value
+    ) -> Value:
+        logits, styles = graph.network(self.classifier, states), len(candidates)
+        values = onnx_credible_values(graph, logits, values, self.region.credibility)
+        chosen = graph("Equal", graph("ArgMax", values, axis=1), graph.ints(range(styles)))
+        weights = graph.reshape(graph.to_float(chosen), styles, 1)
+        width = len(self.coordinates.space.columns)
+        weighted = graph("Mul", graph.reshape(graph.concat(candidates), styles, width), weights)
+        return graph("ReduceSum", weighted, graph.ints([1]), keepdims=0)
 
     def tensors(self) -> dict[str, np.ndarray]:
         tensors = layer_tensors(self.classifier, "classifier/")

@@ -12,6 +12,7 @@ from unbraid.data.actions import ActionSpace
 from unbraid.learners.baselines.bcq import TARGET_CANDIDATES, critic_step
 from unbraid.learners.baselines.per_style import Critics, PerStyleLearner, StyleJob, adam, q_values
 from unbraid.learners.baselines.vae import VAE
+from unbraid.models.mlp import least
 from unbraid.policy.best_candidate import BestCandidate
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.loop import StepContext
@@ -86,7 +87,7 @@ class BEAR(PerStyleLearner, frozen=True):
             samples = _sample(layers, states, noise.clip(-MMD_NOISE_LIMIT, MMD_NOISE_LIMIT))
             distance = mmd(behaviour, samples, self.kernel, self.bandwidth).mean()
             q = q_values(critics.model, repeated, jnp.tanh(samples).reshape(-1, width))
-            value = q.reshape(len(q), rows, MMD_SAMPLES).mean(2).min(0).mean()
+            value = least(q.reshape(len(q), rows, MMD_SAMPLES).mean(2)).mean()
             return multiplier * distance - (context.progress > WARMUP_FRACTION) * value, distance
 
         gradient, distance = jax.grad(actor_loss, has_aux=True)(state.actor.model)

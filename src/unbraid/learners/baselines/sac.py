@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array
 
 from unbraid.learners.baselines.per_style import Critics, q_values
+from unbraid.models.mlp import least
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.mlp import MLP
 
@@ -30,7 +31,7 @@ def actor_loss(actor: Actor, critics: Critics, states: Array, noise: Array) -> A
     temperature = jax.lax.stop_gradient(jnp.exp(log_temperature))
     # The temperature is tuned towards an entropy of −1 for each column.
     tuning = -log_temperature * jax.lax.stop_gradient(log_density.mean() - sample.shape[1])
-    q = q_values(critics, states, sample).min(0)
+    q = least(q_values(critics, states, sample))
     return (temperature * log_density - q).mean() + tuning
 
 

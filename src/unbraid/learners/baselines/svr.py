@@ -9,6 +9,7 @@ from jaxtyping import Array
 from unbraid.data.chunks import gather
 from unbraid.learners.baselines.per_style import Critics, StyleJob, q_values
 from unbraid.learners.baselines.td3 import TD3, Batch, act, normalised_mean
+from unbraid.models.mlp import least
 from unbraid.policy.layers import Layers
 from unbraid.training.returns import return_range
 from unbraid.training.setting_types import NonNegative
@@ -58,7 +59,7 @@ class SVR(TD3, frozen=True):
 
     def actor_loss(self, actor: Layers, critics: Critics, batch: Batch) -> Array:
         q = q_values(critics, batch.states, act(actor, batch.states))
-        return -normalised_mean(q.min(0), 2.5)
+        return -normalised_mean(least(q), 2.5)
 
     def actor_learning_rate(self, progress: Array) -> Array:
         return warmup_cosine(self.learning_rate, progress)

@@ -1,4 +1,4 @@
-"""Stage III of the lower-bound paper: the bound, the critics and the residual actor."""
+"""Stages II and III of the lower-bound paper: the styles' values, the critics and the actor."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,25 +8,35 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erf
+import optax
 from jaxtyping import Array, ArrayLike
 
-from unbraid.data.actions import ActionSpace
-from unbraid.learners.lower_bound.support import SupportCache
+from unbraid.data.trajectories import Trajectories
+from unbraid.learners.lower_bound.bound import expected_distance, lower_bound
+from unbraid.learners.lower_bound.candidates import ACTOR_STAGE, NO_GAIN, Candidates
+from unbraid.learners.lower_bound.falls import charge_falls, fall_cost
+from unbraid.learners.style_selector import ValueData, fit_style_values
+from unbraid.models.mlp import least
+from unbraid.policy.critic_actor import CriticActor, sample_residuals
 from unbraid.policy.layers import Layers, apply_layers
-from unbraid.policy.residual_actor import sample_residuals
-from unbraid.policy.support import z_scores
+from unbraid.policy.support import Support
 from unbraid.training.loop import StepContext, Trainer
 from unbraid.training.monitor import Monitor
-from unbraid.training.train_state import TrainState, deep_copy, polyak_update, warmup_cosine
+from unbraid.training.returns import return_range, return_scale
+from unbraid.training.train_state import TrainState, deep_copy, warmup_cosine
 from unbraid.training.transitions import Lookahead
 
-ACTOR_RATE_FACTOR = 0.3
-BIAS_RATE = 0.1
-MAX_Z_SCORE = 6.0
-MAX_OOD_FRACTION = 0.2
+CRITICS = 2
+ACTOR_DELAY = 2
+# Ten times the usual rate, so that values cross a long episode within a short training.
+POLYAK_RATE = 0.05
+BIAS_RATE = 0.03
+TARGET_NOISE = 0.5  # In standard deviations of the chosen style.
+EDGE_STEEPNESS = 10.0
+ROWS_PER_SAMPLE = 4  # The penalty is estimated from one in this many rows of a batch.
+EVALUATION_ROWS = 4096
+MAX_OOD_FRACTION = 0.5
 Critics = tuple[Layers, ...]
-Values = Array | np.ndarray | float
 
 
 class ValueScale(NamedTuple):
@@ -50,137 +60,194 @@ class State(NamedTuple):
     residual: TrainState[Layers]
     targets: Networks
 
-    @property
-    def networks(self) -> Networks:
-        return Networks(self.critics.model, self.residual.model)
-
 
 @dataclass(frozen=True)
-class ActorCriticStep:
+class ActorCritic:
     """Minimises `TD loss + penalty · OOD loss` (the paper's equation 14), then the actor's loss."""
 
-    space: ActionSpace
-    threshold: float  # The squared Mahalanobis distance at the edge of a style's region.
-    radius: float | None  # The residual's maximum length. None selects the paper's form.
-    penalty: float
-    residual_penalty: float
+    steps: int
     learning_rate: float
+    discount: float
+    n_step: int
+    penalty: float
+    lipschitz: float | None
+    only_floor: bool
 
-    def init(self, state_size: int, trainer: Trainer) -> State:
-        width = len(self.space.columns)
-        count, action_features = (1, width) if self.radius is None else (2, 3 * width)
-        critics = tuple(trainer.network(state_size + action_features, 1) for _ in range(count))
-        residual = trainer.network(state_size, 2 * width)
+    def train(
+        self,
+        data: Trajectories,
+        labels: np.ndarray,
+        support: Support,
+        anchors: tuple[Layers, ...],
+        trainer: Trainer,
+    ) -> CriticActor:
+        log = ValueData.of(data, labels, self.discount, self.n_step)
+        log = charge_falls(log, data, self.discount)
+        values, _ = fit_style_values(log, np.zeros((1, len(anchors)), bool), trainer)
+        candidates = Candidates.of(support, log.states, values)
+        sampler, width = np.flatnonzero(data.action_known), len(data.action_space.columns)
+        sample = candidates.take(trainer.rng.choice(sampler, EVALUATION_ROWS))
+        scale = self._scale(data, log.returns, sample)
+        trainer.monitor.record(ACTOR_STAGE, **scale._asdict())
+
+        critics = tuple(trainer.network(data.state_size + width + 1, 1) for _ in range(CRITICS))
+        residual = trainer.network(data.state_size, 2 * width)
         targets = deep_copy(Networks(critics, residual))
-        return State(TrainState.of(critics), TrainState.of(residual), targets)
+        state = State(TrainState.of(critics), TrainState.of(residual), targets)
+        rows = log.lookahead, support.coordinates.transform(data.encoded_actions())
+        critic = Critic(scale, support.region.threshold)
+        state = trainer._replace(steps=self.steps).train(
+            ACTOR_STAGE,
+            self.update,
+            state,
+            rows,
+            sampler,
+            constants=(candidates, critic),
+            metrics=partial(_diagnostics, critic, sample),
+        )
+        report_actor(trainer.monitor.records[-1], trainer.monitor)
+        ((weight, bias), *layers), residual = jax.device_get(
+            (state.critics.model[0], state.residual.model)
+        )
+        # Acting compares actions inside the support, where the critic's last input is zero.
+        return CriticActor(support, ((weight[:-1], bias), *layers), residual)
 
-    def __call__(
+    def _scale(self, data: Trajectories, returns: np.ndarray, sample: Candidates) -> ValueScale:
+        unit, slope = return_scale(returns), self.lipschitz
+        if slope is None:
+            # Between two typical actions of a style, the bound falls by the returns' spread.
+            slope = unit / float(2 / np.sqrt(np.pi) * sample.stds[:, 0].sum(1).mean())
+        # A huge reward span leaves only the floor of the bound.
+        span = 1e30 if self.only_floor else float(np.ptp(data.step_rewards()))
+        floor, ceiling = return_range(data, self.discount)
+        floor -= fall_cost(data)
+        return ValueScale(unit, float(returns.mean()), floor, ceiling, span, self.discount * slope)
+
+    def update(
         self, state: State, batch: tuple[Lookahead, Array], context: StepContext
     ) -> tuple[State, Array]:
-        (cache, scale), (steps, actions) = context.constants, batch
-        now, later = cache.take(steps.rows), cache.take(steps.next_rows)
-        noise = jax.random.normal(context.key, (3, *actions.shape))
+        (candidates, critic), (steps, actions) = context.constants, batch
+        now, later = candidates.take(steps.rows), candidates.take(steps.next_rows)
+        noise, scale = jax.random.normal(context.key, (4, *actions.shape)), critic.scale
         rate = warmup_cosine(self.learning_rate, context.progress)
 
-        next_actions, _ = self.act(state.targets, later, scale, noise[0])
-        next_q = self.q_values(state.targets.critics, later, scale, next_actions).min(0)
-        td_targets = jnp.clip(steps.rewards + steps.discounts * next_q, scale.floor, scale.ceiling)
+        next_values = critic.next_values(state.targets, later, noise[0], noise[1])
+        td_targets = steps.rewards + steps.discounts * next_values
+        td_targets = td_targets.clip(scale.floor, scale.ceiling)
+        few = slice(None, None, ROWS_PER_SAMPLE)
+        networks, some = Networks(state.critics.model, state.residual.model), now.take(few)
+        samples, bounds = critic.probe(networks, some, noise[2, few], noise[3, few])
 
-        # Half of the samples come from the actor, and half from the chosen style with doubled stds.
-        samples, chosen = self.act(state.networks, now, scale, noise[1])
-        rows = jnp.arange(len(samples))
-        wide = now.means[rows, chosen] + 2 * now.stds[rows, chosen] * noise[2]
-        samples = jnp.where(rows[:, None] % 2, samples, wide.clip(*self.space.bounds))
-        is_ood = self.is_ood(now, samples)
-        # Q rises above the styles' values as the actor improves, so the bound is shifted with it.
-        shift = 0.0 if self.radius is None else (td_targets - now.values[:, 0]).mean()
-        values = now.values + shift
-        distances = expected_distance(samples[:, None], now.means, now.stds, *self.space.bounds)
-        bounds = lower_bound(
-            values, distances, now.credible, scale.reward_span, scale.discounted_slope, scale.floor
-        )
+        # One pass over both kinds of row is faster than two.
+        both = jax.tree.map(lambda *x: jnp.concatenate(x), (now, actions), (some, samples))
+        is_ood = critic.excess(some, samples) > 0
 
         def critic_loss(critics: Critics) -> tuple[Array, Array]:
-            errors = (self.q_values(critics, now, scale, actions) - td_targets) / scale.unit
-            # `_correct_bias` removes the mean error, so the gradient leaves it out.
-            mean_error = 0 if self.radius is None else errors.mean(1, keepdims=True)
-            total = ((errors - mean_error) ** 2).mean()
-            if self.penalty:
-                gaps = (self.q_values(critics, now, scale, samples) - bounds) / scale.unit
-                total += self.penalty * (is_ood * (gaps - mean_error) ** 2).mean()
-            return total, errors
+            q, sampled_q = jnp.split(critic.q_values(critics, *both), [len(actions)], 1)
+            errors, gaps = (q - td_targets) / scale.unit, (sampled_q - bounds) / scale.unit
+            return (errors**2).mean() + self.penalty * (is_ood * gaps**2).mean(), errors
 
         loss_and_gradient = jax.value_and_grad(critic_loss, has_aux=True)
         (loss, errors), gradient = loss_and_gradient(state.critics.model)
         critics = state.critics.apply_gradients(gradient, rate)
-        if self.radius is not None:
-            critics = TrainState(tuple(map(_correct_bias, critics.model, errors)), critics.moments)
+        critics = TrainState(tuple(map(_correct_bias, critics.model, errors)), critics.moments)
 
         def actor_loss(residual: Layers) -> Array:
-            actions, _ = self.act(Networks(critics.model, residual), now, scale, noise[1])
-            q = self.q_values(critics.model, now, scale, actions).mean() / scale.unit
-            if self.radius is None:
-                return -q
-            # This penalty keeps the residual small unless the critics are accurate.
-            outputs = apply_layers(residual, now.states, jnp)
-            squares = (sample_residuals(outputs, 0.0, 1.0, self.radius, jnp) ** 2).sum(-1)
-            return self.residual_penalty * errors.std() * squares.mean() / 2 - q
+            actions, _ = critic.act(Networks(critics.model, residual), now, noise[2])
+            return -least(critic.q_values(critics.model, now, actions)).mean() / scale.unit
 
-        residual, _ = state.residual.gradient_step(actor_loss, ACTOR_RATE_FACTOR * rate)
-        targets = polyak_update(Networks(critics.model, residual.model), state.targets)
+        residual = jax.lax.cond(
+            context.step % ACTOR_DELAY,
+            lambda: state.residual,
+            lambda: state.residual.gradient_step(actor_loss, rate)[0],
+        )
+        networks = Networks(critics.model, residual.model)
+        targets = optax.incremental_update(networks, state.targets, POLYAK_RATE)
         return State(critics, residual, targets), loss
 
+
+class Critic(NamedTuple):
+    """How Q is computed and used. Actions are in the space of `atanh(action)`."""
+
+    scale: ValueScale
+    threshold: float  # The squared Mahalanobis distance at the edge of a style's region.
+
+    def excess(self, rows: Candidates, actions: Array) -> Array:
+        """Is 0 inside the support (the paper's equation 1), and rises towards 1 outside it."""
+        squares = (((actions[:, None] - rows.means) / rows.stds) ** 2).sum(-1)
+        nearest = least(jnp.where(rows.credible, squares, jnp.inf).T)
+        beyond = EDGE_STEEPNESS * jnp.maximum(nearest / self.threshold - 1, 0)
+        return beyond / (1 + beyond)
+
     def q_values(
-        self, critics: Critics, cache: SupportCache, scale: ValueScale, actions: ArrayLike
+        self, critics: Critics, rows: Candidates, actions: Array, jitter: ArrayLike = 0.0
     ) -> Array:
-        """Returns Q as [critic, row]. By default, critics learn Q minus the best style's value."""
-        features: list[ArrayLike] = [cache.states, actions]
-        baseline: ArrayLike = scale.centre
-        if self.radius is not None:
-            z = z_scores(actions, cache.means[:, 0], cache.stds[:, 0], self.space, jnp)
-            z = z.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
-            # The support's edge is linear in the squares, and they let Q have a smooth peak.
-            features += [z, z**2 / 2 - 1]
-            baseline = cache.values[:, 0]
-        inputs, layer_norm = jnp.hstack(features), self.radius is not None
-        outputs = [apply_layers(critic, inputs, jnp, layer_norm)[:, 0] for critic in critics]
-        return scale.unit * jnp.stack(outputs) + baseline
+        """Returns Q as [critic, row].
 
-    def act(
-        self, networks: Networks, cache: SupportCache, scale: ValueScale, noise: Array | float
-    ) -> tuple[Array, Array]:
+        The critics are told the excess. Otherwise, to reach the bound outside the support, they
+        would bend Q into a dome inside it, and the targets would count the dome's height as a gain.
+        """
+        played = (jnp.tanh(actions) + jitter).clip(-1, 1)
+        inputs = jnp.hstack([rows.states, played, self.excess(rows, actions)[:, None]])
+        outputs = [apply_layers(layers, inputs, jnp, layer_norm=True)[:, 0] for layers in critics]
+        return self.scale.centre + self.scale.unit * jnp.stack(outputs)
+
+    def act(self, networks: Networks, rows: Candidates, noise: ArrayLike) -> tuple[Array, Array]:
         """Returns the actor's actions, and the index of the candidate that each comes from."""
-        outputs = apply_layers(networks.residual, cache.states, jnp)
-        residuals = sample_residuals(outputs, noise, cache.stds[:, :1], self.radius, jnp)
-        candidates = jnp.clip(cache.anchors + residuals, *self.space.bounds)
-        if candidates.shape[1] == 1:
-            return candidates[:, 0], jnp.zeros(len(candidates), int)
-        q_of = jax.vmap(lambda a: self.q_values(networks.critics, cache, scale, a)[0], 1, 1)
-        chosen = jnp.where(cache.credible, q_of(candidates), -jnp.inf).argmax(1)
-        return candidates[jnp.arange(len(chosen)), chosen], chosen
+        residuals = sample_residuals(apply_layers(networks.residual, rows.states, jnp), noise, jnp)
+        actions = rows.means + residuals[:, None]
+        if actions.shape[1] == 1:
+            return actions[:, 0], jnp.zeros(len(actions), int)
+        q = jax.vmap(lambda a: self.q_values(networks.critics[:1], rows, a)[0], 1, 1)(actions)
+        chosen = jnp.where(rows.credible, q, -jnp.inf).argmax(1)
+        return _pick(actions, chosen), chosen
 
-    def is_ood(self, cache: SupportCache, actions: Array) -> Array:
-        """Flags the actions that are out of distribution (the paper's equation 1)."""
-        z = z_scores(actions[:, None], cache.means, cache.stds, self.space, jnp)
-        return ~(cache.credible & ((z**2).sum(-1) <= self.threshold)).any(1)
+    def next_values(
+        self, networks: Networks, rows: Candidates, noise: Array, jitter: Array
+    ) -> Array:
+        """Values the actor's actions with jitter, so that narrow peaks of Q count for little."""
+        actions, chosen = self.act(networks, rows, noise)
+        means, stds = _pick(rows.means, chosen), _pick(rows.stds, chosen)
+        spread = (jnp.tanh(means + stds) - jnp.tanh(means - stds)) / 2
+        return self.q_values(networks.critics, rows, actions, TARGET_NOISE * spread * jitter).min(0)
 
-    @partial(jax.jit, static_argnums=0)
-    def diagnostics(self, cache: SupportCache, scale: ValueScale, state: State) -> dict[str, Array]:
-        """Evaluates the greedy actor in some recorded states."""
-        actions, _ = self.act(state.networks, cache, scale, 0.0)
-        q = self.q_values(state.critics.model, cache, scale, actions).min(0)
-        return {
-            "outside_support": self.is_ood(cache, actions).mean(),
-            "mean_q": q.mean(),
-            "largest_q": q.max(),
-            "largest_return": jnp.asarray(scale.ceiling),
-        }
+    def probe(
+        self, networks: Networks, rows: Candidates, noise: Array, wide_noise: Array
+    ) -> tuple[Array, Array]:
+        """Returns actions for the penalty, and their lower bounds.
+
+        Half come from the actor, and half from the chosen style with its deviations doubled.
+        """
+        actions, chosen = self.act(networks, rows, noise)
+        wide = _pick(rows.means, chosen) + 2 * _pick(rows.stds, chosen) * wide_noise
+        actions = jnp.where(jnp.arange(len(actions))[:, None] % 2, actions, wide)
+        distances, scale = expected_distance(actions[:, None], rows.means, rows.stds), self.scale
+        constants = scale.reward_span, scale.discounted_slope, scale.floor
+        return actions, lower_bound(rows.values, distances, rows.credible, *constants)
+
+
+def _pick(options: ArrayLike, chosen: Array) -> Array:
+    return jnp.asarray(options)[jnp.arange(len(chosen)), chosen]
 
 
 def _correct_bias(critic: Layers, errors: Array) -> Layers:
     """All of Q rises as the actor improves. The last bias tracks this, so the weights need not."""
     *hidden, (weight, bias) = critic
     return (*hidden, (weight, bias - BIAS_RATE * errors.mean()))
+
+
+@jax.jit
+def _diagnostics(critic: Critic, rows: Candidates, state: State) -> dict[str, Array]:
+    """Evaluates the greedy actor in some recorded states."""
+    actions, _ = critic.act(Networks(state.critics.model, state.residual.model), rows, 0.0)
+    q = critic.q_values(state.critics.model, rows, actions).min(0)
+    return {
+        "outside_support": (critic.excess(rows, actions) > 0).mean(),
+        "mean_q": q.mean(),
+        "largest_q": q.max(),
+        "styles_value": rows.values[:, 0].mean(),
+        "largest_return": jnp.asarray(critic.scale.ceiling),
+    }
 
 
 def report_actor(diagnostics: Mapping[str, float], monitor: Monitor) -> None:
@@ -190,33 +257,9 @@ def report_actor(diagnostics: Mapping[str, float], monitor: Monitor) -> None:
         f"{diagnostics['mean_q']:.4g} and reaches {diagnostics['largest_q']:.4g}; no discounted "
         f"return can exceed {ceiling:.4g}."
     )
+    if diagnostics["mean_q"] <= diagnostics["styles_value"]:
+        monitor.note(NO_GAIN)
     if outside > MAX_OOD_FRACTION:
-        monitor.note("Warning: too many are outside. Raise penalty, or lower max_residual.")
+        monitor.note("Warning: too many are outside. Raise penalty, or use form=anchored.")
     if diagnostics["mean_q"] > ceiling + 0.01 * abs(ceiling) + 1e-3:
         monitor.note("Warning: Q is higher than is possible. Raise lipschitz or penalty.")
-
-
-def lower_bound(
-    values: Values, distances: Values, credible: Values, span: float, slope: float, floor: float
-) -> Array:
-    """Returns the maximum of the lower-bound paper's equation 7 over the credible styles.
-
-    The arrays are [row, style]. `span` is `r_max − r_min`, and `slope` is `discount · K_V · K_P`.
-    """
-    bounds = values - span - slope * distances
-    return jnp.maximum(jnp.where(credible, bounds, -jnp.inf).max(-1), floor)
-
-
-def expected_distance(
-    actions: Values, mean: Values, std: Values, low: Values, high: Values
-) -> Array:
-    """Returns `E‖a − a'‖₁` (proposition 14), for a Gaussian `a'` that is clipped to the bounds."""
-
-    def excess(gap: Values) -> Array:
-        """Returns `E max(a' − mean − gap, 0)`, without clipping."""
-        z = jnp.minimum(gap / std, 6)
-        density = jnp.exp(-(z**2) / 2) / jnp.sqrt(2 * jnp.pi)
-        return jnp.multiply(std, density - z * (1 - erf(z / jnp.sqrt(2))) / 2)
-
-    gap = jnp.abs(actions - mean)
-    return jnp.sum(gap + 2 * excess(gap) - excess(high - mean) - excess(mean - low), -1)

@@ -1,6 +1,4 @@
-"""Stage I of the lower-bound paper, and the cache of results that stage III trains on."""
-
-from typing import NamedTuple
+"""Stage I of the lower-bound paper: each style's Gaussian clone, and the region that it covers."""
 
 import numpy as np
 
@@ -10,7 +8,6 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.learners.style_selector import fit_classifier
 from unbraid.models.mlp_policy import MLPPolicy
 from unbraid.models.policy_model import StepBatch
-from unbraid.policy.layers import Layers, apply_layers
 from unbraid.policy.support import Coordinates, Region, Support
 from unbraid.training.cloning import CloningConstants, CloningStep, weight_decay
 from unbraid.training.loop import Trainer
@@ -23,15 +20,13 @@ LEARNING_RATE = 3e-3
 HELD_OUT_ONE_IN = 10
 COVERAGE_ROWS = 2**14
 MAX_SHORTFALL = 0.1
-MAX_CANDIDATES = 4  # This keeps memory and time from growing with the number of styles.
-BLOCK_ROWS = 4096
 
 
 def fit_support(
     data: Trajectories, styles: Assignment, region: Region, rank: int, trainer: Trainer
 ) -> tuple[Support, float | None]:
     """Returns the support, and the fraction of held-out actions that it covers."""
-    held_out = _held_out_steps(data, styles.labels, trainer.rng)
+    held_out = held_out_steps(data, styles.labels, trainer.rng)
     coordinates = Coordinates(data.action_space, region.atanh)
     actions = coordinates.transform(data.encoded_actions())
     weights = data.per_step((styles.posterior / (data.lengths @ styles.posterior)).astype("f"))
@@ -51,7 +46,7 @@ def fit_support(
     return support, float(support.covers(data.states(test), data.encoded_actions(test)).mean())
 
 
-def _held_out_steps(data: Trajectories, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def held_out_steps(data: Trajectories, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Flags the steps of a tenth of the episodes, in each style that has at least ten."""
     has_enough = np.bincount(labels)[labels] >= HELD_OUT_ONE_IN
     episodes = has_enough & (stratified_folds(labels, HELD_OUT_ONE_IN, rng) == 0)
@@ -67,39 +62,3 @@ def report_coverage(coverage: float | None, alpha: float, monitor: Monitor) -> N
     monitor.note(f"The support covers {coverage:.1%} of held-out actions (target {1 - alpha:.1%}).")
     if coverage < 1 - alpha - MAX_SHORTFALL:
         monitor.note("Warning: that is too few, so in_support is too strict. Record more episodes.")
-
-
-class SupportCache(NamedTuple):
-    """Each recorded state with its candidates, which are its credible styles, best value first."""
-
-    states: np.ndarray
-    credible: np.ndarray  # [state, candidate]
-    values: np.ndarray
-    means: np.ndarray  # [state, candidate, column]
-    stds: np.ndarray
-    # The residual is added to these: the first candidate's action or, in the paper's form, `means`.
-    anchors: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "SupportCache":
-        return SupportCache(*(column[rows] for column in self))
-
-
-def cache_support(
-    support: Support,
-    states: np.ndarray,
-    credible: np.ndarray,
-    values: np.ndarray,
-    policies: tuple[Layers, ...],
-) -> SupportCache:
-    candidates, blocks = min(credible.sum(1).max(), MAX_CANDIDATES), []
-    for start in range(0, len(states), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
-        order = np.argsort(-np.where(credible[rows], values[rows], -np.inf), axis=1)[:, :candidates]
-        top = np.arange(len(order))[:, None], order
-        means, stds = (array[top] for array in support.gaussians(states[rows]))
-        anchors = np.empty_like(means[:, :1]) if policies else means
-        for style, layers in enumerate(policies):
-            is_best = order[:, 0] == style
-            anchors[is_best, 0] = apply_layers(layers, states[rows][is_best])[:, : means.shape[-1]]
-        blocks.append((states[rows], credible[rows][top], values[rows][top], means, stds, anchors))
-    return SupportCache(*map(np.concatenate, zip(*blocks, strict=True)))
