@@ -13,6 +13,7 @@ from trials import Figures
 
 import unbraid
 from unbraid.evaluation.held_out import HeldOut
+from unbraid.evaluation.second_search import SecondSearch
 from unbraid.evaluation.verdict import verdict_on
 
 GAMES = ("people", "race")
@@ -41,7 +42,9 @@ def searched(
     }
     if styles.count > 1:
         rng = np.random.default_rng(seed)
-        figures["real"] = bool(verdict_on(styles, data, HeldOut(data, styles, rng), rng).real)
+        search = SecondSearch.of(data.replace(groups=styles.groups), seed)
+        held_out = HeldOut(data, styles, search.units.sample, rng)
+        figures["real"] = bool(verdict_on(styles, data, held_out, search).real)
     return figures
 
 

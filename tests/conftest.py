@@ -92,7 +92,8 @@ def _shared_simulations(tmp_path_factory):
 
 def without_assessment():
     """A job then saves its run as it does when the assessment fails: complete, with no report."""
-    return mock.patch("unbraid.api.job.assess_run", lambda *_, **__: None)
+    names = "assess_run", "assess_styles", "_search_again"
+    return mock.patch.multiple("unbraid.api.job", **dict.fromkeys(names, lambda *_, **__: None))
 
 
 @pytest.fixture(scope="session")

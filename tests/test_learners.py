@@ -4,6 +4,7 @@ import synthetic
 from kinds import known_styles
 
 import unbraid
+from unbraid.api.plan import Plan
 from unbraid.learners.advantage import Advantage
 from unbraid.training.loop import Trainer
 from unbraid.training.monitor import Monitor
@@ -95,3 +96,22 @@ def test_without_rewards_styles_are_cloned_and_best_is_refused():
         run.policy("best")
     with pytest.raises(unbraid.InputError, match="needs rewards"):
         fitted(data, learner="advantage")
+
+
+@pytest.mark.training(steps=3000, optimise=True)
+@pytest.mark.parametrize(("steps", "taken"), [(None, 1500), (1750, 1750)])
+def test_policies_stop_early_unless_their_steps_are_given(steps, taken):
+    states, actions = np.random.default_rng(0).normal(size=(2, 50_000, 1))
+    data = unbraid.Trajectories.from_arrays(states, actions, episode_id=np.arange(50_000) // 500)
+    records, options = [], {"styles": 1, "policy": "mlp", "settings": {"hidden": (8,)}}
+    unbraid.fit(data, steps=steps, callback=records.append, progress=False, **options)
+    assert max(x["step"] for x in records if x["stage"] == "training policies") == taken
+
+
+@pytest.mark.parametrize(("learner", "batch_size"), [("bc", 1024), ("iql", 256)])
+def test_an_accelerator_gets_larger_batches_but_for_the_baselines(monkeypatch, learner, batch_size):
+    monkeypatch.setattr("unbraid.api.plan.has_accelerator", lambda: True)
+    rows = np.random.default_rng(0).normal(size=(3, 50))
+    data = unbraid.Trajectories.from_arrays(*rows[:2], rewards=rows[2], episode_id=np.zeros(50))
+    assert Plan.of(data, {"learner": learner}, True).learner.batch_size == batch_size
+    assert Plan.of(data, {"learner": learner, "batch_size": 8}, True).learner.batch_size == 8

@@ -12,7 +12,8 @@ import pytest
 import synthetic
 
 import unbraid
-from unbraid.cli.distributed import process_count
+import unbraid.api.plan
+from unbraid.cli.distributed import process_count, slurm_devices
 from unbraid.data.chunks import shard_trajectories
 from unbraid.storage.manifest import CHECKPOINT
 
@@ -51,6 +52,24 @@ def test_slurm_counts_only_where_srun_started_the_process(monkeypatch):
     assert process_count(None, None, None) == 1
     monkeypatch.setenv("SLURM_STEP_NODELIST", "localhost")
     assert (process_count(None, None, None), process_count(None, 1, None)) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("visible", "asked", "tasks", "expected"),
+    [
+        ("", "", "2", None),
+        ("5", "1", "2", [0]),  # The second task is bound to its own GPU.
+        ("2,3", "a100:2", "2", [0, 1]),
+        ("0,1,2,3", "2", "2", [2, 3]),
+        ("0,1,2,3", "", "2(x3),1", [2, 3]),
+        ("0", "", "4", [0]),
+    ],
+)
+def test_a_slurm_task_takes_its_share_of_the_gpus(monkeypatch, visible, asked, tasks, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    for name, value in (("GPUS_PER_TASK", asked), ("STEP_TASKS_PER_NODE", tasks), ("LOCALID", "1")):
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert slurm_devices() == expected
 
 
 @pytest.mark.parametrize("flags", [(None, 2, 0), ("localhost", 2, 0), ("localhost:1", 2, 2)])
@@ -96,12 +115,16 @@ def test_two_processes_resume_after_a_kill_and_learn_what_one_does(tmp_path):
     np.testing.assert_allclose(shared, alone.policy(0).act(arrays["observations"]), atol=0.01)
 
 
-def test_two_devices_learn_what_one_does(tmp_path):
+@pytest.mark.parametrize("accelerator", [False, True])
+def test_two_devices_learn_what_one_does(tmp_path, monkeypatch, accelerator):
+    monkeypatch.setattr("unbraid.training.devices.has_accelerator", lambda: accelerator)
     data, _ = synthetic.linear_styles((3, 4))
     arrays = {"observations": data.observations(), "actions": data.encoded_actions()}
     np.savez(tmp_path / "logs.npz", **arrays, episode_id=data.per_step(np.arange(7)))
     (tmp_path / "program.py").write_text(
         "import unbraid; from unbraid.training.devices import DataParallel; "
+        "import unbraid.api.plan; "
+        f"unbraid.training.devices.has_accelerator = lambda: {accelerator}; "
         "assert DataParallel.of(256).mesh.size == 2; "
         f"unbraid.fit('logs.npz', **{JOB}).export(0, 'two.onnx')"
     )

@@ -143,3 +143,13 @@ def test_a_killed_overwrite_keeps_the_old_run_and_leaves_no_lock(logs, unbroken,
     assert unbraid.load(out).styles.count == 1
     fit(logs, out, resume=True)
     assert contents(out) == contents(unbroken)
+
+
+def test_only_a_default_of_an_earlier_release_may_differ(logs, tmp_path, monkeypatch):
+    monkeypatch.setattr("unbraid.api.resuming.DEFAULTS", 0)
+    monkeypatch.setattr("unbraid.learners.bc.SMALL_NETWORK", ((8,), 0.1))
+    before = contents(fit(logs, tmp_path / "run", settings={}, steps=10).path)
+    monkeypatch.undo()
+    assert contents(fit(logs, tmp_path / "run", settings={}, steps=10, resume=True).path) == before
+    with pytest.raises(unbraid.InputError, match="steps was 10, and is now 20"):
+        fit(logs, tmp_path / "run", settings={}, steps=20, resume=True)

@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 import unbraid
 from unbraid.clustering.geometry import UNIFORM_SEPARATION
 from unbraid.evaluation.held_out import HeldOut
+from unbraid.evaluation.second_search import SecondSearch
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.report.verdict import verdict_lines
 
@@ -44,7 +45,9 @@ def verdict_if(labels, data):
     """On styles that no search has found. It reads nothing of a run but its labels."""
     old, rng = unbraid.load(Path(__file__).parent / "runs/version-3"), np.random.default_rng(0)
     styles = replace(old.styles, posterior=np.eye(labels.max() + 1)[labels])
-    return verdict_on(styles, data, HeldOut(data, styles, rng), rng)
+    search = SecondSearch.of(data.replace(groups=styles.groups), 0)
+    held_out = HeldOut(data, styles, search.units.sample, rng)
+    return verdict_on(styles, data, held_out, search)
 
 
 def test_the_default_level_is_the_finest_that_is_supported(run):

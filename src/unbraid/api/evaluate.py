@@ -13,7 +13,6 @@ from unbraid.data.fields import as_text
 from unbraid.data.options import convert_option
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
-from unbraid.evaluation.curation.reference import reference_for_styles
 from unbraid.evaluation.findings import PARALLEL, Evaluation
 from unbraid.evaluation.statistics import agreement_with
 from unbraid.report.likeness import freezing_warnings
@@ -170,17 +169,15 @@ def assess_run(
     run: Results, load_data: Callable[[], Trajectories], monitor: Monitor, estimates: bool
 ) -> None:
     """Adds the verdict and the estimates to `run`, in memory, if they are missing."""
-    # The seed's first two random streams are used for clustering and for learning.
-    *_, verdict_rng, estimates_rng = np.random.default_rng(run.manifest.seed).spawn(4)
+    *_, estimates_rng = np.random.default_rng(run.manifest.seed).spawn(4)
     load_segments = cache(lambda: run.styles.segmented(load_data()))
-    if (assessment := run.manifest.assessment) is None:
-        logs, styles = load_segments()
-        from unbraid.evaluation.assessment import assess
+    if run.manifest.assessment is None:
+        from unbraid.api.assessing import assess_policies, assess_styles
 
-        assessment, run.novelty_models = assess(logs, styles, run.policies, verdict_rng, monitor)
-        run.manifest = structs.replace(run.manifest, assessment=assessment)
-        if not (run.reference or run.manifest.switching):
-            run.reference = reference_for_styles(logs, styles.labels, verdict_rng)
+        assess_styles(run, data := load_data(), monitor)
+        assess_policies(run, data)
+    assessment = run.manifest.assessment
+    assert assessment
     if estimates and assessment.estimates is None and run.manifest.has_rewards:
         logs, styles = load_segments()
         from unbraid.evaluation.off_policy.returns import estimate_returns

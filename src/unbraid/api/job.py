@@ -1,14 +1,19 @@
 """Running a job: find the styles, train the policies, evaluate them, and write the run."""
 
 import platform
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 from msgspec import convert, structs, to_builtins
 
+from unbraid.api.assessing import assess_policies, assess_styles
 from unbraid.api.evaluate import RolloutOptions, assess_run
 from unbraid.api.plan import Plan
 from unbraid.api.report import REPORT_FILE, render_report
@@ -18,18 +23,21 @@ from unbraid.api.run import Run, load
 from unbraid.clustering.em import EM, styles_from_labels
 from unbraid.clustering.labelling import with_labelled
 from unbraid.clustering.styles import Split, Styles
+from unbraid.clustering.switching.method import Switching
 from unbraid.data.chunks import shard_trajectories
 from unbraid.data.image_encoder import encode_images
 from unbraid.data.normaliser import Normaliser
 from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError
+from unbraid.evaluation.second_search import SecondSearch
 from unbraid.io.given_labels import GivenLabels
-from unbraid.learners.base import LearnedPolicies
+from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import episode_returns, rank_styles
 from unbraid.learners.policy_choice import choose_policy
 from unbraid.learners.style_selector import fit_style_selector
 from unbraid.policy.ensembles import StyleSelector
+from unbraid.report.tables import styles_table
 from unbraid.storage import manifest as manifests
 from unbraid.storage.checkpoint import Checkpoint
 from unbraid.storage.folder import write_files
@@ -38,8 +46,9 @@ from unbraid.storage.metrics import METRICS_FILE, encode_records
 from unbraid.storage.results import WEIGHTS_FILE, checksum, encode_weights
 from unbraid.storage.tables import encode_tables, outdated_tables
 from unbraid.training import checkpoints
+from unbraid.training.budget import minimums_for
 from unbraid.training.checkpoints import Entry
-from unbraid.training.devices import Processes, is_lost_peer
+from unbraid.training.devices import Processes, is_lost_peer, run_in_threads
 from unbraid.training.monitor import Monitor
 
 MILESTONE = "styles-and-policies"  # This checkpoint replaces those of the stages before it.
@@ -62,7 +71,10 @@ def execute(
         check_environment(plan.env, data.observation_space, data.action_space)
     data = data.replace(groups=plan.groups)
     job = describe_job(plan, data)
-    with lock_run(output, plan, job, data.store, monitor) as (start, checkpoint):
+    with (
+        minimums_for(data),
+        lock_run(output, plan, job, data.store, monitor) as (start, checkpoint),
+    ):
         if output and start.finished:
             return load(output.folder)
         for note in (*data.notes, *plan.notes):
@@ -73,7 +85,7 @@ def execute(
         if Processes().count > 1 and data.peers is None:
             data = shard_trajectories(data, Processes(), ArrayStore(start.memory))
 
-        run, data = train_run(plan, job, data, checkpoint, monitor)
+        run, data = train_run(plan, job, data, checkpoint, monitor, assesses=bool(output))
         run.path = output.folder if output else None
         run.data = None if data.peers else data  # A shard is unusable once its peers have exited.
         run.records = monitor.records
@@ -83,7 +95,9 @@ def execute(
         errors: list[Exception] = []
         with _defer_errors(errors):
             if output:
-                assess_run(run, lambda: data, monitor, estimates=plan.learner is not None)
+                # Estimates take long, but the last record promises them to whoever listens.
+                listens = any(Processes().all_gather(bool(monitor.listeners)))
+                assess_run(run, lambda: data, monitor, estimates=bool(plan.learner) and listens)
             for episodes, sample in rollouts if plan.env else ():
                 options = RolloutOptions(plan.env, episodes, sample, plan.seed)
                 evaluations = (*run.manifest.evaluations, options.roll_out(run, data, monitor))
@@ -108,12 +122,23 @@ def execute(
 
 
 def train_run(
-    plan: Plan, job: Job, data: Trajectories, checkpoint: Checkpoint | None, monitor: Monitor
+    plan: Plan,
+    job: Job,
+    data: Trajectories,
+    checkpoint: Checkpoint | None,
+    monitor: Monitor,
+    assesses: bool = False,
 ) -> tuple[Run, Trajectories]:
-    """Returns the trained run, and the data with any images encoded."""
+    """Returns the trained run, and the data with any images encoded.
+
+    If the run is to be assessed, that work is done beside the training, on another core.
+    """
     # With separate random streams, `cluster` followed by `fit` gives the same run as one `fit`.
     streams = np.random.default_rng(plan.seed).spawn(7)
     clustering_rng, learning_rng, _, _, encoder_rng, selector_rng, choice_rng = streams
+    # Two jobs at once could exceed the memory budget of a log that streams.
+    parallel, search = not data.store.mapped, None
+    ahead = partial(_ahead_of_time, assesses and parallel and Processes().count == 1)
     if run := _load_milestone(monitor):
         data = _with_image_states(data, run.styles.clones[0].normaliser, monitor)
     else:
@@ -123,21 +148,65 @@ def train_run(
             if plan.encoder:
                 encoder = plan.encoder.train(data, encoder_rng, monitor)
                 data = _with_image_states(data, encoder, monitor)
-            styles = _find_styles(plan, data, clustering_rng, monitor)
+            by_episode = not isinstance(plan.styles, Styles) and plan.method.name != Switching.name
+            styles, search = run_in_threads(
+                partial(_find_styles, plan, data, clustering_rng, monitor),
+                ahead(partial(_search_again, data, plan.seed) if by_episode else lambda: None),
+            )
         run = _make_run(plan, job, data, styles, LearnedPolicies(), None)
         _save_milestone(run, checkpoint, monitor)
+    assessed = copy(run)
+    assess = ahead(partial(assess_styles, assessed, data, Monitor(), search))
     if plan.learner and not run.improved:
+        monitor.note(f"\n{styles_table(run).as_text()}\n")
         pieces = run.styles.segmented(data)
-        learner = plan.learner
-        if plan.undecided:
-            kind, note = choose_policy(pieces[0], pieces[1].labels, choice_rng)
-            monitor.note(note)
-            learner = structs.replace(plan.undecided, policy=kind).with_defaults(data)
-        learned = learner.learn(*pieces, learning_rng, monitor)
-        selector = fit_style_selector(*pieces, selector_rng, monitor) if data.has_rewards else None
+
+        def select() -> StyleSelector | None:
+            return fit_style_selector(*pieces, selector_rng) if data.has_rewards else None
+
+        learn = partial(_learn, plan, data, pieces, (choice_rng, learning_rng), monitor)
+        (learner, learned), selector, _ = run_in_threads(learn, select, assess, parallel=parallel)
         run = _make_run(replace(plan, learner=learner), job, data, run.styles, learned, selector)
         _save_milestone(run, checkpoint, monitor)
+    else:
+        assess()
+    if assessed.manifest.assessment:
+        run.manifest = structs.replace(run.manifest, assessment=assessed.manifest.assessment)
+        run.novelty_models, run.reference = assessed.novelty_models, assessed.reference
+        assess_policies(run, data)
     return run, data
+
+
+def _ahead_of_time(wanted: bool, work: Callable[[], Any]) -> Callable[[], Any]:
+    """Work that fails here is done again after the run is trained, and then reports its error."""
+
+    def attempt() -> Any:
+        with suppress(Exception):
+            return work() if wanted else None
+
+    return attempt
+
+
+def _search_again(data: Trajectories, seed: int) -> SecondSearch:
+    search = SecondSearch.of(data, seed)
+    import_module("unbraid.report.page")  # Matplotlib loads while the first search finishes.
+    return search
+
+
+def _learn(
+    plan: Plan,
+    data: Trajectories,
+    pieces: tuple[Trajectories, Styles],
+    rngs: tuple[np.random.Generator, np.random.Generator],
+    monitor: Monitor,
+) -> tuple[Learner, LearnedPolicies]:
+    learner, (choice_rng, learning_rng) = plan.learner, rngs
+    if plan.undecided:
+        kind, note = choose_policy(pieces[0], pieces[1].labels, choice_rng)
+        monitor.note(note)
+        learner = structs.replace(plan.undecided, policy=kind).with_defaults(data)
+    assert learner
+    return learner, learner.learn(*pieces, learning_rng, monitor)
 
 
 def _find_styles(

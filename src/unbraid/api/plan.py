@@ -30,6 +30,7 @@ from unbraid.io.given_labels import GivenLabels, is_table, resolve_labels
 from unbraid.learners.advantage import Advantage
 from unbraid.learners.base import Learner
 from unbraid.learners.bc import BC
+from unbraid.training.devices import has_accelerator
 from unbraid.training.encoder_pretraining import EncoderPretraining
 
 
@@ -46,6 +47,7 @@ class Plan:
     notes: tuple[str, ...]
     groups: Groups | None
     renamed: dict[str, str]  # This maps the settings' stored names to their current names.
+    defaulted: frozenset[str]  # The learner's settings that were not given.
     hidden: np.ndarray | None = None  # Flags the episodes that must not shape the styles.
 
     @classmethod
@@ -83,8 +85,9 @@ class Plan:
         method_values = {prefix + key: value for key, value in method_values.items()}
         method = build(method_kind, method_values | values, prefix)
         encoder = build(EncoderPretraining, values, "encoder.")
-        image_defaults = learner_kind.on_images if has_images else {}
-        learner = build(learner_kind, {**image_defaults, **learner_values, **values})
+        defaults = dict(learner_kind.on_accelerator if has_accelerator() else {})
+        defaults |= learner_kind.on_images if has_images else {}
+        learner = build(learner_kind, defaults | {**learner_values, **values})
 
         notes: list[str] = []
         styles = values.get("styles")
@@ -124,6 +127,7 @@ class Plan:
             notes=tuple(notes),
             groups=groups,
             renamed=renamed,
+            defaulted=frozenset(setting_names(learner_kind)) - {*learner_values, *values},
         )
 
 

@@ -30,6 +30,8 @@ from unbraid.training.monitor import Monitor
 GROUP, STYLES_BY = "--group", "--styles-by"
 HOW_TO_RESUME = "The last checkpoint is kept: run the same command with --resume."
 
+DEFAULTS = 1  # Raise this when a learner's default changes.
+
 
 @dataclass(frozen=True)
 class Output:
@@ -92,7 +94,7 @@ def describe_job(plan: Plan, data: Trajectories) -> Job:
     if data.options.left_out:
         settings["--episodes"] = list(data.options.left_out)
     settings |= {"learner": plan.learner and plan.learner.name} | _by_stored_name(plan.learner)
-    return Job(data.fingerprint, _spaces_digest(data), json.decode(json.encode(settings)))
+    return Job(data.fingerprint, _spaces_digest(data), json.decode(json.encode(settings)), DEFAULTS)
 
 
 @contextmanager
@@ -209,10 +211,12 @@ def _require_same(folder: Path, stored: Job, wanted: Job, plan: Plan) -> None:
     old, new = (rename_keys(job.settings, plan.renamed) for job in (stored, wanted))
     if "policy" not in old and new.get("policy") == "mlp":  # Earlier releases had no other kind.
         del new["policy"]
+    # The same command gave an earlier release other defaults.
+    excused = plan.defaulted if stored.defaults != DEFAULTS else ()
     changes = [
         f"{key} was {old.get(key)}, and is now {new.get(key)}"
         for key in old | new
-        if old.get(key) != new.get(key)
+        if old.get(key) != new.get(key) and key not in excused
     ]
     if changes:
         raise InputError(

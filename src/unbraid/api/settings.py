@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from unbraid.data.options import convert_option
 from unbraid.errors import InputError
+from unbraid.training.setting_types import Hidden
 
 Settings = TypeVar("Settings", bound=Struct)
 
@@ -27,7 +28,7 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
     for field in msgspec.structs.fields(kind):
         if (key := prefix + field.name) in values:
             value = values[key]
-            if isinstance(field.default, tuple) and isinstance(value, str | int):
+            if _is_tuple(field) and isinstance(value, str | int):
                 value = [part.strip() for part in str(value).strip("[]()").split(",") if part]
             fields[field.name] = convert_option(f"The setting {key}", value, field.type)
         elif field.required:
@@ -41,6 +42,10 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
             f"The settings of {kind.__name__} cannot be stored as JSON ({error})."
         ) from None
     return built
+
+
+def _is_tuple(field: msgspec.structs.FieldInfo) -> bool:
+    return isinstance(field.default, tuple) or field.type == Hidden | None
 
 
 def setting_names(kind: type[Struct], prefix: str = "") -> list[str]:

@@ -15,12 +15,14 @@ def main() -> None:
 
 
 def _run() -> None:
+    import gc
     import io
     import threading
 
     from unbraid.cli.caches import compilation_cache, protect_bytecode
 
     protect_bytecode()
+    gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay alive.
     from unbraid.cli.commands import app
     from unbraid.errors import NO_ROOM, InputError, TrainingError, describe_os_error
 

@@ -1,6 +1,7 @@
 """Connecting the processes of a distributed job, using the flags or SLURM."""
 
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -29,6 +30,22 @@ def process_count(coordinator: str | None, processes: int | None, process_id: in
     return processes
 
 
+def slurm_devices() -> list[int] | None:
+    """Returns this task's share of the GPUs that it sees, or None if it sees none.
+
+    JAX would take only the one whose index is the task's number, which a bound task cannot see.
+    """
+    env = os.environ
+    if not (visible := len(re.findall("[^,]+", env.get("CUDA_VISIBLE_DEVICES", "")))):
+        return None
+    # These read like "a100:2", and like "2(x3),1" for three nodes of two tasks and one of one.
+    asked = env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]
+    tasks = re.findall(r"(?:^|,)(\d+)", env.get("SLURM_STEP_TASKS_PER_NODE", "1"))
+    share = min(int(asked) if asked.isdecimal() else visible // max(map(int, tasks)), visible) or 1
+    first = int(env.get("SLURM_LOCALID", 0)) % (visible // share) * share
+    return list(range(first, first + share))
+
+
 @contextmanager
 def join_processes(
     coordinator: str | None, processes: int, process_id: int | None
@@ -47,6 +64,7 @@ def join_processes(
         coordinator,
         processes,
         process_id,
+        None if coordinator or "JAX_LOCAL_DEVICE_IDS" in os.environ else slurm_devices(),
         cluster_detection_method="deactivate" if coordinator else "slurm",
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         # By default, JAX listens on every interface.

@@ -33,9 +33,9 @@ class LinearPolicies:
         )
         inputs, continuous, one_hots = self._blocks(probe)
         self._axes = (
-            _main_axes(inputs, MAX_INPUT_COLUMNS),
-            _main_axes(continuous, MAX_ACTION_COLUMNS),
-            _main_axes(one_hots, MAX_ACTION_COLUMNS),
+            main_axes(inputs, MAX_INPUT_COLUMNS),
+            main_axes(continuous, MAX_ACTION_COLUMNS),
+            main_axes(one_hots, MAX_ACTION_COLUMNS),
         )
         self._inputs = 1 + self._axes[0].shape[1]
         binary = ((continuous == continuous.min(0)) | (continuous == continuous.max(0))).all(0)
@@ -145,7 +145,7 @@ def k_means(
         return model.fit_predict(points, sample_weight=weights)
 
 
-def _main_axes(rows: np.ndarray, count: int) -> np.ndarray:
+def main_axes(rows: np.ndarray, count: int) -> np.ndarray:
     """Returns a projection onto `count` columns, or the identity if the rows have no more."""
     if rows.shape[1] <= count:
         return np.eye(rows.shape[1], dtype=np.float32)

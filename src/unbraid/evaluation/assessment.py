@@ -1,7 +1,9 @@
 """Assesses a run from its logs alone: the verdict, the metrics and the novelty models."""
 
 import numpy as np
+from msgspec import structs
 
+from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Styles
 from unbraid.data.chunks import evenly_spaced_rows
 from unbraid.data.image_encoder import states_for
@@ -13,6 +15,7 @@ from unbraid.evaluation.consistency import consistency, greedy_actions
 from unbraid.evaluation.findings import Assessment, Consistency, StyleFindings
 from unbraid.evaluation.held_out import HeldOut
 from unbraid.evaluation.novelty import NoveltyModels
+from unbraid.evaluation.second_search import SecondSearch
 from unbraid.evaluation.statistics import interval
 from unbraid.evaluation.verdict import verdict_on
 from unbraid.learners.best_style import episode_returns
@@ -27,23 +30,29 @@ CONSISTENCY_ROWS = 10_000
 def assess(
     data: Trajectories,
     styles: Styles,
-    policies: tuple[Policy, ...],
+    seed: int,
     rng: np.random.Generator,
     monitor: Monitor,
+    search: SecondSearch | None = None,
 ) -> tuple[Assessment, NoveltyModels]:
+    """Assesses the styles, without their policies. `search` may have been run beforehand."""
+    history = bool(styles.discriminant and styles.discriminant.embedder.actions.history)
     with monitor.progress("assessing styles", 3) as advance:
-        held_out = HeldOut(data, styles, rng)
+        if search is None or history:
+            search = SecondSearch.of(data.replace(groups=styles.groups), seed, history)
         advance(1)
-        verdict = verdict_on(styles, data, held_out, rng)
+        held_out = HeldOut(data, styles, search.units.sample, rng)
+        verdict = verdict_on(styles, data, held_out, search)
         advance(1)
         returns = episode_returns(data, styles.labels) if data.has_rewards else None
-        findings = []
-        for style, policy in enumerate(policies):
-            folds = held_out.folds(style)
-            clones = [(Policy.for_data(held_out.data, MLP(net)), test) for net, _, test in folds]
+        findings, known = [], held_out.data
+        for style in range(styles.count):
+            clones = [
+                (Policy.for_data(known, MLP(network)), held_out.sample.episodes[test])
+                for network, _, test in held_out.folds(style)
+            ]
             margin = None if returns is None else interval(returns[styles.labels == style])
-            of_policy = _consistency(held_out, [(policy, held_out.labels == style)])
-            findings.append(StyleFindings(margin, _consistency(held_out, clones), of_policy))
+            findings.append(StyleFindings(margin, _consistency(known, clones), None))
         count = data.chunk_rows // (diversity.POINTS * styles.count) + 2
         episodes = [_sample_episodes(held_out, style, count, rng) for style in range(styles.count)]
         transport = diversity.transport(episodes, data.state_size, rng)
@@ -53,13 +62,25 @@ def assess(
     return Assessment(verdict, tuple(findings), transport, discrimination), novelty_models
 
 
-def _consistency(held_out: HeldOut, trials: list[tuple[Policy, np.ndarray]]) -> Consistency | None:
-    """Scores each policy on the sampled episodes that its mask flags, and pools the steps."""
-    data, recorded, greedy, likelihoods = held_out.data, [], [], []
-    for policy, mask in trials:
-        if not mask.any():
+def with_policies(
+    assessment: Assessment, data: Trajectories, styles: Styles, policies: tuple[Policy, ...]
+) -> Assessment:
+    """Adds how well each policy predicts its style's actions."""
+    (known, with_actions), findings = data.with_known_actions(), []
+    sample = Sample.of(known, np.random.default_rng(0)).episodes
+    labels = styles.labels[with_actions[sample]]
+    for style, (own, policy) in enumerate(zip(assessment.styles, policies, strict=True)):
+        score = _consistency(known, [(policy, sample[labels == style])])
+        findings.append(structs.replace(own, policy=score))
+    return structs.replace(assessment, styles=tuple(findings))
+
+
+def _consistency(data: Trajectories, trials: list[tuple[Policy, np.ndarray]]) -> Consistency | None:
+    """Scores each policy on its episodes, and pools the steps."""
+    recorded, greedy, likelihoods = [], [], []
+    for policy, episodes in trials:
+        if not len(episodes):
             continue
-        episodes = held_out.sample.episodes[mask]
         cap = max_rows_per_episode(data.lengths[episodes], CONSISTENCY_ROWS, 2)
         rows, _ = evenly_spaced_rows(data, episodes, cap)
         recorded.append(data.encoded_actions(rows))

@@ -15,9 +15,11 @@ from unbraid.training.encoder_pretraining import held_out_from_encoder
 class HeldOut:
     """`data` holds the steps that have actions. `labels` has a style for each sampled episode."""
 
-    def __init__(self, data: Trajectories, styles: Styles, rng: np.random.Generator) -> None:
-        self.data, with_actions = data.replace(groups=styles.groups).with_known_actions()
-        self.sample, self.count = Sample.of(self.data, rng), styles.count
+    def __init__(
+        self, data: Trajectories, styles: Styles, sample: Sample, rng: np.random.Generator
+    ) -> None:
+        self.data, self.sample, self.count = sample.data, sample, styles.count
+        with_actions = np.flatnonzero(data.has_actions)
         episodes = with_actions[self.sample.episodes]
         self.labels = styles.labels[episodes]
         # Episodes that trained a shared image encoder cannot serve as a test.

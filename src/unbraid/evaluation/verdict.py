@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.tree import DecisionTreeClassifier
 
 from unbraid.clustering.embedding.embedder import MIN_DISTANCE
-from unbraid.clustering.embedding.fitting import fit_embedder
 from unbraid.clustering.geometry import (
     MIN_UNITS,
     UNIFORM_SEPARATION,
@@ -22,7 +21,7 @@ from unbraid.clustering.geometry import (
     separation,
     whiten,
 )
-from unbraid.clustering.search.tree_search import ERROR_RATE, search
+from unbraid.clustering.search.tree_search import ERROR_RATE, levels_of
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Styles
 from unbraid.data.chunks import map_episodes
@@ -30,8 +29,8 @@ from unbraid.data.roles import key_of
 from unbraid.data.trajectories import Trajectories
 from unbraid.evaluation.findings import Confounder, Doubt, Verdict
 from unbraid.evaluation.held_out import HeldOut
+from unbraid.evaluation.second_search import SecondSearch
 from unbraid.evaluation.statistics import adjusted_rand_index, contingency_table
-from unbraid.training.monitor import Monitor
 
 CLEAR_SEPARATION = 4.5  # The parts of a single style do not reach this by chance.
 NEIGHBOURS = 3
@@ -42,13 +41,10 @@ CIRCUMSTANCE = re.compile(
 
 
 def verdict_on(
-    styles: Styles, data: Trajectories, held_out: HeldOut, rng: np.random.Generator
+    styles: Styles, data: Trajectories, held_out: HeldOut, search: SecondSearch
 ) -> Verdict:
-    sample, count = held_out.sample, styles.count
-    history = bool(styles.discriminant and styles.discriminant.embedder.actions.history)
-    embedder = fit_embedder(sample, rng, Monitor(), history)
-    units = Units.of(sample, embedder, embedder.embed_episodes(sample.data, sample.episodes))
-    second = search(units, count, rng, Monitor())
+    sample, count, units = held_out.sample, styles.count, search.units
+    second = levels_of(search.root, units, count)
     if count == 1 and (len(units) < 2 * MIN_UNITS or not units.players.any()):
         return Verdict(None, doubts=(Doubt((0,), "too few"),))
     if count == 1:

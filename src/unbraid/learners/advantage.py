@@ -15,7 +15,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.learners.bc import BC
 from unbraid.models.mlp import StyledMLP
 from unbraid.models.policy_model import Weights
-from unbraid.training.budget import steps_for_epochs
+from unbraid.training.budget import minimums_for, steps_for_epochs
 from unbraid.training.loop import Trainer, batched_map
 from unbraid.training.returns import discounted_sums, monte_carlo_returns
 from unbraid.training.samplers import step_sampler
@@ -50,7 +50,8 @@ class Advantage(BC, frozen=True):
     value_steps: Steps | None = None
 
     def with_defaults(self, data: Trajectories) -> Self:
-        steps = steps_for_epochs(data.steps, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
+        with minimums_for(data):
+            steps = steps_for_epochs(data.steps, VALUE_EPOCHS, self.batch_size, *VALUE_STEP_RANGE)
         cap = MAX_DISCRETE_WEIGHT if data.action_space.discrete else MAX_CONTINUOUS_WEIGHT
         # These kinds should stay like the players, and another style's values would mislead them.
         imitates = self.policy in ("flow", "recurrent")

@@ -49,6 +49,7 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     needs_continuous: ClassVar[bool] = False
     takes_images: ClassVar[bool] = True
     on_images: ClassVar[Mapping[str, int]] = {}  # Defaults that differ for a log with images.
+    on_accelerator: ClassVar[Mapping[str, int]] = {}
 
     steps: Steps = 5000
     hidden: Hidden = (256, 256)
@@ -76,7 +77,7 @@ class Learner(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return LearnedPolicies(tuple(policies)).require_finite(data)
 
     def _trainer(self, rng: np.random.Generator, monitor: Monitor) -> Trainer:
-        assert self.steps
+        assert self.steps and self.hidden is not None
         return Trainer(self.hidden, self.steps, self.batch_size, rng, monitor)
 
 

@@ -58,6 +58,8 @@ def error_persistence(
         linear = data.states(pairs) @ weights
         features = np.hstack([linear[:, : data.state_size], np.maximum(linear + biases, 0)])
         actions = data.action_space.as_vectors(data.encoded_actions(pairs))
+        if actions.shape[1] > FEATURES:  # A random projection keeps the sums of products below.
+            actions = actions @ rng.normal(size=(actions.shape[1], FEATURES)).astype(np.float32)
         errors = _held_out_errors(features - features.mean(0), actions - actions.mean(0))
         scale = max(np.sum(errors**2), np.sum((actions[::2] - actions[1::2]) ** 2), 1e-30)
         total += len(pairs) * np.sum(errors[::2] * errors[1::2]) / scale

@@ -1,17 +1,26 @@
 """Trains one model to imitate every style, with a weight for each step."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from unbraid.data.chunks import gather, map_episodes
 from unbraid.data.stores.lazy import LazyRows
 from unbraid.data.trajectories import Trajectories
-from unbraid.models.policy_model import Examples, PolicyModel, Weights
+from unbraid.models.mlp_policy import MLPPolicy
+from unbraid.models.policy_model import Examples, PolicyModel, StepBatch, Weights
+from unbraid.policy.layers import apply_layers
+from unbraid.policy.likelihood import MAX_NATS_PER_STEP, log_likelihood
 from unbraid.training.cloning import CloningConstants, CloningStep
+from unbraid.training.early_stopping import HELD_OUT_LOSS
 from unbraid.training.loop import Trainer
 from unbraid.training.samplers import step_sampler
 from unbraid.training.train_state import TrainState
+
+HELD_OUT_STEPS = 3000
+MIN_SPACING = 10  # A smaller log has no steps to spare, and trains briefly anyway.
 
 
 class StyleCloner(NamedTuple):
@@ -21,6 +30,7 @@ class StyleCloner(NamedTuple):
     shares: np.ndarray  # Each style's share of the samples, up to a common factor.
     update: CloningStep
     weight_decay: float
+    early_stopping: bool = False  # It needs an `MLPPolicy`.
 
     def train(
         self,
@@ -53,10 +63,32 @@ class StyleCloner(NamedTuple):
                 batch = batch._replace(inputs=np.concatenate([batch.inputs, column], -1))
             return batch, style_weights(rows).astype(np.float32)
 
-        sampler = step_sampler(data, lambda i: weights(i) * style_weights(i).sum(1), length)
+        def row_weights(rows: np.ndarray) -> np.ndarray:
+            return weights(rows) * style_weights(rows).sum(1)
+
+        spacing, metrics = data.steps // HELD_OUT_STEPS, None
+        if self.early_stopping and episode_inputs is None and spacing >= MIN_SPACING:
+            held_out = spacing * np.arange(HELD_OUT_STEPS)
+            test_weights = weights(held_out)[:, None] * style_weights(held_out)
+            metrics = partial(self._held_out_loss, StepBatch.of(data, held_out), test_weights)
+            sampler = step_sampler(data, lambda i: row_weights(i) * (i % spacing > 0), length)
+        else:
+            sampler = step_sampler(data, row_weights, length)
         rows = LazyRows(data.steps, batch_at) if examples.lazy else gather(data, batch_at)
         constants = CloningConstants.of(data.action_space, self.weight_decay, examples.constants)
         # A sequence's steps are alike, so a batch has twice as many of them.
         trainer = trainer._replace(batch_size=-(-trainer.batch_size * min(length, 2) // length))
-        state = TrainState.of(model)
-        return trainer.train(stage, self.update, state, rows, sampler, constants=constants).model
+        state, extras = TrainState.of(model), {"constants": constants, "metrics": metrics}
+        return trainer.train(stage, self.update, state, rows, sampler, **extras).model
+
+    def _held_out_loss(
+        self, batch: StepBatch, weights: np.ndarray, state: TrainState[MLPPolicy]
+    ) -> dict[str, float]:
+        """Weights the steps as training does. NumPy is used because it needs no compiling."""
+        space, network, total = self.data.action_space, jax.device_get(state.model.network), 0.0
+        for style, own in enumerate(weights.T):
+            rows = own > 1e-3 * weights.sum(1)
+            outputs = apply_layers(network.merge_adapter(style), batch.inputs[rows])
+            nats = -log_likelihood(space, outputs, batch.actions[rows], batch.legal[rows])
+            total += own[rows] @ np.minimum(nats / len(space.columns), MAX_NATS_PER_STEP)
+        return {HELD_OUT_LOSS: total / weights.sum()} if weights.any() else {}

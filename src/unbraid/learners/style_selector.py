@@ -54,7 +54,7 @@ class ValueData(NamedTuple):
 
 
 def fit_style_selector(
-    data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
+    data: Trajectories, styles: Assignment, rng: np.random.Generator
 ) -> StyleSelector:
     if styles.count == 1:
         zeros = ((np.zeros((data.state_size, 1), np.float32), np.zeros(1, np.float32)),)
@@ -62,8 +62,8 @@ def fit_style_selector(
     discount, n_step = default_discount_and_n_step(data)
     data, episodes = subsample(data, min(data.chunk_rows, MAX_ROWS), styles.labels, rng)
     steps = steps_for_epochs(data.steps, 8, BATCH_SIZE, 500, 4000)
-    # These losses are not recorded, because the lower-bound learner has stages of the same names.
-    trainer = Trainer(HIDDEN, steps, BATCH_SIZE, rng, Monitor(monitor.console))
+    # It trains beside the policies, so it shows no progress and records no losses.
+    trainer = Trainer(HIDDEN, steps, BATCH_SIZE, rng, Monitor())
     classifier = fit_classifier(data, styles.posterior[episodes], np.ones(data.steps), trainer)
     log = ValueData.of(data, styles.labels[episodes], discount, n_step)
     logits = batched_map(partial(outputs_of, classifier), log.states)

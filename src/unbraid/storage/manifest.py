@@ -69,6 +69,7 @@ class Job(Struct, frozen=True):
     fingerprint: str
     spaces: str  # A digest of the observation and action spaces.
     settings: dict[str, Any]
+    defaults: int = 0  # Which edition of the learners' defaults filled in the settings.
 
 
 class Header(Struct, frozen=True):

@@ -84,7 +84,7 @@ class StageProgress:
     def __init__(self, stage: str, seed: int, monitor: Monitor) -> None:
         self._stage, self._seed, self._monitor = stage, seed, monitor
         self._name = f"{stage.replace(' ', '-')}-{seed}"
-        self._records: list[dict[str, Any]] = []
+        self.records: list[dict[str, Any]] = []
         self._next_save = time.monotonic() + SAVE_SECONDS
         self._loss = 0.0  # The sum of the losses since the last record.
         self.step = 0
@@ -102,8 +102,8 @@ class StageProgress:
         if [leaf.shape for leaf in leaves] != [array.shape for array in entry.arrays]:
             return state  # Another release wrote it, so the stage starts again.
         saved = entry.metadata
-        self.step, self._loss, self._records = saved["step"], saved["total"], saved["seen"]
-        for record in self._records:
+        self.step, self._loss, self.records = saved["step"], saved["total"], saved["seen"]
+        for record in self.records:
             self._monitor.record(self._stage, **record)
         return jax.device_put(jax.tree.unflatten(structure, entry.arrays))
 
@@ -118,16 +118,16 @@ class StageProgress:
         self._loss += total_loss
 
     def record(self, metrics: dict[str, float]) -> None:
-        steps = self.step - (self._records[-1]["step"] if self._records else 0)
-        self._records.append({"step": self.step, "loss": self._loss / steps, **metrics})
-        self._monitor.record(self._stage, **self._records[-1])
+        steps = self.step - (self.records[-1]["step"] if self.records else 0)
+        self.records.append({"step": self.step, "loss": self._loss / steps, **metrics})
+        self._monitor.record(self._stage, **self.records[-1])
         self._loss = 0.0
 
     def save(self, state: Any, force: bool) -> None:
         """Saves a checkpoint if one is due, or if `force` is true."""
         start = time.monotonic()
         if _STORE.get() is not None and (force or start > self._next_save):
-            metadata = {"step": self.step, "total": self._loss, "seen": self._records}
+            metadata = {"step": self.step, "total": self._loss, "seen": self.records}
             save_entry(self._name, Entry(metadata, jax.device_get(jax.tree.leaves(state))))
             duration = time.monotonic() - start
             self._next_save = start + max(SAVE_SECONDS, duration / MAX_SAVING_FRACTION)

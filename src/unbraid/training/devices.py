@@ -6,6 +6,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from warnings import catch_warnings
 
 import jax
 import numpy as np
@@ -13,6 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 MIN_WORDS, MAX_WORDS = 2**8, 2**22  # The size of a message between processes, in 32-bit words.
+ROWS_FRACTION = 0.25  # Of a device's memory. Several threads may train at once.
+UNKNOWN_MEMORY = 2**32
 # Finding the loaded BLAS and OpenMP libraries takes longer than some jobs do.
 _thread_pools = cache(ThreadpoolController)
 
@@ -40,6 +43,13 @@ class DataParallel:
             return batches
         even = jax.tree.leaves(batches)[0].shape[1] % self.mesh.size == 0
         return _place(batches, self.mesh, None, "batch" if even else None)
+
+    def keep_split(self, rows: Any) -> Any:
+        """In compiled code, splits an array by its first axis."""
+        if self.mesh is None:
+            return rows
+        sharding = NamedSharding(self.mesh, PartitionSpec("batch"))
+        return jax.lax.with_sharding_constraint(rows, sharding)
 
     def keep_replicated(self, tree: Any) -> Any:
         if self.mesh is None:
@@ -90,17 +100,29 @@ def is_lost_peer(error: BaseException) -> bool:
     return jax.process_count() > 1 and any(word in str(error).lower() for word in words)
 
 
-def run_in_threads(*jobs: Callable[[], Any]) -> list[Any]:
+def run_in_threads(*jobs: Callable[[], Any], parallel: bool = True) -> list[Any]:
     """Returns the jobs' results in order. The jobs must not share a random generator.
 
-    One small network cannot keep two cores busy, but two networks can.
+    One small network cannot keep two cores busy, but two networks can. The first job runs in the
+    calling thread, so it may show progress.
     """
-    if jax.device_count() > 1:
+    if not parallel or len(jobs) < 2 or jax.device_count() > 1:
         # Devices that wait for each other must all receive their work in the same order.
         return [job() for job in jobs]
-    with _thread_pools().limit(limits=1), ThreadPoolExecutor(len(jobs)) as pool:
-        futures = [pool.submit(copy_context().run, job) for job in jobs]
-        return [future.result() for future in futures]
+    # Threads that each change the warning filters for a while can leave them changed.
+    with _thread_pools().limit(limits=1), catch_warnings(), ThreadPoolExecutor(len(jobs)) as pool:
+        futures = [pool.submit(copy_context().run, job) for job in jobs[1:]]
+        return [jobs[0](), *(future.result() for future in futures)]
+
+
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def fits_on_device(size: int) -> bool:
+    """Returns whether that many bytes of training rows should be kept on the accelerator."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", UNKNOWN_MEMORY)
+    return has_accelerator() and size <= ROWS_FRACTION * limit
 
 
 @cache

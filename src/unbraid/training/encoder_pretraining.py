@@ -25,7 +25,8 @@ from unbraid.models.policy_model import StepBatch, Weights
 from unbraid.policy.layers import Layers, apply_layers
 from unbraid.training.budget import steps_for_epochs
 from unbraid.training.cloning import layers_of, step_log_likelihoods, weight_decay
-from unbraid.training.loop import BLOCK_BYTES, StepContext, Trainer
+from unbraid.training.feeds import BLOCK_BYTES
+from unbraid.training.loop import StepContext, Trainer
 from unbraid.training.monitor import Monitor
 from unbraid.training.returns import monte_carlo_returns
 from unbraid.training.samplers import sample_rows, step_sampler

@@ -1,6 +1,6 @@
 """The training loop that every algorithm uses."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -10,18 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from unbraid.data.stores.lazy import Column, LazyRows
+from unbraid.data.stores.lazy import Column
 from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers
 from unbraid.training import signals
 from unbraid.training.checkpoints import StageProgress
 from unbraid.training.devices import DataParallel, Processes
+from unbraid.training.early_stopping import shortened
+from unbraid.training.feeds import Gathered, Resident, blocks_of
 from unbraid.training.monitor import Monitor
-from unbraid.training.samplers import Sampler, sample_rows
+from unbraid.training.samplers import Sampler
 
 RECORD_EVERY = 250
-BLOCK_BYTES = 2**24
 MAP_ROWS = 4096
+SAMPLING_STREAM = 2**30  # No update derives this key for itself.
 
 
 class StepContext(NamedTuple):
@@ -74,70 +76,53 @@ def train(
     advance: Callable[[int], None] | None = None,
     *,
     constants: Any = None,
-    metrics: Callable[[State], Mapping[str, Array]] | None = None,
+    metrics: Callable[[State], Mapping[str, Array | float]] | None = None,
 ) -> State:
     """Runs a stage on batches of `rows`, a tree of arrays, and returns the final state.
 
     JAX reuses the memory of `state`, so do not use it again. Updates receive `constants`. `advance`
-    moves the progress bar of a longer job, and `metrics` gives extra values to record.
+    moves the progress bar of a longer job, and `metrics` gives extra values to record. If one of
+    them is a `held_out_loss`, the stage ends soon after that has settled.
     """
     progress, processes = StageProgress(stage.name, stage.seed, monitor), Processes()
     with nullcontext(advance) if advance else monitor.progress(stage.name, stage.steps) as advance:
         state = progress.restore(state)
         advance(progress.step)
-        if progress.step == stage.steps:
+
+        def length() -> int:
+            return processes.all_gather(shortened(stage.steps, progress.records))[0]
+
+        if progress.step >= (steps := length()):
+            advance(stage.steps - steps)
             return state
         devices = DataParallel.of(stage.batch_size) if stage.split else DataParallel(None)
         state, constants = devices.replicate((state, constants))
-        blocks = _sample_blocks(stage, rows, sampler, progress.step)
-        block = next(blocks, None)
+        sizes = stage.batch_size, stage.seed, progress.step, RECORD_EVERY
+        blocks = blocks_of(rows, sampler, *sizes, devices)
+        block = next(blocks)
         with signals.deferred():
-            while block:
-                batches, keys, span = block
-                batches = devices.shard(batches)
-                state, loss = _run_block(update, devices, state, batches, keys, constants, span)
+            while progress.step < steps:
+                feed, keys, count = block.feed, block.keys, min(block.steps, steps - progress.step)
+                feed = devices.shard(feed) if isinstance(feed, Gathered) else feed
+                span = np.array([progress.step, count, steps], np.int32)
+                state, loss = _run_block(update, devices, state, feed, keys, constants, span)
                 if processes.count > 1:
                     # Sampling also uses the network, and must not overlap the updates' messages.
                     loss.block_until_ready()
-                block = next(blocks, None)  # The device trains while this is sampled.
-                progress.add(int(span[1]), float(loss))
-                if progress.step % RECORD_EVERY == 0 or not block:
+                if not (is_last := progress.step + count == steps):
+                    block = next(blocks)  # The device trains while this is sampled.
+                progress.add(count, float(loss))
+                if progress.step % RECORD_EVERY == 0 or is_last:
                     values = metrics(devices.local_copy(state)) if metrics else {}
                     progress.record({name: float(value) for name, value in values.items()})
-                advance(int(span[1]))
+                    steps = length() if metrics else steps
+                advance(count + is_last * (stage.steps - steps))
                 signal = max(processes.all_gather(signals.pending()))
-                progress.save(state, force=bool(signal) or not block)
+                progress.save(state, force=bool(signal) or is_last)
                 if signal:
                     processes.all_gather(0)  # No process may exit before the first has saved.
                     signals.stop(signal)
         return devices.local_copy(state) if devices.mesh else processes.synchronise(state)
-
-
-def _sample_blocks(
-    stage: Stage, rows: Any, sampler: Sampler, step: int
-) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-    """Yields batches, their keys, and (first step, steps in the block, steps in the stage).
-
-    Batches are gathered outside the compiled code, so that it does not depend on the log's size.
-    """
-
-    def take(indices: np.ndarray) -> Any:
-        return jax.tree.map(
-            lambda x: x[indices] if isinstance(x, LazyRows) else x.take(indices, 0), rows
-        )
-
-    row_bytes = sum(column.nbytes for column in jax.tree.leaves(take(np.zeros(1, int))))
-    block = int(np.clip(BLOCK_BYTES // (row_bytes * stage.batch_size), 1, RECORD_EVERY))
-    while step < stage.steps:
-        count = min(block, RECORD_EVERY - step % RECORD_EVERY, stage.steps - step)
-        rng = np.random.default_rng([stage.seed, step])
-        batches = jax.tree.map(
-            lambda column: column.reshape(block, stage.batch_size, *column.shape[1:]),
-            take(sample_rows(sampler, rng, block * stage.batch_size)),
-        )
-        keys = rng.integers(2**32, size=(block, 2), dtype=np.uint32)
-        yield batches, keys, np.array([step, count, stage.steps], np.int32)
-        step += count
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
@@ -145,7 +130,7 @@ def _run_block(
     update: Update[State],
     devices: DataParallel,
     state: State,
-    batches: Any,
+    feed: Gathered | Resident,
     keys: Array,
     constants: Any,
     span: Array,
@@ -153,8 +138,8 @@ def _run_block(
     first, count, steps = span
 
     def run_step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        batch, step = jax.tree.map(lambda column: column[index], batches), first + index
-        key = jax.random.wrap_key_data(keys[index], impl="threefry2x32")
+        step, key = first + index, jax.random.wrap_key_data(keys[index], impl="threefry2x32")
+        batch = feed.batch(index, jax.random.fold_in(key, SAMPLING_STREAM), devices)
         context = StepContext(key, (step + 0.5) / steps, step, constants)
         state, loss = update(carry[0], batch, context)
         return devices.keep_replicated((state, carry[1] + loss))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 Model = TypeVar("Model")
@@ -28,9 +29,9 @@ class TrainState(eqx.Module, Generic[Model]):
     @classmethod
     def of(cls, model: Model, standard_adam: bool = False) -> "TrainState[Model]":
         # The zeros come from NumPy, because JAX would compile a program to make them.
-        shapes = jax.eval_shape(_ADAM[standard_adam].init, model)
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return cls(model, jax.device_put(zeros), standard_adam)
+        size = sum(leaf.size for leaf in jax.tree.leaves(model))
+        zeros = np.zeros((), np.int32), np.zeros(size, np.float32), np.zeros(size, np.float32)
+        return cls(model, optax.ScaleByAdamState(*jax.device_put(zeros)), standard_adam)
 
     def gradient_step(
         self, loss: Callable[[Model], Array], learning_rate: Scalar, decay: Scalar = 0.0
@@ -42,12 +43,13 @@ class TrainState(eqx.Module, Generic[Model]):
     def apply_gradients(
         self, gradient: Model, learning_rate: Scalar, decay: Scalar = 0.0
     ) -> "TrainState[Model]":
+        # XLA compiles kernels for every array, so the optimiser works on a single one.
+        flat, unflatten = ravel_pytree(gradient)
+        flat = jax.lax.optimization_barrier(flat)
         if not self.standard_adam:
-            # On a CPU a sum of squares compiles to three kernels, and a dot product to one.
-            norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
-            scale = MAX_GRADIENT_NORM / jnp.maximum(norm, MAX_GRADIENT_NORM)
-            gradient = jax.tree.map(lambda leaf: scale * leaf, gradient)
-        direction, moments = _ADAM[self.standard_adam].update(gradient, self.moments)
+            flat *= MAX_GRADIENT_NORM / jnp.maximum(jnp.sqrt(flat @ flat), MAX_GRADIENT_NORM)
+        direction, moments = _ADAM[self.standard_adam].update(flat, self.moments)
+        direction = unflatten(direction)
         model = jax.tree.map(
             lambda old, step: old - learning_rate * (step + decay * old), self.model, direction
         )

@@ -18,6 +18,7 @@ from unbraid.clustering.embedding.embedder import (
     current_size,
     deviations,
 )
+from unbraid.clustering.linear_policies import main_axes
 from unbraid.clustering.sample import Sample
 from unbraid.data.indexing import max_rows_per_episode
 from unbraid.data.stores.lazy import LazyRows
@@ -37,6 +38,7 @@ STEPS_PER_HALF = 32
 TRAINING_STEPS = (250, 3000)
 LEARNING_RATE = 1e-2
 MAX_ACTION_COLUMNS = 32
+MAX_EXACT_COLUMNS = 256  # The exact solution's time grows with the cube of the columns.
 
 
 def fit_embedder(
@@ -100,6 +102,10 @@ def _linear_residuals(
 
     If actions are absolute targets, nearly all of their variance comes from the state.
     """
+    if actions.shape[1] > MAX_EXACT_COLUMNS:
+        axes = main_axes(actions - actions.mean(0), MAX_ACTION_COLUMNS)
+        weight, bias = _linear_residuals(inputs, actions @ axes, weights)
+        return np.vstack([weight[: inputs.shape[1]], axes @ weight[inputs.shape[1] :]]), bias
     table = np.hstack([inputs, actions])
     mean = np.average(table, 0, weights)
     table = (table - mean) * np.sqrt(weights / weights.sum())[:, None]

@@ -37,6 +37,10 @@ class Node:
 
 def search(units: Units, count: int | None, rng: np.random.Generator, monitor: Monitor) -> Tree:
     """Returns the units' tree, with at least `count` levels. `count` changes no split."""
+    return levels_of(grow_tree(units, rng, monitor), units, count)
+
+
+def grow_tree(units: Units, rng: np.random.Generator, monitor: Monitor) -> Node:
     root = Node(np.arange(len(units)))
     with monitor.progress("finding styles", len(units)) as advance:
         waiting = [root]
@@ -49,7 +53,10 @@ def search(units: Units, count: int | None, rng: np.random.Generator, monitor: M
         pair = large.members, small.members
         if min(map(len, pair)) and units.differ_by_failure(*pair):
             large.members, large.best, small.members = np.union1d(*pair), None, pair[1][:0]
-    root = _prune(root)
+    return _prune(root)
+
+
+def levels_of(root: Node, units: Units, count: int | None) -> Tree:
     depth = max(len(root.leaves()) + SPARE_LEVELS, count or 0)
     return _order_splits(root, units, min(depth, units.players.max() + 1))
 

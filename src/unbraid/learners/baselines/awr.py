@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from unbraid.learners.advantage import Advantage
-from unbraid.training.setting_types import Discount, Fraction, Hidden, MaxWeight
+from unbraid.training.setting_types import Discount, Fraction, Hidden, MaxWeight, Positive
 
 
 class AWR(Advantage, frozen=True):
@@ -16,6 +16,7 @@ class AWR(Advantage, frozen=True):
     chooses_policy = False
 
     hidden: Hidden = (128, 64)
+    learning_rate: Positive = 2e-3
     advantage: Literal["shared", "per-style"] | None = "per-style"
     max_weight: MaxWeight | None = 20.0
     discount: Discount = 0.99

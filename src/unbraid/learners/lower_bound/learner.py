@@ -42,15 +42,17 @@ NEAR_DISCOUNT, FAR_DISCOUNT = 0.98, 0.995
 N_STEP_WITH_FALLS = 3  # With one-step targets, the critics come to deny that falls happen.
 STEPS_PER_COLUMN, STEP_RANGE = 2000, (16_000, 100_000)
 SLOPE_RATE_FACTOR = 3
+HIDDEN = (128, 128)
 
 
 class LowerBound(Learner, frozen=True):
     name = "lower-bound"
     needs_continuous = True
     takes_images = False  # Each style's encoder would give different states.
+    on_accelerator = Advantage.on_accelerator
 
     steps: Steps | None = None  # type: ignore[assignment]
-    hidden: Hidden = (192, 192, 192)
+    hidden: Hidden | None = None  # type: ignore[assignment]
     learning_rate: Positive = 1e-3
     rank: Rank = 9
     form: Literal["anchored", "paper"] | None = None
@@ -81,7 +83,8 @@ class LowerBound(Learner, frozen=True):
         paper = self._choose_form(reach, monitor) == "paper"
 
         # The actor's networks are smaller than the policies, because each step runs many.
-        hidden = tuple(max(2 * width // 3, 1) for width in self.hidden[:2])
+        given = self.hidden
+        hidden = HIDDEN if given is None else tuple(max(2 * width // 3, 1) for width in given[:2])
         steps = steps_for_epochs(sample.steps, 10, self.batch_size, 1000, 8000)
         trainer = Trainer(hidden, steps, self.batch_size, rng, monitor)
         alpha = self.alpha or (WIDE_ALPHA if paper and reach.wide else ALPHA)
@@ -89,7 +92,7 @@ class LowerBound(Learner, frozen=True):
         support, coverage = fit_support(sample, styles, region, self.rank, trainer)
         report_coverage(coverage, alpha, monitor)
 
-        form = self._actor_critic(sample, reach) if paper else self._stitching(sample, steps)
+        form = self._actor_critic(sample, reach) if paper else self._stitching(sample, steps, best)
         actor = form.train(sample, styles.labels, support, anchors, trainer)
         return LearnedPolicies(policies, Policy.for_data(sample, actor)).require_finite(sample)
 
@@ -121,7 +124,7 @@ class LowerBound(Learner, frozen=True):
             only_floor=self.bound == "floor",
         )
 
-    def _stitching(self, data: Trajectories, steps: int) -> Stitching:
+    def _stitching(self, data: Trajectories, steps: int, best: int) -> Stitching:
         discount, n_step = default_discount_and_n_step(data)
         return Stitching(
             self.steps or steps,
@@ -130,6 +133,7 @@ class LowerBound(Learner, frozen=True):
             self.n_step or n_step,
             _given(self.max_residual, 0.5) * rewards_differ(data) * varying_columns(data) ** 0.5,
             _given(self.residual_penalty, 2.0),
+            best,
         )
 
 

@@ -36,7 +36,7 @@ PENALTY_SCALE = 1 / 8
 MIN_PENALTY = 0.02
 STRETCH, HELD_OUT_ONE_IN = 250, 5
 MAX_Z_SCORE = 4.0
-MIN_TAKEOVERS = 0.01
+MIN_TAKEOVERS = 0.02
 LOWEST_RAW_STD = -10.0  # A sampled residual gets the least noise that the format allows.
 
 
@@ -69,6 +69,7 @@ class Stitching:
     n_step: int
     radius: float
     residual_penalty: float
+    best_style: int
 
     def train(
         self,
@@ -80,14 +81,18 @@ class Stitching:
     ) -> ResidualActor:
         log = ValueData.of(data, labels, self.discount, self.n_step)
         values, value_network = fit_style_values(log, credible_in(support, log.states), trainer)
-        best = Candidates.of(support, log.states[: data.steps], values[: data.steps], most=1)
-        layers, confirmed = self._fit_residual(data, labels, best, anchors, trainer)
+        # Another style takes over from the best one only if it gains more than the values' error.
+        error = log.lookahead.td_error(values[np.arange(len(values)), log.labels])
+        margins = (error * (np.arange(len(anchors)) == self.best_style)).astype(np.float32)
+        *hidden, (weight, bias) = value_network
+        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
+        steps = slice(data.steps)
+        best = Candidates.of(support, log.states[steps], values[steps] + margins, most=1)
+        takeovers = float(
+            np.mean(best.styles[log.labels[steps] == self.best_style] != self.best_style)
+        )
 
-        # The fraction of each style's steps in which another style is clearly better.
-        own = values[np.arange(len(values)), log.labels]
-        beaten = best.values[:, 0] - own[: data.steps] > log.lookahead.td_error(own)
-        styles = log.labels[: data.steps]
-        takeovers = float(min(beaten[styles == style].mean() for style in np.unique(styles)))
+        layers, confirmed = self._fit_residual(data, labels, best, anchors, trainer)
         trainer.monitor.record(
             ACTOR_STAGE,
             confirmed_gain=confirmed.fraction,
