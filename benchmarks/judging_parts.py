@@ -1,7 +1,6 @@
 """Prints the tables on the verdict, estimated returns, `label`, ONNX export and the report."""
 
-from statistics import mean
-
+import interval_trials
 import judging_trials as trials
 from harness import SCORED_SETS, Bench, each, table, values
 from locomotion_sets import SETS, build_set
@@ -19,13 +18,12 @@ def judged(bench: Bench) -> None:
     split = {name: bench.start_few(trials.forced, bench.paths[name]) for name in MEDIUM_SETS}
     table(
         "Estimates on the mixed sets",
-        "set | Spearman | mean error | intervals that hold the played return",
+        "set | Spearman | mean error",
         (
             [
                 name,
                 each(own, "Spearman", 1),
                 each(own, "error", 0),
-                f"{mean(values(own, 'covered')):.0%}",
             ]
             for name, own in runs.items()
         ),
@@ -70,6 +68,14 @@ def ordered(bench: Bench) -> None:
     )
 
 
+def intervals(bench: Bench) -> None:
+    started = [
+        bench.pool.submit(interval_trials.trial, 0, case, bench.cache, bench.data_seed)
+        for case in interval_trials.CASES
+    ]
+    interval_trials.print_tables([result for future in started for result in future.result()])
+
+
 def exports(bench: Bench) -> None:
     path = bench.paths["hopper-pair"]
     found = (
@@ -98,4 +104,4 @@ def report(bench: Bench) -> None:
     table("A report of 10,000 episodes", "seconds | ÷ reading them | MB", [row])
 
 
-PARTS = (judged, ordered, exports, report)
+PARTS = (judged, ordered, intervals, exports, report)

@@ -38,12 +38,6 @@ def mixed(seed: int, path: Path, fresh: tuple[Path, int]) -> Figures:
                 for a, b in zip(estimated, truth, strict=True)
             ]
         ),
-        "covered": np.mean(
-            [
-                abs(each["estimate"]["mean_return"] - real) <= each["estimate"]["interval"]
-                for each, real in zip(shown["styles"], truth, strict=True)
-            ]
-        ),
     }
     return figures | (_labelled(run, name, fresh) if name == "hopper-mixed" else {})
 
@@ -99,7 +93,7 @@ def exported(seed: int, path: Path, learner: str) -> Figures:
     """Compares the speed and actions of an ONNX model with `act`, after brief training."""
     data, _ = labelled(path)
     run = unbraid.fit(data, styles=2, learner=learner, steps=500, seed=seed, progress=False)
-    rows = np.random.default_rng(seed).choice(data.steps, 10_000, replace=False)
+    rows = np.random.default_rng(seed).choice(data.steps, 1000, replace=False)
     observations, policy = data.observations(rows), run.policy("best")
     with tempfile.TemporaryDirectory() as folder:
         run.export("best", Path(folder, "best.onnx"))

@@ -37,7 +37,9 @@ def test_version_3_opens_and_is_evaluated_without_its_logs():
     assert run.policy("best").act([0.5, -1]) == pytest.approx([0.55418], abs=1e-4)
     shown = run.evaluate(progress=False)
     assert shown["styles_are_real"]
-    assert shown["best_policy"]["estimate"]["mean_return"] == pytest.approx(9.6384, abs=1e-3)
+    estimate = shown["best_policy"]["estimate"]
+    assert estimate["mean_return"] == pytest.approx(9.6384, abs=1e-3)
+    assert (estimate["cannot_tell"], estimate["interval"]) == ("unchecked", None)
 
     # Its two players, and a stranger who does nothing.
     states = np.random.default_rng(1).normal(size=(60, 2))

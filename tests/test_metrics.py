@@ -15,8 +15,6 @@ from unbraid.evaluation.consistency import consistency
 from unbraid.evaluation.off_policy.fitted_q import TD_LAMBDA, cap_length, eligibility_traces
 from unbraid.evaluation.rollouts import roll_out
 from unbraid.evaluation.statistics import (
-    interval,
-    jackknife_interval,
     normalised_mutual_information,
 )
 from unbraid.evaluation.verdict import find_confounders
@@ -63,11 +61,6 @@ def test_a_weight_counts_as_that_many_episodes_in_nmi(rows):
     assert normalised_mutual_information(first, second, weights) == pytest.approx(
         expected, abs=1e-9
     )
-
-
-def test_the_jackknife_of_a_mean_is_its_usual_interval():
-    values = np.array([1.0, 4, 6, 13])
-    assert jackknife_interval((values.sum() - values) / 3) == pytest.approx(interval(values))
 
 
 def test_an_eligibility_trace_is_reset_for_each_episode():

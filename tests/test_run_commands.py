@@ -75,7 +75,6 @@ def test_evaluate_needs_neither_an_environment_nor_the_logs(cli, moved):
         > 0.1
         > idle["consistency"]["explained_variance"]
     )
-    assert braking["estimate"]["mean_return"] == pytest.approx(42, abs=8)
     assert shown["best_policy"] == braking
     assert unbraid.load(moved).evaluate(labels="player", progress=False) == json.loads(
         json.dumps(shown)
@@ -125,9 +124,33 @@ def test_select_needs_the_original_logs_and_leaves_nothing_behind(cli, folder, m
     assert "exists already" in cli(*select, "--data", folder.parent / "log.csv").err
 
 
-def test_report_writes_the_same_page_again(cli, folder, tmp_path):
-    assert cli("report", folder, "--out", tmp_path / "again.html").code == 0
-    assert (tmp_path / "again.html").read_bytes() == (folder / "report.html").read_bytes()
+def test_report_adds_the_estimates_that_fit_leaves_out(cli, folder, tmp_path):
+    pages = folder / "report.html", tmp_path / "first.html", tmp_path / "again.html"
+    for page in pages[1:]:
+        assert cli("report", folder, "--out", page).code == 0
+    fitted, first, again = (page.read_text("utf-8") for page in pages)
+    assert first == again
+    for words, expected in (("run: unbraid report", [1, 0]), ("Returns estimated without", [0, 1])):
+        assert [words in page for page in (fitted, first)] == expected
+
+
+def test_evaluate_replaces_estimates_that_were_stored_without_checks(cli, folder, moved):
+    manifest = json.loads((moved / "manifest.json").read_text())
+    old = {"mean_return": 777, "interval": 1, "mean_length": 9, "outside": 0, "leaves_data": False}
+    manifest["assessment"]["estimates"] = {
+        "clones": [old] * 2,
+        "policies": [old] * 2,
+        "actor": None,
+    }
+    (moved / "manifest.json").write_text(json.dumps(manifest))
+    for command in (("evaluate", moved), ("compare", moved, "--out", moved.parent / "one.html")):
+        printed = cli(*command).out
+        assert "cannot tell" in printed
+        assert " 777 " not in printed
+    shown = json.loads(cli("evaluate", moved, "--json", "--data", folder.parent / "log.csv").out)
+    estimate = shown["best_policy"]["estimate"]
+    # It brakes by 2 in half of the steps, and the longest episode has 49.
+    assert abs(estimate["mean_return"] - 49) <= estimate["interval"] < 15
 
 
 @pytest.mark.training(steps=10)
@@ -141,7 +164,11 @@ def test_compare_has_a_row_for_each_run_and_replaces_only_its_own_page(cli, fold
     # It was told of one style, in logs that have two.
     assert second[1:5] == ["em", "bc", "1", "unsure"]
     text = page.read_text("utf-8")
-    assert ("quality (estimated)" in text, "&lt;b&gt;one" in text, "<b>one" in text) == (1, 1, 0)
+    assert ("are estimated from the logs" in text, "&lt;b&gt;one" in text, "<b>one" in text) == (
+        1,
+        1,
+        0,
+    )
     shown = json.loads(cli(*command, "--json").out)
     assert [each["run"] for each in shown] == [str(folder), str(other)]
     assert "exists already" in cli("compare", other, "--out", other / "report.html").err

@@ -15,6 +15,7 @@ from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, abridged
 from unbraid.evaluation.findings import PARALLEL, Evaluation
 from unbraid.evaluation.statistics import agreement_with
+from unbraid.report.estimates import stalling_warnings
 from unbraid.report.likeness import freezing_warnings
 from unbraid.report.verdict import verdict_lines, warning_lines
 from unbraid.storage.results import Results
@@ -88,6 +89,7 @@ class Metrics:
             "candidate_counts": list(verdict.candidates) if verdict else [],
             "verdict": verdict and " ".join(verdict_lines(run.manifest, verdict)),
             "warnings": (warning_lines(verdict) if verdict else [])
+            + stalling_warnings(run)
             + freezing_warnings(run.styles.names, [rollouts] if rollouts else []),
             "held_out_gain": run.styles.held_out_gain,
             "restart_agreement": verdict and verdict.restart_agreement,
@@ -178,7 +180,8 @@ def assess_run(
         assess_policies(run, data)
     assessment = run.manifest.assessment
     assert assessment
-    if estimates and assessment.estimates is None and run.manifest.has_rewards:
+    are_current = assessment.estimates and assessment.estimates.are_checked
+    if estimates and not are_current and run.manifest.has_rewards:
         logs, styles = load_segments()
         from unbraid.evaluation.off_policy.returns import estimate_returns
 

@@ -1,5 +1,6 @@
 """What commands show on the terminal."""
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -23,9 +24,13 @@ def style_title(run: "Run", style: int) -> str:
 
 
 def show_run(run: "Run") -> None:
-    from unbraid.report.tables import return_tables
+    from unbraid.report.estimates import estimate_tables, how_to_estimate
+    from unbraid.report.tables import rollout_tables
 
-    show_findings(run, return_tables(run, run.manifest.evaluations), run.manifest.evaluations)
+    rollouts = run.manifest.evaluations
+    show_findings(run, estimate_tables(run) + rollout_tables(run, rollouts), rollouts)
+    if advice := how_to_estimate(run, f"evaluate {shlex.quote(str(run.path))}"):
+        print(f"\n{advice}")
     if groups := run.styles.groups:
         print(f"\ngroups.csv has the style of each {groups.column}, {len(groups.names):,} in all.")
     print(f"\nSaved in {run.path}. Open report.html there to see the styles.")
@@ -40,6 +45,7 @@ def show_seeds(runs: Sequence["Run"]) -> None:
 
 
 def show_findings(run: "Run", tables: Sequence["Table"], rollouts: Sequence["Evaluation"]) -> None:
+    from unbraid.report.estimates import stalling_warnings
     from unbraid.report.likeness import freezing_warnings, likeness_tables
     from unbraid.report.tables import styles_table, transitions_table
     from unbraid.report.verdict import verdict_lines, warning_lines
@@ -53,5 +59,5 @@ def show_findings(run: "Run", tables: Sequence["Table"], rollouts: Sequence["Eva
             print(f"\n{textwrap.fill(paragraph, 100)}")
     for table in (*tables, *likeness_tables(run.styles.names, rollouts)):
         print(f"\n{table.as_text()}")
-    for warning in freezing_warnings(run.styles.names, rollouts):
+    for warning in stalling_warnings(run) + freezing_warnings(run.styles.names, rollouts):
         print(f"\n{textwrap.fill(warning, 100)}")

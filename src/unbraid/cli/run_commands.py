@@ -32,7 +32,8 @@ def evaluate(
     The policies are rolled out in --env, or else in the environment that fit was given, if any.
     """
     from unbraid.api.evaluate import RolloutOptions, measure
-    from unbraid.report.tables import metric_tables, return_tables
+    from unbraid.report.estimates import estimate_tables
+    from unbraid.report.tables import metric_tables, rollout_tables
 
     loaded = unbraid.load(run)
     rollout_options = RolloutOptions.of(**rollouts._asdict())
@@ -42,8 +43,8 @@ def evaluate(
         print(json.dumps(metrics.as_json(), indent=2))
         return
     scores = [metrics.rollouts] if metrics.rollouts else []
-    tables = metric_tables(loaded, scores, metrics.agreement) + return_tables(loaded, scores)
-    show_findings(loaded, tables, scores)
+    tables = metric_tables(loaded, scores, metrics.agreement) + estimate_tables(loaded)
+    show_findings(loaded, tables + rollout_tables(loaded, scores), scores)
 
 
 def compare(

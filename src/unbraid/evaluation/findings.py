@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 PARALLEL = 16  # By default, this many copies of an environment run at once.
 
@@ -18,20 +18,47 @@ class Consistency(Struct, frozen=True):
         return sum(scores) / len(scores)
 
 
+# Why a return cannot be estimated. docs/evaluation.md explains each.
+Obstacle = Literal[
+    "unchecked",
+    "images",
+    "segments",
+    "too large",
+    "few episodes",
+    "model fails",
+    "fitted Q fails",
+    "new actions",
+    "new states",
+    "no time limit",
+    "methods disagree",
+    "imprecise",
+]
+
+
 class Estimate(Struct, frozen=True):
-    """A greedy policy's return per episode, by fitted Q evaluation."""
+    """A policy's return per episode, from the logs alone. It is a guess if `cannot_tell` is set."""
 
     mean_return: float
-    interval: float | None  # Half the width of its 95% interval.
+    interval: float | None  # Half the width of its interval. None if `cannot_tell` is set.
     mean_length: float
     outside: float  # The fraction of recorded states in which its action is unusual for the style.
     leaves_data: bool
+    cannot_tell: Obstacle | None = "unchecked"  # Older runs store estimates that had no checks.
+    stalls: float | None = None  # The fraction of rollouts in the learned dynamics that stall.
+
+    def __post_init__(self) -> None:
+        if self.cannot_tell:
+            structs.force_setattr(self, "interval", None)
 
 
 class Estimates(Struct, frozen=True):
     clones: tuple[Estimate, ...]
     policies: tuple[Estimate, ...]  # These equal `clones` if no learner ran.
     actor: Estimate | None
+
+    @property
+    def are_checked(self) -> bool:
+        return all(estimate.cannot_tell != "unchecked" for estimate in self.policies)
 
 
 class Doubt(Struct, frozen=True):

@@ -18,11 +18,6 @@ def interval(values: np.ndarray) -> float | None:
     return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5)
 
 
-def jackknife_interval(left_out: np.ndarray) -> float | None:
-    """Returns a statistic's `interval`, from its values with each subset of the data left out."""
-    return interval((len(left_out) - 1) * left_out)
-
-
 def adjusted_rand_index(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> float:
     table = contingency_table(first, second, weights)
     both, in_first, in_second, total = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from unbraid.data.timeline import Timeline
 from unbraid.evaluation.statistics import interval, match_styles
+from unbraid.report.estimates import CANNOT_TELL
 from unbraid.report.formatting import number, with_interval
 from unbraid.report.run_figures import plot_radar
 from unbraid.report.tables import Table, table_of_columns
@@ -121,6 +122,15 @@ class Entry:
         means = [_score(policy, kind)[0] for policy in self.metrics["styles"]]
         return None if None in means else fmean(means)
 
+    def cannot_tell(self, kind: str | None) -> set[str]:
+        """Which of "best" and "quality" rest on an estimate that failed its checks."""
+        policies = {"best": [self.metrics["best_policy"]], "quality": self.metrics["styles"]}
+        return {
+            name
+            for name, own in policies.items()
+            if kind == "estimated" and any(x and x["estimate"]["cannot_tell"] for x in own)
+        }
+
 
 def _score(policy: dict[str, Any] | None, kind: str | None) -> tuple[Any, Any]:
     """Returns a policy's mean return of that kind and its interval, or None for both."""
@@ -169,9 +179,17 @@ class Comparison:
             "seeds": [str(len(group.runs)) for group in self._groups],
             **{SHORT_NAMES.get(k, k): [with_interval(**m[k]) for m in metrics] for k in metrics[0]},
         }
+        matched = []
+        for row, group in enumerate(self._groups):
+            doubtful = self._cannot_tell(group.runs)
+            for name in doubtful:
+                columns[name][row] = CANNOT_TELL
+            matched.append(group.table(None if doubtful else self.kind, self._return_of))
         footnote = "Values are means with 95% intervals, over runs that differ only in their seeds."
-        matched = (group.table(self.kind, self._return_of) for group in self._groups)
         return [table_of_columns("Over the seeds", columns, footnote), *matched]
+
+    def _cannot_tell(self, runs: Sequence[Results]) -> set[str]:
+        return {name for e in self.entries if e.run in runs for name in e.cannot_tell(self.kind)}
 
     def _seed_metrics(self, group: Seeds) -> dict[str, dict[str, Any]]:
         entries = [entry for entry in self.entries if entry.run in group.runs]
@@ -200,12 +218,17 @@ class Comparison:
             "quality": [number(entry.quality(self.kind)) for entry in entries],
             **{SHORT_NAMES.get(k, k): [number(e.metrics.get(k)) for e in entries] for k in METRICS},
         }
+        for row, entry in enumerate(entries):
+            for name in entry.cannot_tell(self.kind):
+                columns[name][row] = CANNOT_TELL
         first = entries[0].metrics
         footnote = {
             "played": f"Returns are means over {first['episodes']} episodes in {first['env']}. ",
             "estimated": "Returns are estimated from the logs; --env measures them. ",
             None: "Some run has no returns, so none are shown; --env measures them. ",
         }[self.kind]
+        if self._cannot_tell(runs):
+            footnote += "Where the logs cannot tell, unbraid evaluate says why. "
         if self.kind:
             footnote += "Best is the best policy's return, and quality is the mean over styles. "
         footnote += "Gain is the held-out gain over a single policy, in nats per step."
@@ -214,18 +237,19 @@ class Comparison:
         return table_of_columns("Runs compared", columns, footnote)
 
     def page(self) -> bytes:
-        qualities = [entry.quality(self.kind) or 0.0 for entry in self.entries]
+        kind = None if self._cannot_tell([entry.run for entry in self.entries]) else self.kind
+        qualities = [entry.quality(kind) or 0.0 for entry in self.entries]
         recorded = [style.mean_return for e in self.entries for style in e.run.manifest.styles]
         scale = [*qualities, *(value for value in recorded if value is not None)]
         low, high = min(0.0, *scale), max(scale)
         max_entropy = np.log(max(2, *(entry.run.styles.count for entry in self.entries)))
         shapes = {
             str(entry.run.path): (
-                (quality - low) / (high - low) if self.kind and high > low else 0.0,
+                (quality - low) / (high - low) if kind and high > low else 0.0,
                 entry.metrics["diversity"] / max_entropy,
                 entry.metrics["consistency"] or 0.0,
             )
             for entry, quality in zip(self.entries, qualities, strict=True)
         }
-        parts = {"mark": MARK, "table": self.table(), "radar": plot_radar(shapes, self.kind)}
+        parts = {"mark": MARK, "table": self.table(), "radar": plot_radar(shapes, kind)}
         return render_page("comparison", seeds=self.seed_tables(), **parts).encode(errors="replace")

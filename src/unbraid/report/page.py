@@ -16,6 +16,7 @@ from unbraid.report import style_figures as plots
 from unbraid.report import tables
 from unbraid.report.curation_page import curation_context
 from unbraid.report.episodes import Episodes
+from unbraid.report.estimates import estimate_tables, how_to_estimate, stalling_warnings
 from unbraid.report.likeness import freezing_warnings, likeness_tables
 from unbraid.report.metadata import Players, metadata_tables
 from unbraid.report.rendering import colour_of
@@ -99,7 +100,9 @@ def report_html(
         columns=columns,
         left_out=left_out,
         returns=plot_returns(returns, names[:MAX_CARDS]) if returns else None,
-        return_tables=tables.return_tables(run, evaluations),
+        return_tables=estimate_tables(run) + tables.rollout_tables(run, evaluations),
+        how_to_estimate=how_to_estimate(run, "report RUN"),
+        stalling=stalling_warnings(run),
         likeness=likeness_tables(styles.names, evaluations),
         freezing=freezing_warnings(styles.names, evaluations),
         measures=list(filter(None, measures)),
@@ -164,13 +167,16 @@ def _returns(run: Results, assessed: Assessment, rollouts: Sequence[Evaluation])
         rows.append(row := {})
         if record.mean_return is not None:
             row["recorded"] = record.mean_return, assessed.styles[style].return_interval
-        if estimates:
-            estimate = estimates.policies[style]
+        if estimates and not (estimate := estimates.policies[style]).cannot_tell:
             row["estimated"] = estimate.mean_return, estimate.interval
         if played:
             row["played"] = played.styles[style].mean_return, played.styles[style].interval
-    scores = {"estimated": estimates and estimates.actor, "played": played and played.actor}
-    if actor := {kind: (s.mean_return, s.interval) for kind, s in scores.items() if s}:
+    actor: Returns = {}
+    if estimates and estimates.actor and not estimates.actor.cannot_tell:
+        actor["estimated"] = estimates.actor.mean_return, estimates.actor.interval
+    if played and played.actor:
+        actor["played"] = played.actor.mean_return, played.actor.interval
+    if actor:
         rows.append(actor)
     return rows if any(rows) else []
 
@@ -181,7 +187,7 @@ def _radar(
     diversity = run.styles.diversity / np.log(run.styles.count) if run.styles.count > 1 else 0.0
     quality, kind = np.zeros(len(names)), None
     if returns:
-        kind = list(returns[0])[-1]
+        kind = [key for key in returns[0] if all(key in row for row in returns[: len(names)])][-1]
         means = np.array([row[kind][0] for row in returns[: len(names)]])
         recorded = [] if data.returns is None else data.returns / data.episode_fractions
         scale = np.append(means, recorded)

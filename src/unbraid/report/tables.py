@@ -8,8 +8,8 @@ import numpy as np
 
 from unbraid.clustering.styles import Styles
 from unbraid.errors import abridged
-from unbraid.evaluation.findings import Assessment, Estimate, Estimates, Evaluation
-from unbraid.report.formatting import number, with_interval
+from unbraid.evaluation.findings import Assessment, Evaluation
+from unbraid.report.formatting import number
 from unbraid.storage.results import Results
 
 MAX_INFO_COLUMNS = 4
@@ -133,11 +133,8 @@ def transitions_table(styles: Styles) -> Table:
     return Table("Transitions", header, rows, footnote)
 
 
-def return_tables(run: Results, evaluations: Sequence[Evaluation]) -> list[Table]:
-    tables, assessment = [_rollouts_table(run, e) for e in evaluations], run.manifest.assessment
-    if assessment and assessment.estimates:
-        tables.insert(0, _estimates_table(run, assessment, assessment.estimates))
-    return tables
+def rollout_tables(run: Results, evaluations: Sequence[Evaluation]) -> list[Table]:
+    return [_rollouts_table(run, evaluation) for evaluation in evaluations]
 
 
 def _rollouts_table(run: Results, evaluation: Evaluation) -> Table:
@@ -160,36 +157,6 @@ def _rollouts_table(run: Results, evaluation: Evaluation) -> Table:
     footnote = "The columns after length are means of what the environment reports in info."
     header = ["style", "mean return", "95%", "length", *names]
     return Table(title, header, rows, footnote * bool(names))
-
-
-def _estimates_table(run: Results, assessment: Assessment, estimates: Estimates) -> Table:
-    def cell(estimate: Estimate) -> str:
-        return with_interval(estimate.mean_return, estimate.interval) + " *" * estimate.leaves_data
-
-    rows = [
-        [
-            style_label(run.styles.names, style, sole_best(run)),
-            with_interval(record.mean_return, assessment.styles[style].return_interval),
-            cell(estimates.clones[style]),
-            cell(estimates.policies[style]),
-            f"{estimates.policies[style].outside:.0%}",
-        ]
-        for style, record in enumerate(run.manifest.styles)
-    ]
-    if actor := estimates.actor:
-        rows.append(["best", "-", "-", cell(actor), f"{actor.outside:.0%}"])
-    footnote = (
-        "Fitted Q evaluation estimates the returns of greedy actions, in episodes no longer than "
-        "the recorded ones. An interval is the 95% sampling error, plus half the difference from "
-        "the recorded return. Outside is the fraction of states in which the policy's action is "
-        "unusual for its style."
-    )
-    if run.policies[0].samples:
-        footnote += " The policies are estimated without their memory, as act plays them."
-    if any(text.endswith("*") for row in rows for text in row):
-        footnote += " * Unreliable: the policy often leaves the style, or no episode is as extreme."
-    header = ["style", "recorded", "its clone", "its policy", "outside"]
-    return Table("Returns estimated without an environment", header, rows, footnote)
 
 
 def metric_tables(

@@ -1,4 +1,4 @@
-"""Fitted Q evaluation on fixed features, from sums over the steps. See docs/learning.md.
+"""Fitted Q evaluation on fixed features, from sums over the steps. See docs/evaluation.md.
 
 With state features ψ and action features χ, a step's *outcome* is its reward and `ψ(s') − ψ(s)`.
 Least squares on χ predict how the outcome changes if the policy's action replaces the recorded one.
