@@ -22,6 +22,7 @@ class Bench:
     seeds: int
     sets: Sequence[str]
     handicap: float = 10  # In the part `race`, d3rlpy gets this multiple of Unbraid's time.
+    quality_steps: int = 50_000  # Both libraries train this long in the part `quality`.
 
     @cached_property
     def paths(self) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """Trials of the learner `lower-bound` and its baselines."""
 
+import json
 import time
 from pathlib import Path
 from typing import Any
@@ -9,40 +10,42 @@ import numpy as np
 from locomotion_sets import ENVS, normalised_score, task_of
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from trials import LOCOMOTION_EPISODES, Figures, labelled, one_clone, played
+from trials import LOCOMOTION_EPISODES, Figures, labelled, played
 
 import unbraid
 from unbraid.envs import NAVIGATION, ONE_STATE
 from unbraid.envs.datasets import DATASETS
 from unbraid.envs.navigation import GOAL, PENALTY_AREA
-from unbraid.learners.lower_bound.learner import LowerBound
 
 Settings = dict[str, Any]
 LOWER_BOUND = {"learner": "lower-bound"}
 
 
-def locomotion(
-    seed: int, path: Path, settings: Settings, length: int = 1, clone: bool = False
-) -> Figures:
-    """Fits a set and scores the best policy. `length` multiplies the default gradient steps."""
-    (data, sources), name = labelled(path), path.stem
-    if length > 1:
-        settings = settings | {"steps": length * (LowerBound().with_defaults(data).steps or 0)}
-    start = time.perf_counter()
-    run = unbraid.fit(data, seed=seed, settings=settings, progress=False)
-    means = np.bincount(sources, data.returns) / np.bincount(sources)
-    figures = {
-        "seconds": time.perf_counter() - start,
-        "source": normalised_score(name, means.max()),
-    }
-    for key, fitted in (
-        {"best": run} | ({"clone": one_clone(data, seed)} if clone else {})
-    ).items():
-        score = played(fitted.policy("best"), ENVS[task_of(name)], LOCOMOTION_EPISODES, seed)
-        figures |= {
-            key: normalised_score(name, score.mean_return),
-            f"{key} length": score.mean_length,
-        }
+def locomotion(seed: int, path: Path, settings: Settings, length: int = 1) -> Figures:
+    """Fits a set and scores the best policy. `length` multiplies the actor's gradient steps.
+
+    The result is kept beside the set, so that a long benchmark can resume.
+    """
+    words = [path.stem, seed, length, *(f"{key}={value}" for key, value in settings.items())]
+    kept = path.parent / "lower-bound" / f"{'_'.join(map(str, words))}.json"
+    if not kept.exists():
+        if length > 1:
+            settings = settings | {"steps": length * int(locomotion(seed, path, settings)["steps"])}
+        kept.parent.mkdir(exist_ok=True)
+        kept.write_text(json.dumps(_fit_and_play(seed, path, settings)))
+    return json.loads(kept.read_text())
+
+
+def _fit_and_play(seed: int, path: Path, settings: Settings) -> Figures:
+    (data, _), name, records, start = labelled(path), path.stem, [], time.perf_counter()
+    run = unbraid.fit(data, seed=seed, settings=settings, progress=False, callback=records.append)
+    steps = next(record["step"] for record in reversed(records) if "step" in record)
+    figures = {"seconds": time.perf_counter() - start, "steps": steps}
+    # The styles' own policies are those of the learner `advantage`.
+    for key, which in ({"best": "best"} | ({"advantage": run.best} if run.actor else {})).items():
+        score = played(run.policy(which), ENVS[task_of(name)], LOCOMOTION_EPISODES, seed)
+        figures |= {key: normalised_score(name, score.mean_return)}
+        figures |= {f"{key} return": score.mean_return, f"{key} length": score.mean_length}
     return figures
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from statistics import geometric_mean, mean, median
 
 import numpy as np
@@ -56,10 +57,10 @@ def steps(bench: Bench) -> None:
 
 
 def quality(bench: Bench) -> None:
-    found, python, count = timings(bench), trials.d3rlpy_python(bench.cache), trials.QUALITY_STEPS
+    found, python, count = timings(bench), trials.d3rlpy_python(bench.cache), bench.quality_steps
     runs = {
         (name, learner): (
-            bench.start_few(trials.our_score, bench.paths[name], learner),
+            bench.start_few(trials.our_score, bench.paths[name], learner, count),
             bench.start_few(trials.their_score, bench.paths[name], learner, python, count),
         )
         for name in ("hopper-medium", "walker2d-medium")
@@ -108,12 +109,10 @@ def race(bench: Bench) -> None:
 
 
 def scale(bench: Bench) -> None:
-    """Times `cluster` on two sizes of hopper-mixed. The larger needs data from several seeds."""
+    """Times `cluster` on two sizes of hopper-mixed."""
     seconds = {}
     for size in (100_000, 1_000_000):
-        path = bench.paths["hopper-mixed"].with_name(f"hopper-mixed-{size}.npz")
-        if not path.exists():
-            save(path, _mixture(bench, size))
+        path = mixture_of(bench, size)
         seconds[size] = [command_cost("cluster", path, cached=kept) for kept in (False, True, True)]
     table(
         "unbraid cluster, without --styles",
@@ -128,19 +127,24 @@ def scale(bench: Bench) -> None:
     table("unbraid --help", "seconds | ÷ importing Typer", [[f"{own:.2f}", f"{own / peer:.1f}"]])
 
 
-def _mixture(bench: Bench, size: int) -> dict[str, np.ndarray]:
-    parts = []
-    for source in ("random", "sac", "cs285"):
+def mixture_of(bench: Bench, size: int) -> Path:
+    """Returns the file of a hopper-mixed of that many steps, which may need several data seeds."""
+    path, parts = bench.paths["hopper-mixed"].with_name(f"hopper-mixed-{size}.npz"), []
+    if path.exists():
+        return path
+    for label, source in enumerate(("random", "sac", "cs285")):
         seed, left = bench.data_seed, size // 3
         while left > 0:
             folder = bench.cache / f"data-{seed}"
             folder.mkdir(exist_ok=True)
             arrays = cached_source("hopper", source, folder, seed)
             stops = np.flatnonzero(arrays["terminals"] | arrays["timeouts"]) + 1
-            taken = stops[min(np.searchsorted(stops, left), len(stops) - 1)]
-            parts.append({key: values[:taken] for key, values in arrays.items()})
-            seed, left = seed + 1, left - taken
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+            stops = stops[: np.searchsorted(stops, left) + 1]
+            parts.append({key: values[: stops[-1]] for key, values in arrays.items()})
+            parts[-1]["episode_label"] = np.full(len(stops), label)
+            seed, left = seed + 1, left - stops[-1]
+    save(path, {key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    return path
 
 
 PARTS = (steps, quality, race, scale)

@@ -19,9 +19,8 @@ from unbraid.data.normaliser import Normaliser
 from unbraid.policy.mlp import MLP
 
 HERE = Path(__file__).parent
-QUALITY_STEPS = 50_000
-# The gradient steps to time, for Unbraid and for d3rlpy. Each takes a few seconds.
-TIMED_STEPS = {"bc": (3000, 600), "td3-bc": (1250, 300), "iql": (1250, 250), "cql": (500, 50)}
+# The gradient steps to time, for Unbraid and for d3rlpy. Unbraid's outlast its assessment.
+TIMED_STEPS = {"bc": (16_000, 1500), "td3-bc": (6000, 600), "iql": (4000, 500), "cql": (1000, 100)}
 
 
 def d3rlpy_python(cache: Path) -> Path:
@@ -57,10 +56,10 @@ def multiply_limit() -> float:
     return 2 * 2048**3 / min(map(min, seconds))
 
 
-def our_score(seed: int, path: Path, learner: str) -> Figures:
-    kept = path.parent / "unbraid" / f"{path.stem}-{learner}-{seed}-{QUALITY_STEPS}.json"
+def our_score(seed: int, path: Path, learner: str, steps: int) -> Figures:
+    kept = path.parent / "unbraid" / f"{path.stem}-{learner}-{seed}-{steps}.json"
     if not kept.exists():
-        options = {"styles": 1, "steps": QUALITY_STEPS, "settings": SIZES, "progress": False}
+        options = {"styles": 1, "steps": steps, "settings": SIZES, "progress": False}
         run = unbraid.fit(labelled(path)[0], learner=learner, seed=seed, **options)
         kept.parent.mkdir(exist_ok=True)
         kept.write_text(json.dumps({"score": _score(run.policy(0), path, seed)}))

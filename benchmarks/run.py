@@ -13,6 +13,7 @@ import judging_parts
 import lower_bound_parts
 import peer_parts
 import people_parts
+import release_parts
 import scaling_parts
 import sorl_parts
 import sorl_tables
@@ -31,6 +32,7 @@ MODULES = (
     judging_parts,
     sorl_tables,
     peer_parts,
+    release_parts,
     scaling_parts,
     switching_parts,
     integration_parts,
@@ -54,6 +56,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--data-seed", type=int, default=1, help="seed 0 was used for tuning")
     parser.add_argument("--handicap", type=float, default=10, help="d3rlpy's time ÷ Unbraid's")
+    parser.add_argument("--quality-steps", type=int, default=50_000, help="a multiple of 50")
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache")
     options = parser.parse_args()
 
@@ -64,9 +67,8 @@ def main() -> None:
     for core in usable:
         cores.put(core)
     with ProcessPoolExecutor(len(usable), context, take_a_core, (cores,)) as pool:
-        bench = Bench(
-            pool, options.cache, options.data_seed, options.seeds, options.sets, options.handicap
-        )
+        choices = options.data_seed, options.seeds, options.sets, options.handicap
+        bench = Bench(pool, options.cache, *choices, options.quality_steps)
         for part in options.parts:
             PARTS[part](bench)
 

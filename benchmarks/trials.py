@@ -106,8 +106,8 @@ def cost_of(command: list[object], environment: dict[str, str] | None = None) ->
 
 def labelled(path: Path) -> tuple[unbraid.Trajectories, np.ndarray]:
     arrays = dict(np.load(path))
-    sources = arrays.pop("episode_label")
-    return unbraid.Trajectories.from_arrays(**arrays), sources
+    sources, data = arrays.pop("episode_label", None), unbraid.Trajectories.from_arrays(**arrays)
+    return data, np.zeros(data.episodes, int) if sources is None else sources
 
 
 def agreement(styles: unbraid.Styles, truth: np.ndarray, data: unbraid.Trajectories) -> Figures:

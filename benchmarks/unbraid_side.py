@@ -26,7 +26,9 @@ def main(learner: str, logs: str, out: str, steps: str) -> None:
     plan = Plan.of(data, SIZES, learns=True, styles=1, learner=learner, steps=int(steps))
     with tempfile.TemporaryDirectory() as folder:
         execute(plan, data, Output(Path(folder)), watch)
-    first, *_, last = (each for each in watch.records if each["stage"].startswith("training"))
+    records = [each for each in watch.records if each["stage"].startswith("training")]
+    # The assessment shares the cores at first. The time that it costs counts as other seconds.
+    first, last = records[len(records) // 2], records[-1]
     np.savez(out, rate=(last["step"] - first["step"]) / (last["time"] - first["time"]))
 
 

@@ -90,10 +90,13 @@ def _shared_simulations(tmp_path_factory):
         yield
 
 
+@contextmanager
 def without_assessment():
     """A job then saves its run as it does when the assessment fails: complete, with no report."""
-    names = "assess_run", "assess_styles", "_search_again"
-    return mock.patch.multiple("unbraid.api.job", **dict.fromkeys(names, lambda *_, **__: None))
+    with ExitStack() as stack:
+        for name in ("job.assess_run", "training.assess_styles", "training._search_again"):
+            stack.enter_context(mock.patch(f"unbraid.api.{name}", lambda *_, **__: None))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -6,12 +6,13 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import ArrayLike
 
-from unbraid.api.job import encode_run, train_run
+from unbraid.api.job import encode_run
 from unbraid.api.plan import Plan, metadata_columns
 from unbraid.api.report import REPORT_FILE
 from unbraid.api.resuming import Output, describe_job, lock_run
 from unbraid.api.run import Run
 from unbraid.api.sources import as_list
+from unbraid.api.training import train_run
 from unbraid.clustering.sample import players_of
 from unbraid.data.options import PathLike, ReadOptions
 from unbraid.data.trajectories import Trajectories

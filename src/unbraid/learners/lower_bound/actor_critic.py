@@ -70,6 +70,7 @@ class ActorCritic:
     discount: float
     n_step: int
     penalty: float
+    residual_penalty: float
     lipschitz: float | None
     only_floor: bool
 
@@ -153,8 +154,11 @@ class ActorCritic:
         critics = TrainState(tuple(map(_correct_bias, critics.model, errors)), critics.moments)
 
         def actor_loss(residual: Layers) -> Array:
-            actions, _ = critic.act(Networks(critics.model, residual), now, noise[2])
-            return -least(critic.q_values(critics.model, now, actions)).mean() / scale.unit
+            actions, chosen = critic.act(Networks(critics.model, residual), now, noise[2])
+            q = least(critic.q_values(critics.model, now, actions)).mean() / scale.unit
+            # Where Q's slope is smaller than its errors, the style's own action should prevail.
+            z = (actions - _pick(now.means, chosen)) / _pick(now.stds, chosen)
+            return self.residual_penalty * jnp.abs(errors).mean() * (z**2).sum(1).mean() / 2 - q
 
         residual = jax.lax.cond(
             context.step % ACTOR_DELAY,

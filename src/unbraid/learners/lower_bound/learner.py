@@ -14,7 +14,6 @@ from unbraid.learners.advantage import Advantage, rewards_differ
 from unbraid.learners.base import LearnedPolicies, Learner
 from unbraid.learners.best_style import best_style
 from unbraid.learners.lower_bound.actor_critic import ActorCritic
-from unbraid.learners.lower_bound.falls import fall_cost
 from unbraid.learners.lower_bound.reach import Reach, input_columns, varying_columns
 from unbraid.learners.lower_bound.stitching import Stitching
 from unbraid.learners.lower_bound.support import fit_support, report_coverage
@@ -38,9 +37,10 @@ from unbraid.training.setting_types import (
 # A Gaussian's 95% region around uniform actions leaves out the corners, where good policies act.
 ALPHA, WIDE_ALPHA = 0.05, 1e-5
 PENALTY, WIDE_PENALTY = 0.1, 0.01
-NEAR_DISCOUNT, FAR_DISCOUNT = 0.98, 0.995
-N_STEP_WITH_FALLS = 3  # With one-step targets, the critics come to deny that falls happen.
+# The actor-critic's discount, n_step and residual_penalty. Far ahead, its errors compound.
+NEAR_SIGHT, FAR_SIGHT = (0.98, 1, 0.0), (0.995, 3, 0.2)
 STEPS_PER_COLUMN, STEP_RANGE = 2000, (16_000, 100_000)
+RESIDUAL_PENALTY, PENALTY_SCALE = 2.0, 1 / 8
 SLOPE_RATE_FACTOR = 3
 HIDDEN = (128, 128)
 
@@ -114,12 +114,14 @@ class LowerBound(Learner, frozen=True):
         return form
 
     def _actor_critic(self, data: Trajectories, reach: Reach) -> ActorCritic:
+        discount, n_step, residual_penalty = FAR_SIGHT if reach.far_sighted else NEAR_SIGHT
         return ActorCritic(
             self.steps or default_steps(STEPS_PER_COLUMN * input_columns(data), *STEP_RANGE),
             self.learning_rate,
-            _given(self.discount, FAR_DISCOUNT if reach.far_sighted else NEAR_DISCOUNT),
-            self.n_step or (N_STEP_WITH_FALLS if fall_cost(data) else 1),
+            _given(self.discount, discount),
+            self.n_step or n_step,
             _given(self.penalty, WIDE_PENALTY if reach.wide else PENALTY),
+            PENALTY_SCALE * _given(self.residual_penalty, residual_penalty),
             self.lipschitz,
             only_floor=self.bound == "floor",
         )
@@ -132,7 +134,7 @@ class LowerBound(Learner, frozen=True):
             _given(self.discount, discount),
             self.n_step or n_step,
             _given(self.max_residual, 0.5) * rewards_differ(data) * varying_columns(data) ** 0.5,
-            _given(self.residual_penalty, 2.0),
+            PENALTY_SCALE * _given(self.residual_penalty, RESIDUAL_PENALTY),
             best,
         )
 

@@ -32,7 +32,6 @@ from unbraid.training.train_state import TrainState, warmup_cosine
 
 # One action's effect on rewards much later than this is lost in the errors of the values.
 SLOPE_DISCOUNT, SLOPE_N_STEP = 0.98, 2
-PENALTY_SCALE = 1 / 8
 MIN_PENALTY = 0.02
 STRETCH, HELD_OUT_ONE_IN = 250, 5
 MAX_Z_SCORE = 4.0
@@ -155,7 +154,7 @@ class Stitching:
         """
         residuals, raw = xp.split(outputs[:, :-1], 2, axis=1)
         curvatures = xp.logaddexp(raw - 3, 0)
-        penalty = max(PENALTY_SCALE * self.residual_penalty, MIN_PENALTY)
+        penalty = max(self.residual_penalty, MIN_PENALTY)
         return residuals * (curvatures + penalty), curvatures
 
     def update(
