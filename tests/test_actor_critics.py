@@ -79,6 +79,7 @@ def test_the_diagnostics_are_in_the_metrics(run):
     assert last["held_out_coverage"] == pytest.approx(0.95, abs=0.04)
     assert last["form"] == "anchored"
     assert last["takeovers"] > 0.3
+    assert run.manifest.learner.settings.items() >= {"form": "anchored", "alpha": 0.05}.items()
 
 
 def test_bad_diagnostics_give_warnings():
@@ -135,6 +136,14 @@ def test_only_the_penalty_keeps_the_actor_within_the_support():
     settings = {"form": "paper", "discount": 0.5, "learning_rate": 0.003}
     assert recorded(slope(actions), **settings)["outside_support"] < 0.1
     assert recorded(slope(actions), **settings, penalty=0)["outside_support"] > 0.9
+
+
+def test_a_constant_action_column_does_not_mislead_the_critics():
+    uniform = np.random.default_rng(0).uniform(-1, 1, (100, 40, 1))
+    states = np.random.default_rng(1).normal(size=uniform.shape)
+    data = synthetic.as_data(states, np.dstack([uniform, 0 * uniform + 3]), uniform[..., 0])
+    found, plain = recorded(data, discount=0.5), recorded(slope(uniform), discount=0.5)
+    assert found["mean_q"] == pytest.approx(plain["mean_q"], abs=0.1)
 
 
 def test_only_a_large_log_of_wide_actions_frees_the_actor():

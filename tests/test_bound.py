@@ -83,13 +83,28 @@ def test_the_lookahead_stays_within_its_episode():
 
 
 def test_a_fall_costs_900_typical_steps_and_a_time_out_costs_nothing():
-    data = two_episodes()
+    ends, steps = {"terminals": [0, 0, 0, 0, 1], "timeouts": [0, 0, 1, 0, 0]}, np.arange(5) / 7
+    data = Trajectories.from_arrays(np.eye(5), steps, rewards=[1, 2, 4, 2, 1], **ends)
     log = ValueData.of(data, np.zeros(2, int), 0.5, 1)
     charged = charge_falls(log, data, 0.5)
-    assert fall_cost(data) == 3600
-    assert charged.lookahead.rewards.tolist() == [1, 2, -3596, 8, 16]
-    assert (log.returns - charged.returns).tolist() == [900, 1800, 3600, 0, 0]
-    assert charge_falls(log, data, 0.5, 0).lookahead.rewards.tolist() == [0, 0, -3600, 0, 0]
+    assert fall_cost(data) == 1800
+    assert charged.lookahead.rewards.tolist() == [1, 2, 4, 2, -1799]
+    assert (log.returns - charged.returns).tolist() == [0, 0, 0, 900, 1800]
+    assert charge_falls(log, data, 0.5, 0).lookahead.rewards.tolist() == [0, 0, 0, 0, -1800]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminals"),
+    [
+        ([1, 50, 1, 1, 50], [0, 1, 0, 0, 1]),  # The ending pays.
+        ([3, 3, 1, 1, 1], [0, 1, 0, 0, 0]),  # It marks the better episode.
+        ([1, 1, 1, 1], [0, 1, 0, 1]),  # It is a time limit.
+    ],
+)
+def test_a_goal_or_a_time_limit_is_not_a_fall(rewards, terminals):
+    steps = np.arange(len(rewards))
+    ends = {"terminals": terminals, "episode_id": 1 * (steps > 1)}
+    assert fall_cost(Trajectories.from_arrays(steps / 3, steps / 7, rewards=rewards, **ends)) == 0
 
 
 def test_a_lambda_return_bootstraps_from_another_style_with_a_higher_value():

@@ -99,16 +99,21 @@ def test_without_rewards_styles_are_cloned_and_best_is_refused():
 
 
 @pytest.mark.training(steps=3000, optimise=True)
-@pytest.mark.parametrize(("steps", "taken"), [(None, 1500), (1750, 1750)])
+@pytest.mark.parametrize(("steps", "taken"), [(None, range(1500, 2300)), (2750, [2750])])
 def test_policies_stop_early_unless_their_steps_are_given(steps, taken):
     states, actions = np.random.default_rng(0).normal(size=(2, 50_000, 1))
-    data = unbraid.Trajectories.from_arrays(states, actions, episode_id=np.arange(50_000) // 500)
+    # Every sixteenth step is held out, and episodes of that length must keep their opening move.
+    states[:, 0] = np.arange(50_000) % 16 == 0
+    data = unbraid.Trajectories.from_arrays(
+        states, actions + 5 * states, episode_id=np.arange(50_000) // 16
+    )
     records, options = [], {"styles": 1, "policy": "mlp", "settings": {"hidden": (8,)}}
-    unbraid.fit(data, steps=steps, callback=records.append, progress=False, **options)
-    assert max(x["step"] for x in records if x["stage"] == "training policies") == taken
+    run = unbraid.fit(data, steps=steps, callback=records.append, progress=False, **options)
+    assert run.policy(0).act([1.0]) == pytest.approx(5, abs=0.3)
+    assert max(x["step"] for x in records if x["stage"] == "training policies") in taken
 
 
-@pytest.mark.parametrize(("learner", "batch_size"), [("bc", 1024), ("iql", 256)])
+@pytest.mark.parametrize(("learner", "batch_size"), [("bc", 1024), ("awr", 256), ("iql", 256)])
 def test_an_accelerator_gets_larger_batches_but_for_the_baselines(monkeypatch, learner, batch_size):
     monkeypatch.setattr("unbraid.api.plan.has_accelerator", lambda: True)
     rows = np.random.default_rng(0).normal(size=(3, 50))

@@ -147,9 +147,24 @@ def test_a_killed_overwrite_keeps_the_old_run_and_leaves_no_lock(logs, unbroken,
 
 def test_only_a_default_of_an_earlier_release_may_differ(logs, tmp_path, monkeypatch):
     monkeypatch.setattr("unbraid.api.resuming.DEFAULTS", 0)
-    monkeypatch.setattr("unbraid.learners.bc.SMALL_NETWORK", ((8,), 0.1))
+    monkeypatch.setattr("unbraid.learners.bc.SMALL_NETWORK", ((192,) * 3, 0.002))
     before = contents(fit(logs, tmp_path / "run", settings={}, steps=10).path)
     monkeypatch.undo()
     assert contents(fit(logs, tmp_path / "run", settings={}, steps=10, resume=True).path) == before
     with pytest.raises(unbraid.InputError, match="steps was 10, and is now 20"):
         fit(logs, tmp_path / "run", settings={}, steps=20, resume=True)
+    monkeypatch.setattr("unbraid.api.resuming.DEFAULTS", 0)
+    fit(logs, tmp_path / "given", steps=10, settings={"hidden": (8,)})
+    monkeypatch.undo()
+    with pytest.raises(unbraid.InputError, match=r"hidden was \[8\]"):
+        fit(logs, tmp_path / "given", settings={}, steps=10, resume=True)
+
+
+def test_a_run_is_saved_when_its_policies_cannot_be_assessed(logs, tmp_path, monkeypatch):
+    def fail(*_):
+        raise unbraid.InputError("No score.")
+
+    monkeypatch.setattr("unbraid.api.assessing.with_policies", fail)
+    with pytest.raises(unbraid.InputError, match="The run is saved"):
+        fit(logs, tmp_path / "run", steps=10)
+    assert unbraid.load(tmp_path / "run").improved

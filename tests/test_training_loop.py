@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -58,14 +60,14 @@ def test_a_stage_is_shortened_once_half_of_its_steps_have_gained_nothing():
 
 
 def test_a_settled_stage_anneals_and_ends_and_is_not_run_again(tmp_path):
-    def trained():
+    def trained(start):
         stage, rows = Stage("settling", 10**6, 4, 0), np.zeros(1, int)
-        arguments = stage, last_progress, jnp.zeros(2), rows, rows, Monitor()
+        arguments = stage, last_progress, jnp.full(2, start), rows, rows, Monitor()
         return train(*arguments, metrics=lambda _: {HELD_OUT_LOSS: 1.0}).tolist()
 
     Checkpoint(tmp_path).folder.mkdir()
     with saving_to(Checkpoint(tmp_path)):
-        assert trained() == trained() == pytest.approx([1500, 1], rel=1e-3)
+        assert trained(0.0) == trained(7.0) == pytest.approx([1500, 1], rel=1e-3)
 
 
 def last_progress(state, batch, context):
@@ -100,3 +102,9 @@ def test_a_stage_starts_again_if_another_release_wrote_its_checkpoint(tmp_path):
     with saving_to(Checkpoint(tmp_path)):
         StageProgress("stage", 0, Monitor()).save(np.zeros(2), force=True)
         assert StageProgress("stage", 0, Monitor()).restore(np.ones(3)).tolist() == [1, 1, 1]
+
+
+def test_a_failure_stops_the_jobs_that_run_beside_it():
+    endless = partial(total, np.zeros(1), np.zeros(1, int), 10**9)
+    with pytest.raises(TrainingError):
+        devices.run_in_threads(partial(total, np.array([np.inf]), np.zeros(1, int), 1), endless)

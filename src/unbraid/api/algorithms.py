@@ -30,6 +30,8 @@ from unbraid.learners.lower_bound.learner import LowerBound
 Kind = TypeVar("Kind", Clusterer, Learner)
 # These keys share a namespace with a learner's settings.
 RESERVED = ("styles", "method", "learner", "seed", "env", "name")
+# Plugins could take these names before they were built in, so a plugin still comes first.
+LATER_NAMES = ("bcq", "bear", "mcq")
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,16 @@ class Registry(Generic[Kind]):
 
     def resolve(self, given: Any) -> tuple[type[Kind], dict[str, Any]]:
         """Returns the class, and the settings of `given` if it is an instance."""
-        if isinstance(given, str) and given in self.built_in:
+        if isinstance(given, str) and given in self.built_in and given not in LATER_NAMES:
             return self.built_in[given], {}
         if isinstance(given, self.base):
             return self._validate(type(given)), msgspec.structs.asdict(given)
         if not isinstance(given, str | int | float):
             return self._validate(given), {}
         installed = {point.name: point for point in entry_points(group=self.entry_point_group)}
-        point = installed[require_choice(self.noun, given, {**self.built_in, **installed})]
+        name = require_choice(self.noun, given, {**self.built_in, **installed})
+        if (point := installed.get(name)) is None:
+            return self.built_in[name], {}
         try:
             kind = point.load()
         except Exception as error:
@@ -67,7 +71,10 @@ class Registry(Generic[Kind]):
                 f"This is {kind!r}."
             )
         name = getattr(kind, "name", None)
-        if not (name and isinstance(name, str)) or self.built_in.get(name, kind) is not kind:
+        is_free = isinstance(name, str) and (
+            name in LATER_NAMES or self.built_in.get(name, kind) is kind
+        )
+        if not (name and is_free):
             raise InputError(
                 f'{kind.__name__} needs a name of its own, without an annotation: name = "mine".'
             )

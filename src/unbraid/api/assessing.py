@@ -1,5 +1,7 @@
 """Adding the verdict and the other findings about its styles to a run."""
 
+from copy import copy
+
 import numpy as np
 from msgspec import structs
 
@@ -8,6 +10,7 @@ from unbraid.evaluation.assessment import assess, with_policies
 from unbraid.evaluation.curation.reference import reference_for_styles
 from unbraid.evaluation.second_search import SecondSearch
 from unbraid.storage.results import Results
+from unbraid.training.budget import minimums_for
 from unbraid.training.devices import run_in_threads
 from unbraid.training.monitor import Monitor
 
@@ -17,7 +20,7 @@ STREAM = 2  # The seed's first two random streams are used for clustering and fo
 def assess_styles(
     run: Results, data: Trajectories, monitor: Monitor, search: SecondSearch | None = None
 ) -> None:
-    """Uses no policy, so it can run while they train. `assess_policies` completes it."""
+    """Uses no policy, so it can run while they train. `adopt_assessment` completes it."""
     (logs, styles), seed = run.styles.segmented(data), run.manifest.seed
     rng, reference_rng = np.random.default_rng(seed).spawn(STREAM + 1)[STREAM].spawn(2)
 
@@ -26,11 +29,19 @@ def assess_styles(
             run.reference = reference_for_styles(logs, styles.labels, reference_rng)
 
     jobs = lambda: assess(logs, styles, seed, rng, monitor, search), fit_reference
-    (assessment, run.novelty_models), _ = run_in_threads(*jobs, parallel=not data.store.mapped)
+    with minimums_for(data):
+        (assessment, run.novelty_models), _ = run_in_threads(*jobs, parallel=not data.store.mapped)
     run.manifest = structs.replace(run.manifest, assessment=assessment)
 
 
-def assess_policies(run: Results, data: Trajectories) -> None:
-    if assessment := run.manifest.assessment:
+def assess_whole(run: Results, data: Trajectories, monitor: Monitor) -> None:
+    assess_styles(assessed := copy(run), data, monitor)
+    adopt_assessment(run, assessed, data)
+
+
+def adopt_assessment(run: Results, assessed: Results, data: Trajectories) -> None:
+    """Gives `run` the findings of `assessed`, if it has any, and scores the run's policies."""
+    if assessment := assessed.manifest.assessment:
         assessment = with_policies(assessment, *run.styles.segmented(data), run.policies)
         run.manifest = structs.replace(run.manifest, assessment=assessment)
+        run.novelty_models, run.reference = assessed.novelty_models, assessed.reference

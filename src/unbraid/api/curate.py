@@ -24,6 +24,7 @@ from unbraid.io.readers import read_with_log
 from unbraid.report.curation_page import curation_html
 from unbraid.storage.folder import write_files
 from unbraid.storage.tables import outdated_tables
+from unbraid.training.budget import minimums_for
 from unbraid.training.monitor import Monitor
 
 
@@ -72,7 +73,8 @@ def execute_curation(
         sound = len(np.unique(players_of(data)[kept & data.has_actions]))
         if isinstance(plan.styles, int | None) and sound >= (plan.styles or 1):
             plan = replace(plan, hidden=~kept)
-        run, data = train_run(plan, job, data, None, monitor)
+        with minimums_for(data):
+            run, data = train_run(plan, job, data, None, monitor)
         with monitor.progress("scoring episodes", 1) as advance:
             scores = predictability(data, run.styles.labels, kept, scores_rng)
             advance(1)

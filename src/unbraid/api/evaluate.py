@@ -174,10 +174,9 @@ def assess_run(
     *_, estimates_rng = np.random.default_rng(run.manifest.seed).spawn(4)
     load_segments = cache(lambda: run.styles.segmented(load_data()))
     if run.manifest.assessment is None:
-        from unbraid.api.assessing import assess_policies, assess_styles
+        from unbraid.api.assessing import assess_whole
 
-        assess_styles(run, data := load_data(), monitor)
-        assess_policies(run, data)
+        assess_whole(run, load_data(), monitor)
     assessment = run.manifest.assessment
     assert assessment
     are_current = assessment.estimates and assessment.estimates.are_checked

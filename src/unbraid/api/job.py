@@ -67,9 +67,10 @@ def execute(
         errors: list[Exception] = []
         with _defer_errors(errors):
             if output:
-                # Estimates take long, but the last record promises them to whoever listens.
-                listens = any(Processes().all_gather(bool(monitor.listeners)))
-                assess_run(run, lambda: data, monitor, estimates=bool(plan.learner) and listens)
+                # Estimates take long, so they wait for `evaluate`. That needs the logs' files, and
+                # it would be too late for the last record.
+                now = any(Processes().all_gather(bool(monitor.listeners) or not data.sources))
+                assess_run(run, lambda: data, monitor, estimates=bool(plan.learner) and now)
             for episodes, sample in rollouts if plan.env else ():
                 options = RolloutOptions(plan.env, episodes, sample, plan.seed)
                 evaluations = (*run.manifest.evaluations, options.roll_out(run, data, monitor))

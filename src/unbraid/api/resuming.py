@@ -16,6 +16,8 @@ from unbraid.data.stores.array_store import ArrayStore
 from unbraid.data.trajectories import Trajectories
 from unbraid.errors import InputError, StorageError, TrainingError, abridged
 from unbraid.io.given_labels import GivenLabels
+from unbraid.learners.bc import BC
+from unbraid.learners.lower_bound.learner import LowerBound
 from unbraid.storage.checkpoint import Checkpoint, Header
 from unbraid.storage.damage import holds_damaged_run
 from unbraid.storage.folder import ANOTHER_OUT, REPLACE_IT, lock_folder, require_free, writing_to
@@ -23,6 +25,7 @@ from unbraid.storage.manifest import MANIFEST_FILE, SEED_FOLDER, Job, Manifest, 
 from unbraid.storage.metrics import open_dashboards, parse_dashboards, remove_events
 from unbraid.storage.results import Results
 from unbraid.training import checkpoints, signals
+from unbraid.training.budget import USUAL_BATCH_SIZE
 from unbraid.training.devices import Processes
 from unbraid.training.monitor import Monitor
 
@@ -30,7 +33,9 @@ from unbraid.training.monitor import Monitor
 GROUP, STYLES_BY = "--group", "--styles-by"
 HOW_TO_RESUME = "The last checkpoint is kept: run the same command with --resume."
 
-DEFAULTS = 1  # Raise this when a learner's default changes.
+DEFAULTS = 1  # Raise this when a learner's default changes, and list its former value.
+FORMER_DEFAULTS = {"hidden": [192] * 3, "learning_rate": 0.002, "form": "anchored", "alpha": 0.05}
+FORMER_DEFAULTS |= {"penalty": 0.1, "max_residual": 0.5, "residual_penalty": 2.0}
 
 
 @dataclass(frozen=True)
@@ -211,8 +216,7 @@ def _require_same(folder: Path, stored: Job, wanted: Job, plan: Plan) -> None:
     old, new = (rename_keys(job.settings, plan.renamed) for job in (stored, wanted))
     if "policy" not in old and new.get("policy") == "mlp":  # Earlier releases had no other kind.
         del new["policy"]
-    # The same command gave an earlier release other defaults.
-    excused = plan.defaulted if stored.defaults != DEFAULTS else ()
+    excused = {key for key in plan.defaulted if _had_other_default(key, old.get(key), stored, plan)}
     changes = [
         f"{key} was {old.get(key)}, and is now {new.get(key)}"
         for key in old | new
@@ -222,6 +226,20 @@ def _require_same(folder: Path, stored: Job, wanted: Job, plan: Plan) -> None:
         raise InputError(
             f"{folder} was started with other settings: {abridged(changes, '; ', 3)}. {remedy}"
         )
+
+
+def _had_other_default(key: str, value: Any, stored: Job, plan: Plan) -> bool:
+    """Returns whether another device or an earlier release would have filled in `value`."""
+    if not isinstance(plan.learner, BC | LowerBound):
+        return False
+    if key == "batch_size":
+        return value in (USUAL_BATCH_SIZE, plan.learner.on_accelerator.get(key))
+    derived = (
+        "steps",
+        "value_steps",
+        *("discount", "n_step") * isinstance(plan.learner, LowerBound),
+    )
+    return stored.defaults != DEFAULTS and (key in derived or value == FORMER_DEFAULTS.get(key))
 
 
 def _spaces_digest(owner: Trajectories | Manifest) -> str:

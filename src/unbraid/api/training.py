@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from msgspec import convert, structs, to_builtins
 
-from unbraid.api.assessing import assess_policies, assess_styles
+from unbraid.api.assessing import adopt_assessment, assess_styles
 from unbraid.api.plan import Plan
 from unbraid.api.reuse import clones_fit, refit_clones
 from unbraid.api.run import Run
@@ -61,8 +61,8 @@ def train_run(
     streams = np.random.default_rng(plan.seed).spawn(7)
     clustering_rng, learning_rng, _, _, encoder_rng, selector_rng, choice_rng = streams
     # Two jobs at once could exceed the memory budget of a log that streams.
-    parallel, search = not data.store.mapped, None
-    ahead = partial(_ahead_of_time, assesses and parallel and Processes().count == 1)
+    parallel = not data.store.mapped
+    assesses, search = assesses and parallel and Processes().count == 1, None
     if run := _load_milestone(monitor):
         data = _with_image_states(data, run.styles.clones[0].normaliser, monitor)
     else:
@@ -72,43 +72,36 @@ def train_run(
             if plan.encoder:
                 encoder = plan.encoder.train(data, encoder_rng, monitor)
                 data = _with_image_states(data, encoder, monitor)
-            by_episode = not isinstance(plan.styles, Styles) and plan.method.name != Switching.name
-            styles, search = run_in_threads(
-                partial(_find_styles, plan, data, clustering_rng, monitor),
-                ahead(partial(_search_again, data, plan.seed) if by_episode else lambda: None),
-            )
+            find = partial(_find_styles, plan, data, clustering_rng, monitor)
+            searches = plan.styles is None or (isinstance(plan.styles, int) and plan.styles > 1)
+            if assesses and searches and plan.method.name != Switching.name:
+                styles, search = run_in_threads(find, partial(_try, _search_again, data, plan.seed))
+            else:
+                styles = find()
         run = _make_run(plan, job, data, styles, LearnedPolicies(), None)
         _save_milestone(run, checkpoint, monitor)
-    assessed = copy(run)
-    assess = ahead(partial(assess_styles, assessed, data, Monitor(), search))
-    if plan.learner and not run.improved:
+    assessed, learns = copy(run), bool(plan.learner) and not run.improved
+    progress = Monitor(None if learns else monitor.console)
+    jobs = [partial(_try, assess_styles, assessed, data, progress, search)] * assesses
+    if learns:
         monitor.note(f"\n{styles_table(run).as_text()}\n")
         pieces = run.styles.segmented(data)
-
-        def select() -> StyleSelector | None:
-            return fit_style_selector(*pieces, selector_rng) if data.has_rewards else None
-
+        jobs += [partial(fit_style_selector, *pieces, selector_rng)] * data.has_rewards
         learn = partial(_learn, plan, data, pieces, (choice_rng, learning_rng), monitor)
-        (learner, learned), selector, _ = run_in_threads(learn, select, assess, parallel=parallel)
+        (learner, learned), *others = run_in_threads(learn, *jobs, parallel=parallel)
+        selector = others[-1] if data.has_rewards else None
         run = _make_run(replace(plan, learner=learner), job, data, run.styles, learned, selector)
         _save_milestone(run, checkpoint, monitor)
     else:
-        assess()
-    if assessed.manifest.assessment:
-        run.manifest = structs.replace(run.manifest, assessment=assessed.manifest.assessment)
-        run.novelty_models, run.reference = assessed.novelty_models, assessed.reference
-        assess_policies(run, data)
+        run_in_threads(*jobs)
+    _try(adopt_assessment, run, assessed, data)
     return run, data
 
 
-def _ahead_of_time(wanted: bool, work: Callable[[], Any]) -> Callable[[], Any]:
-    """Work that fails here is done again after the run is trained, and then reports its error."""
-
-    def attempt() -> Any:
-        with suppress(Exception):
-            return work() if wanted else None
-
-    return attempt
+def _try(work: Callable[..., Any], *arguments: Any) -> Any:
+    """An assessment that fails here is made again once the run is safe, and then reports why."""
+    with suppress(Exception):
+        return work(*arguments)
 
 
 def _search_again(data: Trajectories, seed: int) -> SecondSearch:
@@ -130,7 +123,8 @@ def _learn(
         monitor.note(note)
         learner = structs.replace(plan.undecided, policy=kind).with_defaults(data)
     assert learner
-    return learner, learner.learn(*pieces, learning_rng, monitor)
+    learned = learner.learn(*pieces, learning_rng, monitor)
+    return learned.settings or learner, learned
 
 
 def _find_styles(

@@ -1,6 +1,7 @@
 """Linear-Gaussian policies in closed form. One pass over the steps serves any number of fits."""
 
 import warnings
+from threading import Lock
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -20,6 +21,7 @@ RIDGE = 1e-4
 N_INIT = 2  # This many starts use the episodes' actions, and as many use their states.
 FOLDS = 5
 MAX_ITER = 15
+_WARNING_FILTERS = Lock()  # The filters are global, and two searches run at once.
 
 
 class LinearPolicies:
@@ -141,7 +143,7 @@ def k_means(
     restarts = int(np.clip(3000 // len(points), 3, 30))
     model = KMeans(count, n_init=restarts, random_state=int(rng.integers(2**31)))
     # Identical episodes give fewer clusters than were asked for. Callers allow for that.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return model.fit_predict(points, sample_weight=weights)
 
 

@@ -25,6 +25,7 @@ from unbraid.training.workbench import Workbench
 class LearnedPolicies:
     policies: tuple[Policy, ...] = ()  # One for each style.
     actor: Policy | None = None  # It combines the styles, and counts as the best policy.
+    settings: "Learner | None" = None  # The learner, if it filled in defaults while it trained.
 
     def require_finite(self, data: Trajectories) -> Self:
         """Raises if the last gradient step diverged, which the training loop cannot detect."""

@@ -68,10 +68,14 @@ class StyleCloner(NamedTuple):
 
         spacing, metrics = data.steps // HELD_OUT_STEPS, None
         if self.early_stopping and episode_inputs is None and spacing >= MIN_SPACING:
-            held_out = spacing * np.arange(HELD_OUT_STEPS)
+            # One row of each stretch. A fixed place in it could hide every episode's first step.
+            places = np.random.default_rng(0).integers(spacing, size=data.steps // spacing + 1)
+            held_out = (spacing * np.arange(len(places)) + places)[:-1]
             test_weights = weights(held_out)[:, None] * style_weights(held_out)
             metrics = partial(self._held_out_loss, StepBatch.of(data, held_out), test_weights)
-            sampler = step_sampler(data, lambda i: row_weights(i) * (i % spacing > 0), length)
+            sampler = step_sampler(
+                data, lambda i: row_weights(i) * (i % spacing != places[i // spacing]), length
+            )
         else:
             sampler = step_sampler(data, row_weights, length)
         rows = LazyRows(data.steps, batch_at) if examples.lazy else gather(data, batch_at)

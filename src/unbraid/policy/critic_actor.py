@@ -51,6 +51,7 @@ class CriticActor(Network):
         return self.support.coordinates.inverse(self.support.choose(states, candidates, q))
 
     def _q(self, states: Any, actions: Any, xp: ModuleType) -> Any:
+        actions = actions * self.support.coordinates.varies.astype(np.float32)
         inputs = xp.concatenate([states, xp.tanh(actions) if self.normalised else actions], axis=1)
         return apply_layers(self.critic, inputs, xp, self.normalised)
 

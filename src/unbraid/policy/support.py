@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -35,9 +34,13 @@ class Coordinates:
     def space(self) -> ActionSpace:
         if not self.atanh:
             return self.actions
-        limits = UNBOUNDED * np.less(*self.actions.bounds)
+        limits = UNBOUNDED * self.varies
         columns = (Continuous("", -limit, limit, 0.0, 1.0) for limit in limits.tolist())
         return ActionSpace(self.actions.shape, tuple(columns))
+
+    @property
+    def varies(self) -> np.ndarray:
+        return np.less(*self.actions.bounds)
 
     def transform(self, encoded: np.ndarray) -> np.ndarray:
         if not self.atanh:
@@ -48,12 +51,12 @@ class Coordinates:
         return self.actions.from_unit(np.tanh(actions)) if self.atanh else actions
 
 
-def z_scores(actions: Any, mean: Any, std: Any, space: ActionSpace, xp: ModuleType = np) -> Any:
+def z_scores(actions: Any, mean: Any, std: Any, space: ActionSpace) -> Any:
     """An action at a bound gets the smallest z-score of any value that is clipped to it."""
     low, high = space.bounds
     z = (actions - mean) / std
-    z = xp.where(actions >= high, xp.maximum(z, 0), z)
-    return xp.where(actions <= low, xp.minimum(z, 0), z)
+    z = np.where(actions >= high, np.maximum(z, 0), z)
+    return np.where(actions <= low, np.minimum(z, 0), z)
 
 
 def credible_styles(logits: np.ndarray, credibility: float) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Parallel work on devices, processes and threads. Every process runs the same job."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache
+from threading import Event
 from typing import Any
 from warnings import catch_warnings
 
@@ -16,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 MIN_WORDS, MAX_WORDS = 2**8, 2**22  # The size of a message between processes, in 32-bit words.
 ROWS_FRACTION = 0.25  # Of a device's memory. Several threads may train at once.
 UNKNOWN_MEMORY = 2**32
+_GIVEN_UP: ContextVar[tuple[Event, ...]] = ContextVar("given up", default=())
 # Finding the loaded BLAS and OpenMP libraries takes longer than some jobs do.
 _thread_pools = cache(ThreadpoolController)
 
@@ -111,8 +113,20 @@ def run_in_threads(*jobs: Callable[[], Any], parallel: bool = True) -> list[Any]
         return [job() for job in jobs]
     # Threads that each change the warning filters for a while can leave them changed.
     with _thread_pools().limit(limits=1), catch_warnings(), ThreadPoolExecutor(len(jobs)) as pool:
-        futures = [pool.submit(copy_context().run, job) for job in jobs[1:]]
-        return [jobs[0](), *(future.result() for future in futures)]
+        given_up = Event()
+        token = _GIVEN_UP.set((*_GIVEN_UP.get(), given_up))
+        try:
+            futures = [pool.submit(copy_context().run, job) for job in jobs[1:]]
+            return [jobs[0](), *(future.result() for future in futures)]
+        finally:
+            given_up.set()
+            _GIVEN_UP.reset(token)
+
+
+def stop_if_unwanted() -> None:
+    """Ends a job of `run_in_threads` once another has failed, or the user has stopped them."""
+    if any(event.is_set() for event in _GIVEN_UP.get()):
+        raise CancelledError
 
 
 def has_accelerator() -> bool:

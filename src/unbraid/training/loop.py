@@ -15,7 +15,7 @@ from unbraid.models.mlp import init_layers
 from unbraid.policy.layers import Layers
 from unbraid.training import signals
 from unbraid.training.checkpoints import StageProgress
-from unbraid.training.devices import DataParallel, Processes
+from unbraid.training.devices import DataParallel, Processes, stop_if_unwanted
 from unbraid.training.early_stopping import shortened
 from unbraid.training.feeds import Gathered, Resident, blocks_of
 from unbraid.training.monitor import Monitor
@@ -122,6 +122,7 @@ def train(
                 if signal:
                     processes.all_gather(0)  # No process may exit before the first has saved.
                     signals.stop(signal)
+                stop_if_unwanted()
         return devices.local_copy(state) if devices.mesh else processes.synchronise(state)
 
 

@@ -18,6 +18,7 @@ from unbraid.clustering.geometry import (
 from unbraid.clustering.search.split_tests import TESTS_PER_NODE, Candidate, candidates
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Split, Tree
+from unbraid.training.devices import stop_if_unwanted
 from unbraid.training.monitor import Monitor
 
 ERROR_RATE = 0.05  # The chance that a log gets one or more false styles.
@@ -45,6 +46,7 @@ def grow_tree(units: Units, rng: np.random.Generator, monitor: Monitor) -> Node:
     with monitor.progress("finding styles", len(units)) as advance:
         waiting = [root]
         while waiting:
+            stop_if_unwanted()
             node = waiting.pop()
             _test(node, units, rng, monitor)
             waiting += node.leaves() if node.children else []

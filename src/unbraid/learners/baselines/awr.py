@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from unbraid.learners.advantage import Advantage
+from unbraid.learners.base import Learner
 from unbraid.training.setting_types import Discount, Fraction, Hidden, MaxWeight, Positive
 
 
@@ -14,9 +15,11 @@ class AWR(Advantage, frozen=True):
     name = "awr"
     regularised = False
     chooses_policy = False
+    on_accelerator = Learner.on_accelerator
 
     hidden: Hidden = (128, 64)
     learning_rate: Positive = 2e-3
+    early_stopping: bool | None = False
     advantage: Literal["shared", "per-style"] | None = "per-style"
     max_weight: MaxWeight | None = 20.0
     discount: Discount = 0.99

@@ -66,11 +66,11 @@ class ActorCritic:
     """Minimises `TD loss + penalty · OOD loss` (the paper's equation 14), then the actor's loss."""
 
     steps: int
-    learning_rate: float
     discount: float
     n_step: int
-    penalty: float
     residual_penalty: float
+    learning_rate: float
+    penalty: float
     lipschitz: float | None
     only_floor: bool
 
@@ -85,7 +85,9 @@ class ActorCritic:
         log = ValueData.of(data, labels, self.discount, self.n_step)
         log = charge_falls(log, data, self.discount)
         values, _ = fit_style_values(log, np.zeros((1, len(anchors)), bool), trainer)
-        candidates = Candidates.of(support, log.states, values)
+        candidates, varies = Candidates.of(support, log.states, values), support.coordinates.varies
+        stds = np.where(varies, candidates.stds, np.float32(1e-6))
+        candidates = candidates._replace(means=candidates.means * varies, stds=stds)
         sampler, width = np.flatnonzero(data.action_known), len(data.action_space.columns)
         sample = candidates.take(trainer.rng.choice(sampler, EVALUATION_ROWS))
         scale = self._scale(data, log.returns, sample)
@@ -96,7 +98,7 @@ class ActorCritic:
         targets = deep_copy(Networks(critics, residual))
         state = State(TrainState.of(critics), TrainState.of(residual), targets)
         rows = log.lookahead, support.coordinates.transform(data.encoded_actions())
-        critic = Critic(scale, support.region.threshold)
+        critic = Critic(scale, support.region.threshold, varies)
         state = trainer._replace(steps=self.steps).train(
             ACTOR_STAGE,
             self.update,
@@ -175,6 +177,7 @@ class Critic(NamedTuple):
 
     scale: ValueScale
     threshold: float  # The squared Mahalanobis distance at the edge of a style's region.
+    varies: np.ndarray  # Flags the action columns that are not constant.
 
     def excess(self, rows: Candidates, actions: Array) -> Array:
         """Is 0 inside the support (the paper's equation 1), and rises towards 1 outside it."""
@@ -199,7 +202,7 @@ class Critic(NamedTuple):
     def act(self, networks: Networks, rows: Candidates, noise: ArrayLike) -> tuple[Array, Array]:
         """Returns the actor's actions, and the index of the candidate that each comes from."""
         residuals = sample_residuals(apply_layers(networks.residual, rows.states, jnp), noise, jnp)
-        actions = rows.means + residuals[:, None]
+        actions = rows.means + (residuals * self.varies)[:, None]
         if actions.shape[1] == 1:
             return actions[:, 0], jnp.zeros(len(actions), int)
         q = jax.vmap(lambda a: self.q_values(networks.critics[:1], rows, a)[0], 1, 1)(actions)

@@ -16,7 +16,17 @@ def fall_cost(data: Trajectories) -> float:
     actor trades its safety for a little speed.
     """
     typical = float(np.median(data.step_rewards()))
-    return LOST_STEPS * max(typical, 0.0) * bool(data.terminated.any())
+    return LOST_STEPS * typical if typical > 0 and _endings_are_losses(data) else 0.0
+
+
+def _endings_are_losses(data: Trajectories) -> bool:
+    """A terminal state is no loss if it is a goal, or a time limit that was recorded as one."""
+    ended, returns, rewards = data.terminated, np.asarray(data.returns), data.step_rewards()
+    if not ended.any() or np.median(data.lengths[ended]) == data.lengths.max():
+        return False
+    lasts = data.lengths.cumsum() - 1
+    pays = np.median(rewards[lasts[ended]]) > np.quantile(np.delete(rewards, lasts), 0.99)
+    return not pays and bool(ended.all() or returns[ended].mean() < returns[~ended].mean())
 
 
 def charge_falls(

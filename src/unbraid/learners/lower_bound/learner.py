@@ -1,10 +1,11 @@
 """The learner `lower-bound`: it reads the log, and chooses one of two ways to train an actor."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 from scipy.stats import chi2
 
 from unbraid.data.chunks import subsample
@@ -34,13 +35,13 @@ from unbraid.training.setting_types import (
     Steps,
 )
 
+NARROW = {"alpha": 0.05, "penalty": 0.1, "max_residual": 0.5, "residual_penalty": 2.0}
 # A Gaussian's 95% region around uniform actions leaves out the corners, where good policies act.
-ALPHA, WIDE_ALPHA = 0.05, 1e-5
-PENALTY, WIDE_PENALTY = 0.1, 0.01
-# The actor-critic's discount, n_step and residual_penalty. Far ahead, its errors compound.
-NEAR_SIGHT, FAR_SIGHT = (0.98, 1, 0.0), (0.995, 3, 0.2)
+WIDE = {"alpha": 1e-5, "penalty": 0.01}
+NEAR_SIGHT = {"discount": 0.98, "n_step": 1, "residual_penalty": 0.0}
+FAR_SIGHT = {"discount": 0.995, "n_step": 3, "residual_penalty": 0.2}  # Errors compound here.
 STEPS_PER_COLUMN, STEP_RANGE = 2000, (16_000, 100_000)
-RESIDUAL_PENALTY, PENALTY_SCALE = 2.0, 1 / 8
+PENALTY_SCALE = 1 / 8
 SLOPE_RATE_FACTOR = 3
 HIDDEN = (128, 128)
 
@@ -69,10 +70,9 @@ class LowerBound(Learner, frozen=True):
     def learn(
         self, data: Trajectories, styles: Assignment, rng: np.random.Generator, monitor: Monitor
     ) -> LearnedPolicies:
-        advantage = Advantage(
-            hidden=self.hidden, batch_size=self.batch_size, rank=self.rank, dial=False
-        )
-        policies = advantage.with_defaults(data).learn(data, styles, rng, monitor).policies
+        sizes = {"hidden": self.hidden, "batch_size": self.batch_size, "rank": self.rank}
+        advantage = Advantage(**sizes, dial=False).with_defaults(data)  # type: ignore[arg-type]
+        policies = advantage.learn(data, styles, rng, monitor).policies
         sample, episodes = subsample(data, data.chunk_rows, styles.labels, rng)
         if sample is not data:
             monitor.note(f"The actor learns from the {sample.steps:,} steps that fit in --memory.")
@@ -80,21 +80,36 @@ class LowerBound(Learner, frozen=True):
         anchors, best = tuple(map(layers_of, policies)), best_style(sample, styles) or 0
         rows = np.flatnonzero(sample.per_step(styles.labels == best))
         reach = Reach.of(sample, rows, anchors[best])
-        paper = self._choose_form(reach, monitor) == "paper"
+        form = self._choose_form(reach, monitor)
 
         # The actor's networks are smaller than the policies, because each step runs many.
         given = self.hidden
         hidden = HIDDEN if given is None else tuple(max(2 * width // 3, 1) for width in given[:2])
         steps = steps_for_epochs(sample.steps, 10, self.batch_size, 1000, 8000)
         trainer = Trainer(hidden, steps, self.batch_size, rng, monitor)
-        alpha = self.alpha or (WIDE_ALPHA if paper and reach.wide else ALPHA)
-        region = Region(float(chi2.isf(alpha, varying_columns(data))), self.credibility, paper)
-        support, coverage = fit_support(sample, styles, region, self.rank, trainer)
-        report_coverage(coverage, alpha, monitor)
+        values = _defaults(sample, reach, form, steps) | {"hidden": advantage.hidden}
+        values |= {key: value for key, value in structs.asdict(self).items() if value is not None}
+        used = SimpleNamespace(**values)
 
-        form = self._actor_critic(sample, reach) if paper else self._stitching(sample, steps, best)
-        actor = form.train(sample, styles.labels, support, anchors, trainer)
-        return LearnedPolicies(policies, Policy.for_data(sample, actor)).require_finite(sample)
+        columns = varying_columns(data)
+        region = Region(float(chi2.isf(used.alpha, columns)), self.credibility, form == "paper")
+        support, coverage = fit_support(sample, styles, region, self.rank, trainer)
+        report_coverage(coverage, used.alpha, monitor)
+
+        shared = used.steps, used.discount, used.n_step, PENALTY_SCALE * used.residual_penalty
+        training: ActorCritic | Stitching
+        if form == "paper":
+            floor = self.bound == "floor"
+            training = ActorCritic(*shared, self.learning_rate, used.penalty, self.lipschitz, floor)
+        else:
+            radius = used.max_residual * rewards_differ(data) * columns**0.5
+            training = Stitching(*shared, SLOPE_RATE_FACTOR * self.learning_rate, radius, best)
+        actor = Policy.for_data(
+            sample, training.train(sample, styles.labels, support, anchors, trainer)
+        )
+        return LearnedPolicies(policies, actor, structs.replace(self, **values)).require_finite(
+            sample
+        )
 
     def _choose_form(self, reach: Reach, monitor: Monitor) -> str:
         limits_residual = self.max_residual is not None or self.residual_penalty is not None
@@ -113,31 +128,11 @@ class LowerBound(Learner, frozen=True):
             monitor.note("That form has no critic, so penalty, bound and lipschitz do nothing.")
         return form
 
-    def _actor_critic(self, data: Trajectories, reach: Reach) -> ActorCritic:
-        discount, n_step, residual_penalty = FAR_SIGHT if reach.far_sighted else NEAR_SIGHT
-        return ActorCritic(
-            self.steps or default_steps(STEPS_PER_COLUMN * input_columns(data), *STEP_RANGE),
-            self.learning_rate,
-            _given(self.discount, discount),
-            self.n_step or n_step,
-            _given(self.penalty, WIDE_PENALTY if reach.wide else PENALTY),
-            PENALTY_SCALE * _given(self.residual_penalty, residual_penalty),
-            self.lipschitz,
-            only_floor=self.bound == "floor",
-        )
 
-    def _stitching(self, data: Trajectories, steps: int, best: int) -> Stitching:
-        discount, n_step = default_discount_and_n_step(data)
-        return Stitching(
-            self.steps or steps,
-            SLOPE_RATE_FACTOR * self.learning_rate,
-            _given(self.discount, discount),
-            self.n_step or n_step,
-            _given(self.max_residual, 0.5) * rewards_differ(data) * varying_columns(data) ** 0.5,
-            PENALTY_SCALE * _given(self.residual_penalty, RESIDUAL_PENALTY),
-            best,
-        )
-
-
-def _given(setting: float | None, default: float) -> float:
-    return default if setting is None else setting
+def _defaults(data: Trajectories, reach: Reach, form: str, steps: int) -> dict[str, Any]:
+    discount, n_step = default_discount_and_n_step(data)
+    values = {"form": form, "steps": steps, "discount": discount, "n_step": n_step, **NARROW}
+    if form == "paper":
+        values |= (WIDE if reach.wide else {}) | (FAR_SIGHT if reach.far_sighted else NEAR_SIGHT)
+        values["steps"] = default_steps(STEPS_PER_COLUMN * input_columns(data), *STEP_RANGE)
+    return values

@@ -63,11 +63,11 @@ class Confirmation(NamedTuple):
 @dataclass(frozen=True)
 class Stitching:
     steps: int
-    learning_rate: float
     discount: float
     n_step: int
-    radius: float
     residual_penalty: float
+    learning_rate: float
+    radius: float
     best_style: int
 
     def train(
