@@ -28,7 +28,7 @@ PAPERS_SCORES = {
     "walker2d-expert": (107.7, 110.2, 106.3, 106.6, 108.5, 109.9, 107.2, 110.0, 113.4),
 }
 ABLATIONS = ({}, {"bound": "floor"}, {"penalty": 0})
-NARROW_LOG = LOWER_BOUND | {"form": "paper", "steps": 16_000}
+NARROW_LOG = LOWER_BOUND | {"form": "paper", "steps": 16_000, "styles": 1}
 
 
 def table_2(bench: Bench) -> None:
@@ -132,20 +132,14 @@ def one_state(bench: Bench) -> None:
 
 def ablation(bench: Bench) -> None:
     """Removes the bound's slope, and then the whole penalty, from the actor-critic."""
-    path = bench.paths["halfcheetah-medium"]
-    runs = [
-        (
-            bench.start_few(trials.navigation, LOWER_BOUND | settings),
-            bench.start_few(trials.locomotion, path, NARROW_LOG | settings),
-        )
-        for settings in ABLATIONS
-    ]
+    path = build_recipe_set("halfcheetah-d4rl-medium", bench.cache, bench.data_seed)
+    runs = [bench.start_few(trials.locomotion, path, NARROW_LOG | change) for change in ABLATIONS]
     table(
-        "Ablation",
-        "setting | navigation | halfcheetah-medium, with form=paper",
+        "Ablation of form=paper, on halfcheetah-d4rl-medium",
+        "setting | score",
         (
-            [_named(settings) or "the defaults", each(walked, "return", 0), each(ran, "best", 1)]
-            for settings, (walked, ran) in zip(ABLATIONS, runs, strict=True)
+            [_named(change) or "the defaults", each(own, "best", 1)]
+            for change, own in zip(ABLATIONS, runs, strict=True)
         ),
     )
 

@@ -1,6 +1,7 @@
 """Linear-Gaussian policies in closed form. One pass over the steps serves any number of fits."""
 
 import warnings
+from collections.abc import Sequence
 from threading import Lock
 
 import numpy as np
@@ -21,6 +22,7 @@ RIDGE = 1e-4
 N_INIT = 2  # This many starts use the episodes' actions, and as many use their states.
 FOLDS = 5
 MAX_ITER = 15
+Fold = tuple[np.ndarray, np.ndarray]  # A mask of episodes, and their flattened moments.
 _WARNING_FILTERS = Lock()  # The filters are global, and two searches run at once.
 
 
@@ -60,31 +62,31 @@ class LinearPolicies:
         for points in N_INIT * (self._fisher_scores(), np.hstack([self._moments[:, 0], rms])):
             labels = k_means(points, count, self._steps, rng)
             folds = stratified_folds(labels, FOLDS, rng)
+            masks = [folds == fold for fold in np.unique(folds)]
+            parts = [(mask, self._moments[mask].reshape(mask.sum(), -1)) for mask in masks]
             for _ in range(MAX_ITER):
                 members = labels[:, None] == np.arange(count)
-                scores = np.where(members.any(0), self._cross_validate(members, folds), -np.inf)
+                scores = np.where(members.any(0), self._cross_validate(members, parts), -np.inf)
                 labels, previous = scores.argmax(1), labels
                 if (labels == previous).all():
                     break
             runs.append((self._steps / self._lengths @ scores.max(1), labels))
         return max(runs, key=lambda run: run[0])[1]
 
-    def _cross_validate(self, members: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    def _cross_validate(self, members: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
         """Returns held-out log-likelihoods, as [episode, style]."""
-        flat = self._moments.reshape(len(folds), -1)
         weights = members * self._steps[:, None]
-        masks = [folds == fold for fold in np.unique(folds)]
-        fold_totals = [weights[mask].T @ flat[mask] for mask in masks]
+        fold_totals = [weights[mask].T @ flat for mask, flat in folds]
         # A prior of one step of the pooled policy for each input regularises small clusters.
         total = sum(fold_totals) + self._inputs * self._pooled.ravel()
         scores = np.empty(members.shape)
-        for mask, fold_total in zip(masks, fold_totals, strict=True):
+        for (mask, flat), fold_total in zip(folds, fold_totals, strict=True):
             moments = (total - fold_total).reshape(-1, *self._pooled.shape)
             residual_map, variance = self._regress(moments / moments[:, :1, :1])
             # Binary actions use the pooled variance, or a cluster would gain by never taking one.
             variance[:, self._binary] = self._pooled_variance[self._binary]
             form = residual_map / variance[:, None] @ residual_map.mT
-            squares = flat[mask] @ form.reshape(len(form), -1).T
+            squares = flat @ form.reshape(len(form), -1).T
             scores[mask] = -(squares + np.log(variance).sum(1)) / 2
         return scores * self._lengths[:, None]
 

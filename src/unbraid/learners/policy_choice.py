@@ -75,7 +75,7 @@ def _held_out_errors(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
         values, axes = np.linalg.eigh(gram - own.T @ own)
         rotated, projected = own @ axes, axes.T @ (products - own.T @ targets[fold])
         for index, ridge in enumerate(RIDGES * len(targets)):
-            errors[index, fold] = targets[fold] - rotated / (values + ridge) @ projected
+            errors[index, fold] = targets[fold] - rotated @ (projected / (values + ridge)[:, None])
     return errors[np.sum(errors**2, (1, 2)).argmin()]
 
 

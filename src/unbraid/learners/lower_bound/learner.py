@@ -39,8 +39,9 @@ NARROW = {"alpha": 0.05, "penalty": 0.1, "max_residual": 0.5, "residual_penalty"
 # A Gaussian's 95% region around uniform actions leaves out the corners, where good policies act.
 WIDE = {"alpha": 1e-5, "penalty": 0.01}
 NEAR_SIGHT = {"discount": 0.98, "n_step": 1, "residual_penalty": 0.0}
-FAR_SIGHT = {"discount": 0.995, "n_step": 3, "residual_penalty": 0.2}  # Errors compound here.
-STEPS_PER_COLUMN, STEP_RANGE = 2000, (16_000, 100_000)
+FAR_SIGHT = {"discount": 0.995, "n_step": 3, "residual_penalty": 0.4}  # Errors compound here.
+STEPS_PER_COLUMN, STEP_RANGE = 2000, (28_000, 100_000)
+STEPS_FOR_SLOPES = 200  # For each pair of columns. A smaller log gets a shorter residual.
 PENALTY_SCALE = 1 / 8
 SLOPE_RATE_FACTOR = 3
 HIDDEN = (128, 128)
@@ -131,7 +132,14 @@ class LowerBound(Learner, frozen=True):
 
 def _defaults(data: Trajectories, reach: Reach, form: str, steps: int) -> dict[str, Any]:
     discount, n_step = default_discount_and_n_step(data)
-    values = {"form": form, "steps": steps, "discount": discount, "n_step": n_step, **NARROW}
+    values: dict[str, Any] = {
+        "form": form,
+        "steps": steps,
+        "discount": discount,
+        "n_step": n_step,
+        **NARROW,
+    }
+    values["max_residual"] *= min(data.steps / (STEPS_FOR_SLOPES * input_columns(data) ** 2), 1)
     if form == "paper":
         values |= (WIDE if reach.wide else {}) | (FAR_SIGHT if reach.far_sighted else NEAR_SIGHT)
         values["steps"] = default_steps(STEPS_PER_COLUMN * input_columns(data), *STEP_RANGE)

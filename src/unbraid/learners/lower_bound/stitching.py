@@ -32,6 +32,7 @@ from unbraid.training.train_state import TrainState, warmup_cosine
 
 # One action's effect on rewards much later than this is lost in the errors of the values.
 SLOPE_DISCOUNT, SLOPE_N_STEP = 0.98, 2
+SAFE_RISK, SAFE_WEIGHT = 0.1, 3.0  # The risk is the discounted chance of a fall.
 MIN_PENALTY = 0.02
 STRETCH, HELD_OUT_ONE_IN = 250, 5
 MAX_Z_SCORE = 4.0
@@ -121,7 +122,7 @@ class Stitching:
         discount = min(self.discount, SLOPE_DISCOUNT)
         log = ValueData.of(data, labels, discount, min(self.n_step, SLOPE_N_STEP))
         # A steady push for reward builds up until a fall, so where falls happen it is for safety.
-        log = charge_falls(log, data, discount, reward_weight=float(not fall_cost(data)))
+        log = charge_falls(log, data, discount, reward_weight=float(not (cost := fall_cost(data))))
         values, _ = fit_style_values(log, np.zeros((1, len(anchors)), bool), trainer)
         own, ahead = values[np.arange(len(values)), log.labels], log.lookahead
         advantages = ahead.rewards + ahead.discounts * own[ahead.next_rows] - own[ahead.rows]
@@ -134,7 +135,10 @@ class Stitching:
         stretches = np.arange(len(followed)) // np.clip(len(followed) // 50, 1, STRETCH)
         held_out = stretches % HELD_OUT_ONE_IN == 1
         unit = return_scale(advantages[followed])
-        rows = best.states, moves, ((advantages - advantages[followed].mean()) / unit).astype("f")
+        advantages = (advantages - advantages[followed].mean()) / unit
+        # Where no fall is near, a residual could only be an error of the fit.
+        is_safe = (own[: data.steps] > -SAFE_RISK * cost) & (cost > 0)
+        rows = best.states, moves, advantages.astype(np.float32), is_safe
         state = TrainState.of(trainer.network(data.state_size, 2 * z.shape[1] + 1))
         trainer = trainer._replace(steps=self.steps)
         state = trainer.train(ACTOR_STAGE, self.update, state, rows, followed[~held_out])
@@ -158,15 +162,18 @@ class Stitching:
         return residuals * (curvatures + penalty), curvatures
 
     def update(
-        self, state: TrainState[Layers], batch: tuple[Array, Array, Array], context: StepContext
+        self, state: TrainState[Layers], batch: tuple[Array, ...], context: StepContext
     ) -> tuple[TrainState[Layers], Array]:
-        states, moves, advantages = batch
+        states, moves, advantages, is_safe = batch
 
         def loss(layers: Layers) -> Array:
             outputs = apply_layers(layers, states, jnp)
             slopes, curvatures = self._parabola(outputs, jnp)
             gains = (slopes * moves - curvatures * (moves**2 - 1) / 2).sum(1)
-            return ((outputs[:, -1] + gains - advantages) ** 2).mean()
+            squares = (outputs[:, : moves.shape[1]] ** 2).sum(1)
+            return (
+                (outputs[:, -1] + gains - advantages) ** 2 + SAFE_WEIGHT * is_safe * squares
+            ).mean()
 
         return state.gradient_step(loss, warmup_cosine(self.learning_rate, context.progress))
 
