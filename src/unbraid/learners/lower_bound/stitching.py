@@ -32,11 +32,12 @@ from unbraid.training.train_state import TrainState, warmup_cosine
 
 # One action's effect on rewards much later than this is lost in the errors of the values.
 SLOPE_DISCOUNT, SLOPE_N_STEP = 0.98, 2
-SAFE_RISK, SAFE_WEIGHT = 0.1, 3.0  # The risk is the discounted chance of a fall.
+SAFE_RISK, SAFE_WEIGHT = 0.03, 3.0  # The risk is the discounted chance of a fall.
 MIN_PENALTY = 0.02
 STRETCH, HELD_OUT_ONE_IN = 250, 5
 MAX_Z_SCORE = 4.0
-MIN_TAKEOVERS = 0.02
+MARGIN = 3.0  # In TD errors. A value's own error is the sum of many.
+MIN_TAKEOVERS = 0.05
 LOWEST_RAW_STD = -10.0  # A sampled residual gets the least noise that the format allows.
 
 
@@ -81,16 +82,18 @@ class Stitching:
     ) -> ResidualActor:
         log = ValueData.of(data, labels, self.discount, self.n_step)
         values, value_network = fit_style_values(log, credible_in(support, log.states), trainer)
-        # Another style takes over from the best one only if it gains more than the values' error.
         error = log.lookahead.td_error(values[np.arange(len(values)), log.labels])
-        margins = (error * (np.arange(len(anchors)) == self.best_style)).astype(np.float32)
-        *hidden, (weight, bias) = value_network
-        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
-        steps = slice(data.steps)
-        best = Candidates.of(support, log.states[steps], values[steps] + margins, most=1)
+        margins = (MARGIN * error * (np.arange(len(anchors)) == self.best_style)).astype(np.float32)
+        choose = partial(Candidates.of, support, log.states[: data.steps], most=1)
+        best = choose(values[: data.steps] + margins)
         takeovers = float(
-            np.mean(best.styles[log.labels[steps] == self.best_style] != self.best_style)
+            np.mean(best.styles[data.per_step(labels) == self.best_style] != self.best_style)
         )
+        if takeovers < MIN_TAKEOVERS:  # The best style keeps its margin, or noise would choose.
+            *hidden, (weight, bias) = value_network
+            value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
+        else:  # Where routes meet, a margin would make the actor turn back and forth.
+            best = choose(values[: data.steps])
 
         layers, confirmed = self._fit_residual(data, labels, best, anchors, trainer)
         trainer.monitor.record(
