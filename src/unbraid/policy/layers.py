@@ -20,7 +20,7 @@ def apply_layers(layers: Layers, rows: Any, xp: ModuleType = np, layer_norm: boo
             rows = rows - rows.mean(-1, keepdims=True)
             rows = rows * ((rows * rows).mean(-1, keepdims=True) + 1e-5) ** -0.5
         # `maximum` is much faster in NumPy, and `where` has the cheaper gradient in JAX.
-        rows = np.maximum(rows, 0, out=rows) if xp is np else xp.where(rows < 0, 0, rows)
+        rows = np.maximum(rows, 0) if xp is np else xp.where(rows < 0, 0, rows)
     weight, bias = layers[-1]
     return rows @ weight + bias
 

@@ -83,17 +83,15 @@ class Stitching:
         log = ValueData.of(data, labels, self.discount, self.n_step)
         values, value_network = fit_style_values(log, credible_in(support, log.states), trainer)
         error = log.lookahead.td_error(values[np.arange(len(values)), log.labels])
-        margins = (MARGIN * error * (np.arange(len(anchors)) == self.best_style)).astype(np.float32)
+        is_best = np.arange(len(anchors)) == self.best_style
         choose = partial(Candidates.of, support, log.states[: data.steps], most=1)
+        chosen = choose(values[: data.steps] + error * is_best).styles[:, 0]
+        takeovers = float(np.mean(~is_best[chosen][is_best[data.per_step(labels)]]))
+        # The margin stops noise from choosing. Where routes meet, it would cause dithering.
+        margins = (MARGIN * error * is_best * (takeovers < MIN_TAKEOVERS)).astype(np.float32)
+        *hidden, (weight, bias) = value_network
+        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
         best = choose(values[: data.steps] + margins)
-        takeovers = float(
-            np.mean(best.styles[data.per_step(labels) == self.best_style] != self.best_style)
-        )
-        if takeovers < MIN_TAKEOVERS:  # The best style keeps its margin, or noise would choose.
-            *hidden, (weight, bias) = value_network
-            value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
-        else:  # Where routes meet, a margin would make the actor turn back and forth.
-            best = choose(values[: data.steps])
 
         layers, confirmed = self._fit_residual(data, labels, best, anchors, trainer)
         trainer.monitor.record(
@@ -105,7 +103,8 @@ class Stitching:
         if takeovers < MIN_TAKEOVERS and not (confirmed.holds and self.radius):
             trainer.monitor.note(NO_GAIN)
 
-        trust = confirmed.holds * min(confirmed.fraction, 1.0)
+        # The slopes are those of each style's own route, which an actor that stitches leaves.
+        trust = (confirmed.holds and takeovers < MIN_TAKEOVERS) * min(confirmed.fraction, 1.0)
         push = trust / max(self.radius, 1e-3)
         *hidden, (weight, bias) = layers
         weight = np.hstack([push * weight, 0 * weight]).astype(np.float32)
