@@ -106,8 +106,9 @@ def cost_of(command: list[object], environment: dict[str, str] | None = None) ->
 
 def labelled(path: Path) -> tuple[unbraid.Trajectories, np.ndarray]:
     arrays = dict(np.load(path))
-    sources, data = arrays.pop("episode_label", None), unbraid.Trajectories.from_arrays(**arrays)
-    return data, np.zeros(data.episodes, int) if sources is None else sources
+    steps = {key: values for key, values in arrays.items() if not key.startswith("episode_")}
+    data = unbraid.Trajectories.from_arrays(**steps)
+    return data, arrays.get("episode_label", np.zeros(data.episodes, int))
 
 
 def agreement(styles: unbraid.Styles, truth: np.ndarray, data: unbraid.Trajectories) -> Figures:
