@@ -15,7 +15,7 @@ from unbraid.evaluation.off_policy.checks import (
 )
 from unbraid.evaluation.off_policy.columns import split_columns
 from unbraid.evaluation.off_policy.fitted_returns import FittedReturn
-from unbraid.evaluation.off_policy.model_rollouts import Rollouts, longest_run
+from unbraid.evaluation.off_policy.model_rollouts import Rollouts, Simulator, longest_run
 from unbraid.evaluation.off_policy.returns import estimate_returns
 from unbraid.policy.mlp import MLP
 from unbraid.report.estimates import estimate_tables, stalling_warnings
@@ -101,6 +101,21 @@ def corridor(episodes=300, **more):
         episode_id=np.nonzero(running)[0],
         **more,
     )
+
+
+@pytest.mark.parametrize(("pause", "stalled"), [(12, 0), (40, 1)])
+def test_a_short_hesitation_is_no_stall(pause, stalled):
+    line = np.tile(np.arange(100.0), 6)[:, None]
+    data = unbraid.Trajectories.from_arrays(line, np.arange(600) % 2, episode_length=100)
+    moves = iter([0.0] * pause + [0.04] * 100)
+
+    def step(members, states, *_):
+        return states + next(moves), np.zeros(len(states)), np.zeros(len(states), bool)
+
+    core = MLP(((np.zeros((1, 2), np.float32), np.zeros(2, np.float32)),))
+    policy = unbraid.Policy(data.observation_space, data.normaliser, core, data.action_space)
+    dynamics, rng = SimpleNamespace(step=step), np.random.default_rng(0)
+    assert Simulator(data, np.zeros(6, int), 0, dynamics, rng).play(policy, 1).stalled == stalled
 
 
 @pytest.mark.parametrize("history", [1, 2])

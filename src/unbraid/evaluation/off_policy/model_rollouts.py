@@ -16,6 +16,7 @@ REFERENCE_STATES = 2000
 PROBES = 40  # A rollout's state is compared with the recorded ones at up to this many steps.
 STRAY_FACTOR = 1.5
 MIN_STALL = 5
+MIN_LOST_FRACTION = 0.1  # A policy that hesitates, and then moves on, has not stalled.
 
 
 class Rollouts(NamedTuple):
@@ -75,8 +76,8 @@ class Simulator:
         data, count, size = self._data, len(limits), self._data.state_size
         states = model_states(data, data.starts[self._episodes])
         active, memory = np.arange(count), np.zeros((count, policy.memory_size), np.float32)
-        returns, lengths, stops = np.zeros((3, count))
-        terminated, stalled = np.zeros((2, count), bool)
+        returns, lengths, stops, lost = np.zeros((4, count))
+        terminated = np.zeros(count, bool)
         space, continuous, far = data.action_space, list(data.action_space.continuous), []
         bounds, rng = space.bounds if continuous else (0, 0), self._rng if sample else None
         for step in range(self._horizon):
@@ -92,14 +93,15 @@ class Simulator:
             )
             moves = np.linalg.norm((following - states)[:, :size], axis=1)
             stops[active] = (stops[active] + 1) * (moves <= self._still)
-            stalled |= stops > self._stall
+            lost[active] += stops[active] > self._stall
             returns[active] += rewards
             lengths[active], terminated[active] = step + 1, ends
             going = ~ends & (step + 1 < limits[active])
             if not going.any():
                 break
             active, states, memory = active[going], following[going], memory[going]
-        stalled &= ~terminated  # A robot that stands still and then falls has not stalled.
+        # A robot that stands still and then falls has not stalled.
+        stalled = (lost > MIN_LOST_FRACTION * lengths) & ~terminated
         stalls = float(stalled.reshape(MEMBERS, -1).mean(1).min())
         means = (float(x.mean()) for x in (lengths, ~terminated, np.concatenate(far)))
         return Rollouts(returns.reshape(MEMBERS, -1), stalls, *means)
