@@ -15,6 +15,7 @@ def main() -> None:
 
 
 def _run() -> None:
+    import atexit
     import gc
     import io
     import threading
@@ -23,6 +24,7 @@ def _run() -> None:
 
     protect_bytecode()
     gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay alive.
+    atexit.register(gc.freeze)  # Collecting them on the way out would take over a second.
     from unbraid.cli.commands import app
     from unbraid.errors import NO_ROOM, InputError, TrainingError, describe_os_error
 
