@@ -58,9 +58,10 @@ def test_a_gain_is_confirmed_by_the_slope_of_outcomes_and_the_spread_of_stretche
     gains, stretches = np.array([1.0, -1, 1, -1]), np.array([0, 0, 1, 1])
     confirmed = Confirmation.of(gains, np.array([6.0, 4, 5, 5]), stretches)
     assert confirmed == pytest.approx((0.5, 2**0.5 / 4))
-    assert not confirmed.holds
-    assert Confirmation.of(gains, 5 + gains / 2, stretches).holds
-    assert not Confirmation.of(gains, gains, 0 * stretches).holds
+    assert not confirmed.exceeds(0)
+    exact = Confirmation.of(gains, 5 + gains / 2, stretches)
+    assert (exact.exceeds(0), exact.exceeds(0.5)) == (True, False)
+    assert not Confirmation.of(gains, gains, 0 * stretches).exceeds(0)
 
 
 def test_svr_weighs_an_action_by_its_nearness_to_the_policy_and_not_the_clone():

@@ -34,6 +34,7 @@ from unbraid.training.train_state import TrainState, warmup_cosine
 SLOPE_DISCOUNT, SLOPE_N_STEP = 0.98, 2
 SAFE_RISK, SAFE_WEIGHT = 0.03, 3.0  # The risk is the discounted chance of a fall.
 MIN_PENALTY = 0.02
+BREAK_EVEN = 0.5  # A step to a parabola's top loses if the true slope is under half of the fitted.
 STRETCH, HELD_OUT_ONE_IN = 250, 5
 MAX_Z_SCORE = 4.0
 MARGIN = 3.0  # In TD errors. A value's own error is the sum of many.
@@ -57,9 +58,8 @@ class Confirmation(NamedTuple):
         sums = np.bincount(stretches, gains * (outcomes - fraction * gains))
         return cls(fraction, float(np.linalg.norm(sums)) / size)
 
-    @property
-    def holds(self) -> bool:
-        return self.fraction > 2 * self.error
+    def exceeds(self, fraction: float) -> bool:
+        return self.fraction > fraction + 2 * self.error
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,6 @@ class Stitching:
         takeovers = float(np.mean(~is_best[chosen][is_best[data.per_step(labels)]]))
         # The margin stops noise from choosing. Where routes meet, it would cause dithering.
         margins = (MARGIN * error * is_best * (takeovers < MIN_TAKEOVERS)).astype(np.float32)
-        *hidden, (weight, bias) = value_network
-        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
         best = choose(values[: data.steps] + margins)
 
         layers, confirmed = self._fit_residual(data, labels, best, anchors, trainer)
@@ -100,11 +98,17 @@ class Stitching:
             confirmed_gain_error=confirmed.error,
             takeovers=takeovers,
         )
-        if takeovers < MIN_TAKEOVERS and not (confirmed.holds and self.radius):
+        # A push for reward needs more evidence than one for safety, as no log shows what it risks.
+        holds = confirmed.exceeds(0 if fall_cost(data) else BREAK_EVEN)
+        if takeovers < MIN_TAKEOVERS and not (holds and self.radius):
             trainer.monitor.note(NO_GAIN)
 
         # The slopes are those of each style's own route, which an actor that stitches leaves.
-        trust = (confirmed.holds and takeovers < MIN_TAKEOVERS) * min(confirmed.fraction, 1.0)
+        trust = (holds and takeovers < MIN_TAKEOVERS) * min(confirmed.fraction, 1.0)
+        if trust and self.radius:  # A residual leads to states where the values cannot choose.
+            margins = np.float32(MARGIN * np.ptp(values)) * is_best
+        *hidden, (weight, bias) = value_network
+        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
         push = trust / max(self.radius, 1e-3)
         *hidden, (weight, bias) = layers
         weight = np.hstack([push * weight, 0 * weight]).astype(np.float32)
@@ -138,9 +142,10 @@ class Stitching:
         held_out = stretches % HELD_OUT_ONE_IN == 1
         unit = return_scale(advantages[followed])
         advantages = (advantages - advantages[followed].mean()) / unit
-        # Where no fall is near, a residual could only be an error of the fit.
-        is_safe = (own[: data.steps] > -SAFE_RISK * cost) & (cost > 0)
-        rows = best.states, moves, advantages.astype(np.float32), is_safe
+        # Where no fall is near, a residual could only be an error of the fit. A push for reward
+        # stops in the better half of a style's states, or it would lead beyond all of them.
+        enough = -SAFE_RISK * cost if cost else _medians(own, log.labels) + unit
+        rows = best.states, moves, advantages.astype(np.float32), (own > enough)[: data.steps]
         state = TrainState.of(trainer.network(data.state_size, 2 * z.shape[1] + 1))
         trainer = trainer._replace(steps=self.steps)
         state = trainer.train(ACTOR_STAGE, self.update, state, rows, followed[~held_out])
@@ -178,6 +183,12 @@ class Stitching:
             ).mean()
 
         return state.gradient_step(loss, warmup_cosine(self.learning_rate, context.progress))
+
+
+def _medians(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns the median value of each row's style."""
+    styles, owners = np.unique(labels, return_inverse=True)
+    return np.array([np.median(values[labels == style]) for style in styles])[owners]
 
 
 def _anchor_actions(anchors: tuple[Layers, ...], best: Candidates) -> np.ndarray:
