@@ -82,6 +82,21 @@ def test_the_diagnostics_are_in_the_metrics(run):
     assert run.manifest.learner.settings.items() >= {"form": "anchored", "alpha": 0.05}.items()
 
 
+def test_the_actor_changes_style_at_a_single_crossing_but_not_to_a_style_without_proof():
+    """Three routes meet at one step. One pays before it, one after it, and one never."""
+    rng, time, route = np.random.default_rng(0), np.arange(41) - 20, np.arange(90)[:, None] % 3
+    side = (route - 1) * (time != 0)
+    states = np.stack(np.broadcast_arrays(time / 20, side * 1.0), -1)
+    actions = 10 * (route - 1) + rng.normal(0, 1, side.shape)
+    rewards = 3.0 * ((route == 0) & (time < 0)) + 2.0 * ((route == 2) & (time > 0))
+    data = synthetic.as_data(states, actions[..., None], rewards, True)
+    run = unbraid.fit(data, styles_by=route[:, 0], learner="lower-bound", progress=False)
+    played = run.policy("best").act([[-0.5, -1], [0, 0], [0.5, 1]]).ravel()
+    assert played == pytest.approx([-10, 10, 10], abs=3)
+    anchors = run.actor.network.anchors
+    assert [anchor is anchors[0] for anchor in anchors] == [True, True, False]
+
+
 def test_bad_diagnostics_give_warnings():
     notes, monitor = [], Monitor()
     monitor.note = notes.append

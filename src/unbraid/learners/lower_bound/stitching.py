@@ -81,7 +81,8 @@ class Stitching:
         trainer: Trainer,
     ) -> ResidualActor:
         log = ValueData.of(data, labels, self.discount, self.n_step)
-        values, value_network = fit_style_values(log, credible_in(support, log.states), trainer)
+        credible = credible_in(support, log.states)
+        values, value_network = fit_style_values(log, credible, trainer)
         error = log.lookahead.td_error(values[np.arange(len(values)), log.labels])
         is_best = np.arange(len(anchors)) == self.best_style
         choose = partial(Candidates.of, support, log.states[: data.steps], most=1)
@@ -89,7 +90,15 @@ class Stitching:
         takeovers = float(np.mean(~is_best[chosen][is_best[data.per_step(labels)]]))
         # The margin stops noise from choosing. Where routes meet, it would cause dithering.
         margins = (MARGIN * error * is_best * (takeovers < MIN_TAKEOVERS)).astype(np.float32)
+        *hidden, (weight, bias) = value_network
+        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
         best = choose(values[: data.steps] + margins)
+        if takeovers < MIN_TAKEOVERS:
+            # A poor style's value is a guess in the best one's states, so it needs real returns.
+            rival = (values + margins)[: data.steps, self.best_style]
+            wins = credible[: data.steps, self.best_style] & (log.returns > rival)
+            proven = proven_styles(np.logical_or.reduceat(wins, data.starts), labels, len(anchors))
+            anchors = tuple(anchors[k if ok else self.best_style] for k, ok in enumerate(proven))
 
         layers, confirmed = self._fit_residual(data, labels, best, anchors, trainer)
         trainer.monitor.record(
@@ -105,10 +114,6 @@ class Stitching:
 
         # The slopes are those of each style's own route, which an actor that stitches leaves.
         trust = (holds and takeovers < MIN_TAKEOVERS) * min(confirmed.fraction, 1.0)
-        if trust and self.radius:  # A residual leads to states where the values cannot choose.
-            margins = np.float32(MARGIN * np.ptp(values)) * is_best
-        *hidden, (weight, bias) = value_network
-        value_network = *hidden, (weight, bias + margins / return_scale(log.returns))
         push = trust / max(self.radius, 1e-3)
         *hidden, (weight, bias) = layers
         weight = np.hstack([push * weight, 0 * weight]).astype(np.float32)
@@ -183,6 +188,11 @@ class Stitching:
             ).mean()
 
         return state.gradient_step(loss, warmup_cosine(self.learning_rate, context.progress))
+
+
+def proven_styles(wins: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Flags the styles in which most episodes somewhere beat the best style's value."""
+    return 2 * np.bincount(labels, wins, count) > np.bincount(labels, minlength=count)
 
 
 def _medians(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
