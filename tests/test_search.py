@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 import unbraid
 from unbraid.clustering.mixture import Mixture
 from unbraid.data.metadata import groups_by
+from unbraid.envs.grid import record_grid
 from unbraid.training.monitor import Monitor
 
 pytestmark = pytest.mark.training(steps=None, optimise=True)
@@ -39,6 +40,14 @@ def test_two_episodes_that_switch_style_do_not_merge_two_styles():
 def test_a_late_fork_is_found():
     data, labels = synthetic.fork(parting=0.85)
     assert adjusted_rand_score(labels, searched(data)) == 1
+
+
+def test_hunters_are_not_split_by_the_wall_that_they_happen_to_follow():
+    arrays = record_grid(2000, seed=0)
+    labels, _ = arrays.pop("episode_label"), arrays.pop("episode_won")
+    found = searched(unbraid.Trajectories.from_arrays(**arrays))
+    assert found.max() == 1
+    assert adjusted_rand_score(labels[found >= 0], found[found >= 0]) >= 0.85
 
 
 def test_every_kind_of_driver_is_found_from_their_pooled_races():

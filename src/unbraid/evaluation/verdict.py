@@ -21,7 +21,8 @@ from unbraid.clustering.geometry import (
     separation,
     whiten,
 )
-from unbraid.clustering.search.tree_search import ERROR_RATE, levels_of
+from unbraid.clustering.search.split_tests import ERROR_RATE
+from unbraid.clustering.search.tree_search import levels_of
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Styles
 from unbraid.data.chunks import map_episodes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.clustering.crossfit import CrossFit
+from unbraid.clustering.crossfit import CrossFit, HeldOutGains
 from unbraid.clustering.embedding.embedder import MIN_DISTANCE
 from unbraid.clustering.geometry import MIN_UNITS, group_means, renumber, separation, whiten
 from unbraid.clustering.linear_policies import LinearPolicies
@@ -23,6 +23,7 @@ from unbraid.clustering.search.isolation import isolated_clusters, isolation_p_v
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Kind
 
+ERROR_RATE = 0.05  # The chance that a log gets one or more false styles.
 TESTS_PER_NODE = 7
 MAX_UNITS_FOR_ISOLATION = 512
 MIN_UNITS_FOR_POLICIES = 40
@@ -39,7 +40,7 @@ class Candidate(NamedTuple):
 
 
 def candidates(units: Units, members: np.ndarray, rng: np.random.Generator) -> Iterator[Candidate]:
-    """Yields the results of the most reliable tests first, and of the slow test late."""
+    """Yields the results of the most reliable tests first."""
     points, steps = units.points(members), units.steps[members]
 
     def candidate(labels: np.ndarray, kind: Kind, p_value: float) -> Candidate:
@@ -66,14 +67,20 @@ def candidates(units: Units, members: np.ndarray, rng: np.random.Generator) -> I
             clusters = isolated_clusters(points[kind])
             if (labels := _absorb_outliers(points[kind], clusters.labels)).any():
                 yield candidate(labels, kind, isolation_p_value(clusters))
+    short = len(members) >= MIN_UNITS_FOR_POLICIES and np.median(steps) < MAX_STEPS_FOR_POLICIES
+    varied = points["actions"].std(0).max() > MIN_DISTANCE / 4
+    # In a short episode, the embedding can take a route that was chosen by chance for a habit.
+    needs_clones = short and varied and units.sample.data.action_space.discrete
+    if needs_clones:
+        yield from _two_policy(units, members, rng)
     valleys = [*bimodality("actions", valley_evidence), *bimodality("actions", saddle_evidence)]
     valleys += bimodality("states", gap_evidence)
     # The widest comes first, because a split through a shallow valley can cut a third style in two.
-    yield from sorted(valleys, key=lambda split: -separation(points[split.kind], split.labels == 1))
-    short = len(members) >= MIN_UNITS_FOR_POLICIES and np.median(steps) < MAX_STEPS_FOR_POLICIES
-    varied = points["actions"].std(0).max() > MIN_DISTANCE / 4
-    if short and varied and units.sample.data.action_space.discrete:
-        yield from _two_policy(units, members, rng)
+    valleys.sort(key=lambda split: -separation(points[split.kind], split.labels == 1))
+    for labels, kind, p_value in valleys:
+        doubtful = needs_clones and kind == "actions" and p_value * TESTS_PER_NODE <= ERROR_RATE
+        refuted = doubtful and _nats_between(units, members, labels, rng) < MIN_NATS
+        yield Candidate(labels, kind, 1.0 if refuted else p_value)
     yield from bimodality("endings", deep_valley_evidence)
 
 
@@ -100,6 +107,17 @@ def _two_policy(units: Units, members: np.ndarray, rng: np.random.Generator) -> 
         observed = deep_valley_evidence(scores[long], sides[long])
         p_value = valley_p_value(observed, valley_evidence, long.sum(), 1)
         yield Candidate(1 * sides, "actions", p_value)
+
+
+def _nats_between(
+    units: Units, members: np.ndarray, sides: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Adds up what each side's clone gains over a single policy, in that side's median unit."""
+    episodes = units.episodes_of(members)
+    sample, owners = units.sample.subset(episodes), renumber(units.owners[episodes])
+    per_step = HeldOutGains.of(sample, sides[owners], rng).per_step
+    gains = group_means(per_step, owners, sample.lengths) * units.steps[members, None]
+    return float(sum(np.median(gains[sides == side, side]) for side in (0, 1)))
 
 
 def _absorb_outliers(points: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -15,13 +15,12 @@ from unbraid.clustering.geometry import (
     separation,
     whiten,
 )
-from unbraid.clustering.search.split_tests import TESTS_PER_NODE, Candidate, candidates
+from unbraid.clustering.search.split_tests import ERROR_RATE, TESTS_PER_NODE, Candidate, candidates
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Split, Tree
 from unbraid.training.devices import stop_if_unwanted
 from unbraid.training.monitor import Monitor
 
-ERROR_RATE = 0.05  # The chance that a log gets one or more false styles.
 SPARE_LEVELS = 3
 
 

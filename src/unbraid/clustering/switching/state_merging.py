@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from unbraid.clustering.geometry import separation
 from unbraid.clustering.m_step import BATCH_SIZE, HIDDEN
-from unbraid.clustering.search.tree_search import ERROR_RATE
+from unbraid.clustering.search.split_tests import ERROR_RATE
 from unbraid.clustering.styles import Split
 from unbraid.clustering.switching.baum_welch import HMM, BaumWelch
 from unbraid.clustering.switching.forward_backward import log_evidence
