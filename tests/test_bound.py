@@ -61,6 +61,7 @@ def test_a_gain_is_confirmed_by_the_slope_of_outcomes_and_the_spread_of_stretche
     assert not confirmed.exceeds(0)
     exact = Confirmation.of(gains, 5 + gains / 2, stretches)
     assert (exact.exceeds(0), exact.exceeds(0.5)) == (True, False)
+    assert Confirmation(1.4, 0.5).exceeds(0.5)
     assert not Confirmation.of(gains, gains, 0 * stretches).exceeds(0)
 
 

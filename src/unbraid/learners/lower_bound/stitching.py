@@ -59,7 +59,8 @@ class Confirmation(NamedTuple):
         return cls(fraction, float(np.linalg.norm(sums)) / size)
 
     def exceeds(self, fraction: float) -> bool:
-        return self.fraction > fraction + 2 * self.error
+        """Whether the gain is clearly above zero, and probably above `fraction`."""
+        return self.fraction > max(2 * self.error, fraction + self.error)
 
 
 @dataclass(frozen=True)
