@@ -40,14 +40,14 @@ class CrossFit:
     """Two networks of `count` clones. `_networks[fold]` is never trained on that fold."""
 
     def __init__(
-        self, sample: Sample, labels: np.ndarray, count: int, rng: np.random.Generator
+        self, sample: Sample, folds: np.ndarray, count: int, rng: np.random.Generator
     ) -> None:
         self._data, self._count, self._rngs = sample.data, count, rng.spawn(2)
         cap = max_rows_per_episode(sample.lengths, MAX_ROWS, 2 * OPENING_STEPS)
         self._rows, self._counts = evenly_spaced_rows(
             sample.data, sample.episodes, cap, OPENING_STEPS
         )
-        self.folds = stratified_folds(labels, 2, rng)
+        self.folds = folds
         # Rounding up the number of adapters saves compilations.
         self._adapters = FEW_ADAPTERS if count <= FEW_ADAPTERS else max(count, MANY_ADAPTERS)
         self._networks = [
@@ -107,7 +107,7 @@ class HeldOutGains(NamedTuple):
     def of(cls, sample: Sample, labels: np.ndarray, rng: np.random.Generator) -> "HeldOutGains":
         members = labels[:, None] == np.arange(labels.max() + 2)
         members[:, -1] = True  # The last clone is the single policy.
-        networks = CrossFit(sample, labels, members.shape[1], rng)
+        networks = CrossFit(sample, stratified_folds(labels, 2, rng), members.shape[1], rng)
         networks.fit_both(members, effort=2)
         scores = networks.score_both()
         return cls(sample, labels, scores[:, :-1] - scores[:, -1:])

@@ -7,6 +7,7 @@ import numpy as np
 from unbraid.clustering.crossfit import CrossFit
 from unbraid.clustering.sample import Sample
 from unbraid.clustering.styles import Styles
+from unbraid.data.indexing import stratified_folds
 from unbraid.data.trajectories import Trajectories
 from unbraid.policy.layers import Layers
 from unbraid.training.encoder_pretraining import held_out_from_encoder
@@ -26,7 +27,8 @@ class HeldOut:
         origins = styles.timeline_in(data).segments.episode
         testable = held_out_from_encoder(np.bincount(origins, data.has_actions) > 0)[origins]
         self._testable = testable[episodes] | (not data.observation_space.images)
-        self.networks = CrossFit(self.sample, self.labels, self.count, rng)
+        folds = stratified_folds(self.labels, 2, rng)
+        self.networks = CrossFit(self.sample, folds, self.count, rng)
         self.networks.fit_both(self.labels[:, None] == np.arange(self.count), effort=3)
 
     def folds(self, style: int) -> Iterator[tuple[Layers, np.ndarray, np.ndarray]]:

@@ -22,6 +22,7 @@ from unbraid.clustering.search.bimodality import (
 from unbraid.clustering.search.isolation import isolated_clusters, isolation_p_value
 from unbraid.clustering.search.units import Units
 from unbraid.clustering.styles import Kind
+from unbraid.data.indexing import stratified_folds
 
 ERROR_RATE = 0.05  # The chance that a log gets one or more false styles.
 TESTS_PER_NODE = 7
@@ -89,10 +90,11 @@ def _two_policy(units: Units, members: np.ndarray, rng: np.random.Generator) -> 
     episodes = units.episodes_of(members)
     sample, owners = units.sample.subset(episodes), renumber(units.owners[episodes])
     sides = group_means(LinearPolicies(sample).cluster(2, rng), owners, sample.lengths) > 0.5
-    networks, ratios = CrossFit(sample, owners, 2, rng), np.zeros(len(episodes))
+    folds = stratified_folds(1 * sides, 2, rng)[owners]
+    networks, ratios = CrossFit(sample, folds, 2, rng), np.zeros(len(episodes))
     # The folds take turns. Updated together, they could swap the two labels for ever.
     for fold, effort in ((0, 2), (1, 2), (0, 1), (1, 1)):
-        in_fold = networks.folds == fold
+        in_fold = folds == fold
         networks.fit(fold, sides[owners, None] == np.arange(2), effort)
         ratios[in_fold] = networks.score(fold) @ (-1, 1)
         scores = group_means(ratios, owners, sample.lengths)
